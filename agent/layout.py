@@ -1,0 +1,56 @@
+"""Where things are in the store. docs/store.md describes each key."""
+
+from __future__ import annotations
+
+import re
+from urllib.parse import quote
+
+BINARIES = "binaries"
+DATA = "test_data"
+RUNS = "runs"
+MODELS = "models"
+LOGS = "logs"
+CHECKPOINTS = "checkpoints"
+
+INTERNAL = ".mayfly"
+INDEXES = f"{INTERNAL}/index"
+MANIFESTS = f"{INTERNAL}/manifests"
+OBJECTS = f"{INTERNAL}/objects"
+PACKS = f"{INTERNAL}/packs"
+
+
+def component(text: str) -> str:
+    """Any text as exactly one level of a key."""
+    return re.sub(r"^\.|[/\\%\x00-\x1f]", lambda found: f"%{ord(found[0]):02X}", text)
+
+
+def record(run_id: str, name: str) -> str:
+    return f"{RUNS}/{run_id}/{name}.json"
+
+
+def outputs(model: str, run_id: str) -> str:
+    return f"{MODELS}/{component(model)}/{run_id}"
+
+
+def checkpoints(run_id: str) -> str:
+    return f"{CHECKPOINTS}/{run_id}"
+
+
+def log_segment(run_id: str, number: int) -> str:
+    return f"{LOGS}/{run_id}/{number:06d}.log"
+
+
+def index(folder: str) -> str:
+    return f"{INDEXES}/{quote(folder, safe='')}.json.gz"
+
+
+def manifest(digest: str) -> str:
+    return f"{MANIFESTS}/{digest}.json.gz"
+
+
+def content(digest: str) -> str:
+    return f"{OBJECTS}/{digest}"
+
+
+def pack(digest: str) -> str:
+    return f"{PACKS}/{digest}"

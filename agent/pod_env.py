@@ -1,0 +1,83 @@
+"""The environment variables through which the launcher and the provider address the agent."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agent.store.address import VARIABLE_PREFIX, StoreAddress
+
+RUN_ID = "MAYFLY_RUN_ID"
+POD_NAME = "MAYFLY_POD_NAME"
+PROVIDER = "MAYFLY_PROVIDER"
+WORK_DIR = "MAYFLY_WORK_DIR"
+MOUNT = "MAYFLY_MOUNT"  # where the store should be mounted, if it is a network volume
+KEEPS_DISK = "MAYFLY_KEEPS_DISK"  # the work directory survives a stop
+UPLOAD_TIMEOUT = "MAYFLY_UPLOAD_TIMEOUT_S"  # not in the spec: it must be known with the store down
+ACCOUNT_KEY = "MAYFLY_ACCOUNT_KEY"
+RUNPOD_API = "MAYFLY_RUNPOD_API"
+AGENT_EXIT = (
+    "MAYFLY_AGENT_EXIT"  # the entrypoint sets it when it calls the agent back after a crash
+)
+
+DEFAULT_RUNPOD_API = "https://api.runpod.io"
+DEFAULT_UPLOAD_TIMEOUT_S = 1800.0
+DEFAULT_WORK_DIR = "/mayfly"
+
+KEY_VARIABLES = frozenset(
+    {
+        ACCOUNT_KEY,
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_ACCESS_KEY",
+        "AWS_SESSION_TOKEN",
+        "CONTAINER_API_KEY",
+        "MAYFLY_REGISTRY_PASSWORD",
+        "RUNPOD_API_KEY",
+        "RUNPOD_S3_ACCESS_KEY",
+        "RUNPOD_S3_SECRET",
+        "VAST_API_KEY",
+    }
+)
+
+
+def is_private(name: str) -> bool:
+    """Whether a variable is kept from the job."""
+    return name in KEY_VARIABLES or name.startswith(VARIABLE_PREFIX) or name == POD_NAME
+
+
+@dataclass(frozen=True)
+class PodEnv:
+    variables: Mapping[str, str] = field(repr=False)
+
+    def get(self, name: str, default: str = "") -> str:
+        return self.variables.get(name) or default
+
+    @property
+    def run_id(self) -> str:
+        return self.get(RUN_ID)
+
+    @property
+    def provider(self) -> str:
+        return self.get(PROVIDER, "runpod" if self.get("RUNPOD_POD_ID") else "local")
+
+    @property
+    def pod_id(self) -> str:
+        # A local run on a rented machine must never take that machine's id for its own.
+        return self.get("RUNPOD_POD_ID" if self.provider == "runpod" else POD_NAME)
+
+    @property
+    def store(self) -> StoreAddress:
+        return StoreAddress.from_env(self.variables)
+
+    @property
+    def work_dir(self) -> Path:
+        return Path(self.get(WORK_DIR, DEFAULT_WORK_DIR))
+
+    @property
+    def upload_timeout_s(self) -> float:
+        return float(self.get(UPLOAD_TIMEOUT) or DEFAULT_UPLOAD_TIMEOUT_S)
+
+    @property
+    def keys(self) -> list[str]:
+        return [self.get(name) for name in KEY_VARIABLES if self.get(name)] + self.store.secrets

@@ -1,0 +1,80 @@
+"""Finds and ends every process that a job started."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable
+
+import psutil
+
+_PR_SET_CHILD_SUBREAPER = 36
+KILL_WAIT_S = 5.0
+POLL_S = 0.05
+
+
+def adopt_orphans() -> None:
+    """Keep a daemonised grandchild in this process's tree, whatever its group or session."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def reap_adopted(except_pid: int) -> None:
+    for child in psutil.Process().children():
+        if child.pid != except_pid:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(child.pid, os.WNOHANG)
+
+
+def marked(variable: str, value: str) -> list[psutil.Process]:
+    """Processes with this in their environment: it finds those whose agent has died."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if process.pid != os.getpid() and process.environ().get(variable) == value:
+                found.append(process)
+    return found
+
+
+def with_descendants(roots: Iterable[psutil.Process]) -> set[psutil.Process]:
+    """The living ones among these processes and their descendants, never this one."""
+    family = set()
+    for root in roots:
+        if root not in family:
+            with contextlib.suppress(psutil.Error):
+                family.update([root, *root.children(recursive=True)])
+    return {process for process in family if process.pid != os.getpid() and _is_alive(process)}
+
+
+def end(find: Callable[[], set[psutil.Process]], grace_s: Callable[[], float]) -> list[int]:
+    """SIGTERM, a grace period that may shrink meanwhile, SIGKILL. Returns who would not die."""
+    started, alive = time.monotonic(), find()
+    if grace_s() > 0:
+        _signal_all(alive, psutil.Process.terminate)
+        _signal_all(alive, psutil.Process.resume)
+    while alive and time.monotonic() - started < grace_s():
+        time.sleep(POLL_S)
+        alive = {process for process in alive if _is_alive(process)} or find()
+    started = time.monotonic()
+    while alive and time.monotonic() - started < KILL_WAIT_S:
+        _signal_all(alive | find(), psutil.Process.kill)
+        time.sleep(POLL_S)
+        alive = {process for process in alive if _is_alive(process)} | find()
+    return sorted(process.pid for process in alive)
+
+
+def _signal_all(
+    processes: Iterable[psutil.Process], send: Callable[[psutil.Process], None]
+) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            send(process)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

@@ -1,0 +1,131 @@
+"""The records of one run. Each has one writer, since the store offers no locks."""
+
+from __future__ import annotations
+
+from datetime import datetime, timezone
+from typing import Literal, Union
+
+import msgspec
+
+from agent import layout
+from agent.codec import Record
+from agent.store.base import Store, load, save
+
+Command = Union[str, list[str]]  # a shell line, or a program and its arguments
+FinalStatus = Literal["succeeded", "failed", "cancelled"]
+
+
+def now() -> datetime:
+    return datetime.now(timezone.utc)
+
+
+class Limits(msgspec.Struct, kw_only=True):
+    max_runtime_s: float
+    stop_grace_s: float
+    keep_on_failure_s: float = 0
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    status: FinalStatus
+    reason: str | None = None  # a word for programs; docs/troubleshooting.md lists them
+    detail: str = ""  # a sentence for people
+    exit_code: int | None = None
+
+
+class Spec(Record, kw_only=True):
+    """What to run. The launcher writes it once."""
+
+    run_id: str
+    model: str
+    created_at: datetime
+    command: Command
+    setup: Command | None = None
+    env: dict[str, str] = {}
+    secrets: list[str] = []  # names only
+    manifests: list[str]  # code and inputs, laid over each other in the project directory
+    limits: Limits
+
+
+class Launch(Record, kw_only=True):
+    """Where the run went. The launcher writes it before the pod exists, and again after."""
+
+    project: str
+    model: str
+    provider: str
+    site: str = ""  # the machine, for pods that only it can see
+    pod_name: str
+    created_at: datetime
+    pod_id: str | None = None
+    gpu: str | None = None
+    price_per_hour: float | None = None
+    keeps_disk: bool = False
+    ended: Outcome | None = None  # set when the launcher ended a run that wrote no result
+    ended_at: datetime | None = None
+
+    def cost_until(self, moment: datetime) -> float | None:
+        if self.price_per_hour is None:
+            return None
+        hours = max(0, (moment - self.created_at).total_seconds()) / 3600
+        return round(self.price_per_hour * hours, 6)
+
+
+class Control(Record, kw_only=True):
+    """The launcher's wishes for a live run."""
+
+    cancel: bool = False
+
+
+class State(Record, kw_only=True):
+    """The agent's heartbeat."""
+
+    pod_id: str
+    phase: str
+    started_at: datetime
+    heartbeat_at: datetime
+    cost: float | None = None
+    outcome: Outcome | None = None  # known once the job has ended, while its results are saved
+
+
+class Result(Record, kw_only=True):
+    """The agent writes it last: if it says that the outputs are complete, they are."""
+
+    status: FinalStatus
+    reason: str | None = None
+    detail: str = ""
+    exit_code: int | None = None
+    outputs_complete: bool
+    output_files: int = 0
+    output_bytes: int = 0
+    finished_at: datetime
+    held_until: datetime | None = None
+    cost: float | None = None
+    log_tail: list[str] = []
+
+
+class RunRecords:
+    """One run's records in a store. A record that was never written reads as None."""
+
+    def __init__(self, store: Store, run_id: str) -> None:
+        self.store = store
+        self.run_id = run_id
+
+    def key(self, name: str) -> str:
+        return layout.record(self.run_id, name)
+
+    def spec(self) -> Spec | None:
+        return load(self.store, self.key("spec"), Spec)
+
+    def launch(self) -> Launch | None:
+        return load(self.store, self.key("launch"), Launch)
+
+    def control(self) -> Control | None:
+        return load(self.store, self.key("control"), Control)
+
+    def state(self) -> State | None:
+        return load(self.store, self.key("state"), State)
+
+    def result(self) -> Result | None:
+        return load(self.store, self.key("result"), Result)
+
+    def write(self, record: Spec | Launch | Control | State | Result) -> None:
+        save(self.store, self.key(type(record).__name__.lower()), record)

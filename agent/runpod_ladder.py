@@ -1,0 +1,65 @@
+"""The ways in which a RunPod pod can end itself. entrypoint-self-terminate.sh has the same."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+from functools import partial
+
+import requests
+
+from agent import USER_AGENT, pod_env
+from agent.pod_env import PodEnv
+from agent.termination import Answer, Rung
+
+TIMEOUT_S = 15
+_TERMINATE = "mutation($id: String!) { podTerminate(input: {podId: $id}) }"
+_STOP = "mutation($id: String!) { podStop(input: {podId: $id}) { id } }"
+
+
+def ladder(pod: PodEnv, keep_disk: bool) -> list[Rung]:
+    origin = pod.get(pod_env.RUNPOD_API, pod_env.DEFAULT_RUNPOD_API).rstrip("/")
+    pod_url, graphql_url = f"{origin}/v2/pods/{pod.pod_id}", f"{origin}/graphql"
+    keys = {"pod_key": pod.get("RUNPOD_API_KEY"), "account_key": pod.get(pod_env.ACCOUNT_KEY)}
+    keys = {whose: key for whose, key in keys.items() if key}
+
+    def rungs(name: str, method: str, url: str, body: object = None) -> list[Rung]:
+        return [
+            Rung(f"{name}_with_{whose}", partial(_call, method, url, key, body))
+            for whose, key in keys.items()
+        ]
+
+    def graphql(name: str, query: str) -> list[Rung]:
+        return rungs(name, "POST", graphql_url, {"query": query, "variables": {"id": pod.pod_id}})
+
+    def runpodctl(verb: str) -> list[Rung]:
+        program = shutil.which("runpodctl")
+        env = {**pod.variables, "RUNPOD_GRAPHQL_URL": graphql_url}
+        argv = [program or "", verb, "pod", pod.pod_id]
+        return [Rung(f"runpodctl_{verb}", partial(_execute, argv, env))] if program else []
+
+    stop = rungs("stop", "POST", f"{pod_url}/action", {"action": "stop"})
+    if keep_disk:
+        return [*stop, *graphql("graphql_stop", _STOP), *runpodctl("stop")]
+    return [
+        *rungs("delete", "DELETE", pod_url),
+        *graphql("graphql_terminate", _TERMINATE),
+        *runpodctl("remove"),
+        *(rung._replace(last_resort=True) for rung in stop),
+    ]
+
+
+def _call(method: str, url: str, key: str, body: object) -> Answer:
+    headers = {"Authorization": f"Bearer {key}", "User-Agent": USER_AGENT}
+    reply = requests.request(method, url, headers=headers, json=body, timeout=TIMEOUT_S)
+    if reply.status_code >= 500 or reply.status_code in (408, 429):
+        return Answer.UNAVAILABLE
+    # GraphQL reports a refusal with status 200.
+    if not reply.ok or (url.endswith("/graphql") and reply.json().get("errors")):
+        return Answer.REFUSED
+    return Answer.ACCEPTED
+
+
+def _execute(argv: list[str], env: dict[str, str]) -> Answer:
+    done = subprocess.run(argv, env=env, capture_output=True, timeout=TIMEOUT_S, check=False)
+    return Answer.REFUSED if done.returncode else Answer.ACCEPTED

@@ -1,0 +1,81 @@
+"""Reading local files for a transfer."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterator
+
+from blake3 import blake3
+
+from agent.errors import TransferError
+from agent.store.base import BLOCK_BYTES
+from agent.store.hashing import DIGEST_BYTES, chunk_spans, combine, hash_blocks
+from agent.store.progress import Progress
+from agent.store.scan import Source, signature_of
+from agent.store.workers import Workers
+
+_CHANGED = "It changed while it was being read. Wait for its writer to finish, then try again."
+
+
+class ChunkBody:
+    """One chunk of a file as a request body, hashed and counted as it is sent."""
+
+    def __init__(self, descriptor: int, offset: int, size: int, progress: Progress) -> None:
+        self._descriptor, self._offset, self._size = descriptor, offset, size
+        self._progress = progress
+        self._position = 0
+        self._hasher = blake3()
+
+    def read(self, size: int = -1) -> bytes:
+        left = self._size - self._position
+        # Larger blocks than asked for: the HTTP client sends whatever it gets.
+        wanted = left if size < 0 else min(left, max(size, BLOCK_BYTES))
+        block = os.pread(self._descriptor, wanted, self._offset + self._position)
+        if len(block) < wanted:
+            raise TransferError(_CHANGED)
+        self._position += wanted
+        self._hasher.update(block)
+        self._progress.advance(wanted)
+        return block
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        if offset or whence:
+            raise io.UnsupportedOperation("a chunk can only be rewound")
+        self._progress.advance(-self._position)
+        self._position, self._hasher = 0, blake3()
+        return 0
+
+    @property
+    def hash(self) -> str:
+        return self._hasher.hexdigest(DIGEST_BYTES)
+
+
+def read_span(descriptor: int, offset: int, length: int) -> Iterator[bytes]:
+    for start in range(offset, offset + length, BLOCK_BYTES):
+        yield os.pread(descriptor, min(BLOCK_BYTES, offset + length - start), start)
+
+
+def hash_file(local: str, size: int, workers: Workers) -> str:
+    with open(local, "rb", buffering=0) as file:
+        return combine(
+            workers.each_chunk(
+                lambda span: hash_blocks(read_span(file.fileno(), *span)), chunk_spans(size)
+            )
+        )
+
+
+def read_whole(source: Source) -> bytes:
+    descriptor = os.open(source.local, os.O_RDONLY)
+    try:
+        data = os.read(descriptor, source.entry.size + 1)
+    finally:
+        os.close(descriptor)
+    if len(data) != source.entry.size:
+        raise TransferError(_CHANGED)
+    return data
+
+
+def require_unchanged(source: Source, descriptor: int) -> None:
+    if signature_of(os.fstat(descriptor))[:2] != source.signature[:2]:
+        raise TransferError(_CHANGED)
