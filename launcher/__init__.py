@@ -1,0 +1,1 @@
+"""The part of Mayfly that runs on the user's machine."""

@@ -1,0 +1,63 @@
+"""The `launcher` command."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+from launcher.options import project_options
+
+# Listed here so that --help, and every other command, need not import them.
+COMMANDS = {
+    "build-push": "Build the image on your base, push it and remember its digest.",
+    "spawn": "Start one run for each model, each in a pod of its own.",
+    "status": "Show runs, or one run in detail.",
+    "logs": "Print a run's log.",
+    "fetch": "Download a run's outputs.",
+    "down": "Save a run's outputs and end its pod.",
+}
+
+
+class LazyCommands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        name = cmd_name.replace("-", "_")
+        command: click.Command = getattr(importlib.import_module(f"launcher.commands.{name}"), name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from agent.errors import MayflyError
+        from launcher.errors import ConfigError
+
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (MayflyError, OSError) as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(2 if isinstance(error, ConfigError) else 1)
+
+
+@click.group(cls=LazyCommands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="mayfly", prog_name="mayfly")
+@project_options
+def cli() -> None:
+    """Training jobs on rented GPUs that finish, save their results and switch themselves off."""
+
+
+def main() -> None:
+    # Under PYTHONPATH=. a project's own agent.py or docker/ would be imported in place of ours.
+    installed = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    users = {os.path.abspath(p) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep)}
+    sys.path.sort(key=lambda path: os.path.abspath(path) in users - {installed})
+    cli(prog_name="launcher")

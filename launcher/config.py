@@ -1,0 +1,90 @@
+"""The shape of launcher.toml. docs/configuration.md describes each key."""
+
+import math
+from typing import Annotated, Literal
+
+import msgspec
+import pytimeparse2
+
+from agent.pod_env import DEFAULT_UPLOAD_TIMEOUT_S
+from agent.records import Command
+
+MAX_DURATION_S = 365 * 24 * 3600
+DEFAULT_HOLD = "30m"
+
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+
+
+class Duration(float):
+    """Seconds, written as 90, "45s", "20m" or "1h30m"."""
+
+    @classmethod
+    def parse(cls, value: object) -> "Duration":
+        seconds = None
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            seconds = value
+        elif isinstance(value, str) and ":" not in value:  # is 1:30 minutes, or hours?
+            seconds = pytimeparse2.parse(value.strip())
+        if not isinstance(seconds, int | float) or not math.isfinite(seconds):
+            raise ValueError(f'{value!r} is not a duration. Write it like "90s", "20m" or "1h30m"')
+        if not 0 <= seconds <= MAX_DURATION_S:
+            raise ValueError(f"{value!r} is not between zero and a year")
+        return cls(seconds)
+
+
+class Image(msgspec.Struct, kw_only=True):
+    base: str = "ubuntu:24.04"
+    repository: str | None = None
+    reference: str | None = None
+    registry_auth: str | None = None
+
+
+class Pod(msgspec.Struct, kw_only=True):
+    provider: Literal["runpod", "docker", "local"] | None = None
+    gpu: list[str] = []
+    gpu_count: Positive = 1
+    disk: Positive = 50
+    cloud: Literal["secure", "community"] = "secure"
+    data_center: list[str] = []
+    volume: str | None = None
+    volume_size: Annotated[int, msgspec.Meta(ge=10)] | None = None
+    send_account_key: bool = False
+
+
+class Inputs(msgspec.Struct, kw_only=True):
+    binaries: list[str] = []
+    data: list[str] = []
+    plain: bool = False
+
+
+class Limits(msgspec.Struct, kw_only=True):
+    max_runtime: Duration = Duration(24 * 3600)
+    start_timeout: Duration = Duration(600)
+    stop_grace: Duration = Duration(30)
+    upload_timeout: Duration = Duration(DEFAULT_UPLOAD_TIMEOUT_S)
+    keep_on_failure: Duration = Duration(0)
+
+    def __post_init__(self) -> None:
+        for name in ("max_runtime", "start_timeout"):
+            if not getattr(self, name):
+                raise ValueError(f"{name} must be more than zero")
+
+
+class Job(msgspec.Struct, kw_only=True):
+    """What [models.NAME] can override."""
+
+    command: Command | None = None
+    setup: Command | None = None
+    secrets: list[str] = []
+    env: dict[str, str] = {}
+    pod: Pod = msgspec.field(default_factory=Pod)
+    inputs: Inputs = msgspec.field(default_factory=Inputs)
+    limits: Limits = msgspec.field(default_factory=Limits)
+
+
+class Config(Job, kw_only=True):
+    name: str | None = None
+    store: str | None = None
+    exclude: list[str] = []
+    image: Image = msgspec.field(default_factory=Image)
+    models: dict[str, Job] = {}

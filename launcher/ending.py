@@ -1,0 +1,96 @@
+"""Ends pods from the launcher's side. A pod is gone only when its provider says so."""
+
+import contextlib
+import time
+
+from msgspec.structs import replace
+
+from agent.errors import MayflyError, StoreError
+from agent.records import Control, Launch, Outcome, now
+from launcher.console import duration, say, warn
+from launcher.errors import ProviderError
+from launcher.fleet import Fleet
+from launcher.providers.base import Provider
+
+CONFIRM_TIMEOUT_S = 30.0
+POLL_S = 0.5
+# A pod on this machine removes its own work directory, if it is left to end itself.
+TIDY_UP_S = 6.0
+FORCED = Outcome("cancelled", "forced", "Removed by `launcher down --force`, without saving.")
+NEVER_STARTED = Outcome("cancelled", "cancelled", "Removed by `launcher down` before it started.")
+
+
+def remove_pod(provider: Provider, pod_name: str, pod_id: str | None) -> None:
+    """Delete, and return only once the provider confirms it."""
+    try:
+        ids = [pod_id] if pod_id else [pod.id for pod in provider.pods() if pod.name == pod_name]
+        for each in ids:
+            provider.terminate(each)
+        if not _gone_within(provider, ids, CONFIRM_TIMEOUT_S):
+            raise ProviderError("The provider accepted the deletion but still shows the pod.")
+    except ProviderError as error:
+        raise ProviderError(
+            f"The pod {pod_id or pod_name} may still be billing. {error} "
+            "Run `launcher down` again, or delete it in the provider's console."
+        ) from None
+
+
+def record_ending(fleet: Fleet, run_id: str, launch: Launch, outcome: Outcome | None) -> None:
+    fleet.records(run_id).write(replace(launch, ended=launch.ended or outcome, ended_at=now()))
+
+
+def bring_down(fleet: Fleet, run_id: str, force: bool, timeout_s: float) -> None:
+    launch, run = fleet.launch(run_id), fleet.status(run_id)
+    outcome = None
+    if not run.is_over:
+        outcome = FORCED if force else NEVER_STARTED
+    if outcome or run.held_until:
+        with contextlib.suppress(*([StoreError] if force else [])):
+            # Also for a pod that has not started: if it escapes deletion, it ends itself.
+            fleet.records(run_id).write(Control(cancel=True))
+    if outcome and not force and fleet.records(run_id).state():
+        _wait_for_result(fleet, run_id, timeout_s)
+        run, outcome = fleet.status(run_id), None
+
+    never_ran = run.status in ("starting", "lost") and run.heartbeat_at is None
+    disk_may_matter = run.pod_state == "stopped" and launch.keeps_disk
+    if disk_may_matter and not (force or never_ran or run.outputs_complete):
+        raise MayflyError(
+            f"The stopped pod {run.pod_id} may hold the only copy of the results. Start it again "
+            "and it saves them and ends, or discard them with --force."
+        )
+    if run.status == "lost":
+        warn(f"{run_id} was lost. {run.detail}")
+    provider = fleet.provider_of(launch)
+    if launch.site and run.outputs_complete and run.pod_id:
+        _gone_within(provider, [run.pod_id], TIDY_UP_S)
+    remove_pod(provider, launch.pod_name, run.pod_id)
+    if outcome or (run.held_until and run.pod_state != "gone"):
+        try:
+            record_ending(fleet, run_id, launch, outcome)
+        except StoreError as error:
+            warn(f"The pod is gone, but the store could not be told. {error}")
+
+
+def _wait_for_result(fleet: Fleet, run_id: str, timeout_s: float) -> None:
+    """An agent that is saving, and says so, gets as long as it needs."""
+    say(f"{run_id}: stopping the job and saving its outputs")
+    deadline, last_beat = time.monotonic() + timeout_s, None
+    while not (run := fleet.status(run_id)).is_over:
+        if run.phase == "saving" and run.heartbeat_at != last_beat:
+            deadline, last_beat = time.monotonic() + timeout_s, run.heartbeat_at
+        if time.monotonic() > deadline:
+            raise MayflyError(
+                f"No result came within {duration(timeout_s)}, so the pod {run.pod_id} was left "
+                "and still bills. Wait longer with --timeout, or discard its outputs with --force."
+            )
+        time.sleep(2 * POLL_S)
+
+
+def _gone_within(provider: Provider, pod_ids: list[str], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while any(provider.get(pod_id) for pod_id in pod_ids):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(POLL_S)
+    return True

@@ -1,0 +1,115 @@
+"""The launcher's memory of what it has put in one top-level folder of the store."""
+
+import contextlib
+import posixpath
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from agent import layout
+from agent.errors import MissingObjectError
+from agent.store.base import Store, load, save
+from agent.store.manifest import Entry, Manifest
+from agent.store.progress import Progress
+from agent.store.push import Push
+from agent.store.scan import Source, is_within
+from launcher import local_state
+
+
+class Index(Manifest, kw_only=True):
+    """Paths are whole keys, for packed files too."""
+
+    pinned: set[str] = set()  # hashes of the plain files that some run's spec names
+
+
+@dataclass(frozen=True)
+class UploadOptions:
+    force: bool = False
+    dry_run: bool = False
+    pin: bool = False  # a run will need exactly these bytes
+
+
+class FolderIndex:
+    def __init__(self, store: Store, folder: str) -> None:
+        self._store, self._folder = store, folder
+        self._key = layout.index(folder)
+
+    def read(self) -> Index:
+        return load(self._store, self._key, Index) or Index(entries=[])
+
+    def write(self, index: Index) -> None:
+        save(self._store, self._key, index)
+
+    def upload(
+        self, sources: Sequence[Source], progress: Progress, options: UploadOptions, origin: object
+    ) -> list[Entry]:
+        """`origin` names the local tree, for the hash cache."""
+        index = self.read()
+        known = {entry.path: entry for entry in index.entries}
+        for source in sources:
+            # Packing it would leave the old plain file there for other tools to read.
+            if (
+                (old := known.get(source.entry.path))
+                and old.is_plain
+                and source.entry.kind == "file"
+            ):
+                source.entry.key = old.key
+        journal = local_state.journal(self._store.name, self._folder, origin)
+        push = Push(
+            self._store,
+            known,
+            progress,
+            local_state.hash_cache(self._folder, origin),
+            journal,
+            folder=_common_folder(source.entry.key for source in sources if source.entry.key),
+            before_replacing=lambda old: self._set_aside(old) if old.hash in index.pinned else None,
+            force=options.force,
+            dry_run=options.dry_run,
+        )
+        entries = push.run(sources)
+        if options.dry_run:
+            return entries
+        pinned = {entry.hash for entry in entries if options.pin and entry.is_plain}
+        if not pinned <= index.pinned or any(known.get(e.path) != e for e in entries):
+            self._add(entries, pinned)
+        if not journal.uploads:
+            journal.discard()
+        return entries
+
+    def _add(self, entries: Sequence[Entry], pinned: set[str]) -> None:
+        index = self.read()  # again, to keep what another machine has added meanwhile
+        merged = {entry.path: entry for entry in index.entries}
+        for entry in entries:
+            if entry.kind != "dir" and (old := merged.get(entry.path)) and old.kind == "dir":
+                merged = {path: e for path, e in merged.items() if not is_within(path, old.path)}
+            merged[entry.path] = entry
+        hashes = {entry.hash for entry in merged.values()}
+        self.write(Index(entries=list(merged.values()), pinned=(index.pinned | pinned) & hashes))
+
+    def _set_aside(self, old: Entry) -> None:
+        """Keep the bytes that an earlier run was promised, where its agent will look next."""
+        kept = self._store.stat(layout.content(old.hash))
+        if kept is None or kept.size != old.size:
+            with contextlib.suppress(MissingObjectError):
+                self._store.copy(old.key, layout.content(old.hash))
+
+
+def upload_by_folder(
+    store: Store,
+    sources: Sequence[Source],
+    progress: Progress,
+    options: UploadOptions,
+    origin: object,
+) -> list[Entry]:
+    by_folder: dict[str, list[Source]] = {}
+    for source in sources:
+        by_folder.setdefault(source.entry.path.partition("/")[0], []).append(source)
+    return [
+        entry
+        for folder, members in by_folder.items()
+        for entry in FolderIndex(store, folder).upload(members, progress, options, origin)
+    ]
+
+
+def _common_folder(keys: Iterable[str]) -> str | None:
+    folders = {key.rpartition("/")[0] for key in keys}
+    return (posixpath.commonpath(folders) if folders else None) or None

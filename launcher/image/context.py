@@ -1,0 +1,52 @@
+"""The build context: the agent and nothing of the user's project."""
+
+import io
+import os
+import tarfile
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from launcher.assets import asset
+from launcher.image.record import agent_files
+
+DOCKERFILE = "docker/Dockerfile.runpod"
+_PIP_SETTINGS = ("index-url", "extra-index-url", "trusted-host", "proxy")
+
+
+def build_context() -> io.BytesIO:
+    paths = (DOCKERFILE, "docker/install-system.sh", "docker/requirements.txt")
+    files = {path: asset(path) for path in paths} | agent_files()
+    # A Windows checkout has CRLF, which no shell can run.
+    contents = {path: file.read_bytes().replace(b"\r\n", b"\n") for path, file in files.items()}
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for path, data in sorted((contents | _pip_files()).items()):
+            member = tarfile.TarInfo(path)
+            member.size, member.mode = len(data), 0o755 if path.endswith(".sh") else 0o644
+            tar.addfile(member, io.BytesIO(data))
+    archive.seek(0)
+    return archive
+
+
+def pip_passwords() -> list[str]:
+    urls = " ".join(_pip_settings().values()).split()
+    return [password for url in urls if (password := urlsplit(url).password)]
+
+
+def _pip_settings() -> dict[str, str]:
+    values = {
+        name: os.environ.get(f"PIP_{name.upper().replace('-', '_')}") for name in _PIP_SETTINGS
+    }
+    return {name: value for name, value in values.items() if value}
+
+
+def _pip_files() -> dict[str, bytes]:
+    """This machine's PIP_* settings, for a build behind a mirror or an inspecting proxy."""
+    settings, files = _pip_settings(), {}
+    if certificate := os.environ.get("PIP_CERT"):
+        files["docker/pip.pem"] = Path(certificate).read_bytes()
+        settings["cert"] = "/build/pip.pem"
+    if settings:
+        lines = ["[global]", *(f"{name} = {' '.join(v.split())}" for name, v in settings.items())]
+        files["docker/pip.conf"] = "\n".join(lines).encode()
+    return files

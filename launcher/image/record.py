@@ -1,0 +1,64 @@
+"""Remembers the image that build-push made, so that spawn runs exactly that one."""
+
+from pathlib import Path
+
+import agent
+from agent import codec
+from agent.codec import Record
+from agent.store.hashing import hash_blocks
+from launcher.assets import asset
+from launcher.config import Image
+from launcher.console import warn
+from launcher.errors import ConfigError
+from launcher.project import STATE_DIRECTORY, Project
+
+FILE = "image.json"
+
+
+class BuiltImage(Record, kw_only=True):
+    image_id: str
+    reference: str | None  # REPOSITORY@DIGEST, once pushed
+    agent: str  # the hash of the agent inside
+    configured: tuple[str, str | None]  # the file's base and repository at the time
+
+
+def remember(project: Project, image_id: str, reference: str | None) -> BuiltImage:
+    built = BuiltImage(
+        image_id=image_id, reference=reference, agent=agent_hash(), configured=_configured(project)
+    )
+    (project.state_directory() / FILE).write_bytes(codec.encode(built, FILE))
+    return built
+
+
+def image_for(project: Project, settings: Image, pushed: bool) -> str:
+    if settings.reference:
+        return settings.reference.strip()
+    file = project.root / STATE_DIRECTORY / FILE
+    if not file.exists():
+        raise ConfigError(
+            "No image has been built here. Run `launcher build-push`, or name one that it "
+            "built elsewhere with --image."
+        )
+    built = codec.decode(file.read_bytes(), BuiltImage, str(file))
+    if built.configured != _configured(project):
+        raise ConfigError("[image] has changed since the last build. Run `launcher build-push`.")
+    if pushed and not built.reference:
+        raise ConfigError("The last image was never pushed. Run `launcher build-push`.")
+    if built.agent != agent_hash():
+        warn("The image holds another version of the agent. Run `launcher build-push` to renew it.")
+    return built.reference or built.image_id
+
+
+def agent_files() -> dict[str, Path]:
+    """The agent and its entrypoint, by their paths in the build context."""
+    package = Path(agent.__file__).parent
+    files = {f"agent/{file.relative_to(package)}": file for file in package.rglob("*.py")}
+    return files | {f"entrypoint/{file.name}": file for file in asset("entrypoint").glob("*.sh")}
+
+
+def agent_hash() -> str:
+    return hash_blocks(file.read_bytes() for _, file in sorted(agent_files().items()))
+
+
+def _configured(project: Project) -> tuple[str, str | None]:
+    return project.config.image.base, project.config.image.repository

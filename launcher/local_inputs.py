@@ -1,0 +1,144 @@
+"""Finds the binaries and data that [inputs] names, and gives each file its key."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent import layout
+from agent.store.push import SMALL_FILE_BYTES, plain_key
+from agent.store.scan import Source, describe, scan
+from launcher.errors import ConfigError
+from launcher.project import Project
+from launcher.snapshot import is_private
+
+# A tree with this many small files is slower to send file by file than it is worth.
+MIN_FILES_TO_PACK = 500
+
+_CARGO_COPY = re.compile(r"(.+)-[0-9a-f]{16}")
+
+
+@dataclass(frozen=True)
+class LocalInput:
+    key: str  # where it is in the store; every source's path starts with it
+    path: str | None  # where it is in the project, if it is inside
+    sources: list[Source]
+
+    @property
+    def is_binary(self) -> bool:
+        return self.key.startswith(f"{layout.BINARIES}/")
+
+
+def find_binaries(project: Project, patterns: Iterable[str]) -> list[LocalInput]:
+    found: dict[str, Path] = {}
+    missing = []
+    for pattern in patterns:
+        programs = _programs(project.root, pattern)
+        if not programs:
+            missing.append(pattern)
+        for program in programs:
+            if found.setdefault(program.name, program) != program:
+                raise ConfigError(
+                    f"{found[program.name]} and {program} would both be {program.name} on the "
+                    "pod's PATH. Rename one, or drop it from [inputs] binaries."
+                )
+    if missing:
+        raise ConfigError(
+            f"No binary matches {', '.join(missing)} in {project.root}. "
+            "Build it first, or correct [inputs] binaries."
+        )
+    inputs = []
+    for name, program in found.items():
+        key = f"{layout.BINARIES}/{name}"
+        source = describe(str(program), key, program.stat())
+        source.entry.mode, source.entry.key = 0o755, plain_key(key)
+        inputs.append(LocalInput(key, _within(project, program), [source]))
+    return inputs
+
+
+def find_data(project: Project, patterns: Iterable[str], plain: bool) -> list[LocalInput]:
+    inputs: dict[str, LocalInput] = {}
+    for pattern in patterns:
+        matches = _matches(project.root, pattern)
+        if not matches:
+            raise ConfigError(
+                f"The input {pattern} is not in {project.root}. Correct [inputs] data."
+            )
+        for local in matches:
+            path = _within(project, local)
+            if not path or path == ".":
+                raise ConfigError(
+                    f"The input {pattern} is not a path inside the project, so it has no place in "
+                    "the pod. Link it into the project and list the link."
+                )
+            inside = path.partition("/")[0] == layout.DATA
+            key = path if inside else f"{layout.DATA}/{path}"
+            inputs[path] = LocalInput(key, path, scan_input(project, local, key, follow=True))
+    choose_packing([source for found in inputs.values() for source in found.sources], plain)
+    return list(inputs.values())
+
+
+def scan_input(project: Project, local: Path, key: str, follow: bool) -> list[Source]:
+    top = describe(str(local), key, local.stat())
+    if not local.is_dir():
+        if local.name.lower().startswith(".env") or local.resolve() == project.env_file.resolve():
+            raise ConfigError(f"{local} holds keys, which never go to the store. Use `secrets`.")
+        if not local.is_file():
+            raise ConfigError(f"{local} is neither a file nor a folder.")
+        return [top]
+    below = scan(
+        str(local),
+        f"{key}/",
+        skip=lambda _, item: is_private(project, item),
+        follow=(lambda _: True) if follow else None,
+    )
+    return [top, *below]
+
+
+def choose_packing(sources: Sequence[Source], plain: bool) -> None:
+    """Give a key to each file that is to be plain; the engine packs the others."""
+    files = [source.entry for source in sources if source.entry.kind == "file"]
+    pack = not plain and sum(e.size < SMALL_FILE_BYTES for e in files) >= MIN_FILES_TO_PACK
+    for entry in files:
+        if not pack or entry.size >= SMALL_FILE_BYTES:
+            entry.key = plain_key(entry.path)
+
+
+def _matches(root: Path, pattern: str) -> list[Path]:
+    pattern = os.path.expanduser(pattern.strip())
+    names = (
+        [pattern]
+        if (root / pattern).exists()
+        else glob.glob(pattern, root_dir=root, recursive=True)
+    )
+    return sorted(Path(os.path.normpath(root / name)) for name in names)
+
+
+def _programs(root: Path, pattern: str) -> list[Path]:
+    """A file that is named outright, or the programs among a pattern's or a folder's files."""
+    named = root / os.path.expanduser(pattern.strip())
+    if named.is_file():
+        return _matches(root, pattern)
+    candidates = sorted(named.iterdir()) if named.is_dir() else _matches(root, pattern)
+    programs = [file for file in candidates if file.is_file() and _is_program(file)]
+    names = {program.name for program in programs}
+    return [
+        p for p in programs if not ((copy := _CARGO_COPY.fullmatch(p.name)) and copy[1] in names)
+    ]
+
+
+def _is_program(file: Path) -> bool:
+    """By its first bytes too: a download or a Windows checkout loses the executable bit."""
+    if file.suffix == ".d" or file.name.startswith("."):
+        return False
+    with file.open("rb") as opened:
+        return bool(file.stat().st_mode & 0o111) or opened.read(4).startswith((b"\x7fELF", b"#!"))
+
+
+def _within(project: Project, local: Path) -> str | None:
+    local = Path(os.path.normpath(local))
+    return (
+        local.relative_to(project.root).as_posix() if local.is_relative_to(project.root) else None
+    )

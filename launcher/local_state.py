@@ -1,0 +1,27 @@
+"""What the launcher keeps on this machine, outside any project."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+from agent.store.hash_cache import HashCache
+from agent.store.hashing import hash_bytes
+from agent.store.journal import Journal
+
+
+def hash_cache(*scope: object) -> HashCache:
+    return HashCache(_cache_file("hashes", scope))
+
+
+def journal(*scope: object) -> Journal:
+    return Journal(_cache_file("journals", scope))
+
+
+def work_directory() -> Path:
+    """Where local and docker pods work. Not a cache: it can hold results not yet saved."""
+    return platformdirs.user_state_path("mayfly") / "work"
+
+
+def _cache_file(kind: str, scope: tuple[object, ...]) -> Path:
+    return platformdirs.user_cache_path("mayfly") / kind / hash_bytes(os.fsencode(repr(scope)))

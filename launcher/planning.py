@@ -1,0 +1,150 @@
+"""Turns what the user asked for into runs, refusing whatever is bound to fail."""
+
+import re
+import secrets
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from agent import pod_env
+from agent.command import BRACED, PLACEHOLDERS, braces_in_shell
+from agent.masking import MIN_SECRET_BYTES
+from agent.records import Command, Limits, Spec, now
+from launcher.config import Config
+from launcher.console import warn
+from launcher.errors import ConfigError, did_you_mean
+from launcher.project import Project
+from launcher.providers.base import POD_PREFIX, Order
+
+MAX_MODELS = 200
+MAX_MODEL_BYTES = 100
+# Beyond the time that a failing upload is retried: what a working one may take.
+UPLOAD_ALLOWANCE_S = 1800
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    run_id: str
+    model: str
+    provider: str
+    command: Command
+    settings: Config
+    env: dict[str, str] = field(repr=False)  # for the pod, keys included
+
+    def order(self, created_at: datetime) -> Order:
+        limits = self.settings.limits
+        ending_s = limits.stop_grace + limits.upload_timeout + UPLOAD_ALLOWANCE_S
+        lifetime = timedelta(seconds=limits.max_runtime + ending_s + limits.keep_on_failure)
+        return Order(POD_PREFIX + self.run_id, self.settings, self.env, created_at + lifetime)
+
+    def spec(self, created_at: datetime, manifests: list[str]) -> Spec:
+        settings, limits = self.settings, self.settings.limits
+        return Spec(
+            run_id=self.run_id,
+            model=self.model,
+            created_at=created_at,
+            command=self.command,
+            setup=settings.setup,
+            env=settings.env,
+            secrets=settings.secrets,
+            manifests=manifests,
+            limits=Limits(
+                max_runtime_s=float(limits.max_runtime),
+                stop_grace_s=float(limits.stop_grace),
+                keep_on_failure_s=float(limits.keep_on_failure),
+            ),
+        )
+
+
+def plan_runs(
+    project: Project, models: Sequence[str], command: Sequence[str], flags: Mapping[str, object]
+) -> list[PlannedRun]:
+    # One quoted argument is a shell line; several are a program and its arguments.
+    given: Command = command[0] if len(command) == 1 else list(command)
+    runs = []
+    for model in _model_names(project, models):
+        settings = project.settings(flags, model)
+        chosen = given or settings.command
+        if not chosen or not "".join(chosen).strip():
+            raise ConfigError(
+                f"There is no command for {model}. Set `command` in {project.config_file}, or "
+                "give one: launcher spawn --models A B -- python train.py --model {model}"
+            )
+        for line in (chosen, settings.setup or ""):
+            _check_command(line)
+        slug = re.sub(r"[^a-z0-9]+", "-", model.lower())[:24].strip("-") or "run"
+        run_id = f"{now():%Y%m%d-%H%M%S}-{slug}-{secrets.token_hex(3)}"
+        provider = settings.pod.provider or ("runpod" if settings.pod.gpu else "local")
+        env = {
+            pod_env.RUN_ID: run_id,
+            pod_env.POD_NAME: POD_PREFIX + run_id,
+            pod_env.PROVIDER: provider,
+            pod_env.UPLOAD_TIMEOUT: f"{settings.limits.upload_timeout:g}",
+            **project.address.to_env(),
+            **_secret_values(project, settings),
+        }
+        runs.append(PlannedRun(run_id, model, provider, chosen, settings, env))
+    return runs
+
+
+def _model_names(project: Project, given: Sequence[str]) -> list[str]:
+    configured = project.config.models
+    by_lower = {name.lower(): name for name in configured}
+    names = [name.strip() for word in given for name in word.split(",") if name.strip()]
+    if given and not names:
+        raise ConfigError("--models needs at least one name.")
+    names = names or list(configured) or ["default"]
+    if len(names) > MAX_MODELS:
+        raise ConfigError(f"One launch takes {MAX_MODELS} models at most, not {len(names)}.")
+    for name, times in Counter(names).items():
+        if times > 1:
+            raise ConfigError(f"The model {name} is named {times} times. Name each model once.")
+        if not name.isprintable() or len(name.encode()) > MAX_MODEL_BYTES:
+            raise ConfigError(f"A model's name is up to {MAX_MODEL_BYTES} bytes of printable text.")
+        if name not in configured and name.lower() in by_lower:
+            raise ConfigError(
+                f"{project.config_file} has [models.{by_lower[name.lower()]}], which would not "
+                f"apply to {name}. Use the same letter case."
+            )
+    return names
+
+
+def _check_command(command: Command) -> None:
+    if "\0" in "".join(command):
+        raise ConfigError("The command holds a NUL character. Remove it.")
+    # Braces within quotes, or within a longer text, may be awk's or Python's.
+    if isinstance(command, str):
+        words = [found[1] for found, quote in braces_in_shell(command) if not quote]
+    else:
+        words = [
+            w for arg in command if not re.search(r"[\s'\"]", arg) for w in BRACED.findall(arg)
+        ]
+    for word in words:
+        if word not in PLACEHOLDERS and (hint := did_you_mean(word, PLACEHOLDERS)):
+            raise ConfigError(f"The command has an unknown placeholder {{{word}}}.{hint}")
+
+
+def _secret_values(project: Project, settings: Config) -> dict[str, str]:
+    for name in (*settings.secrets, *settings.env):
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            # Not echoed: it may be a key that was pasted where its name belongs.
+            raise ConfigError("`secrets` and [env] take variable names, such as HF_TOKEN.")
+    for name, value in settings.env.items():
+        if name in pod_env.KEY_VARIABLES or name in settings.secrets:
+            raise ConfigError(
+                f"[env] is kept in the store, so {name} cannot be in it. Use `secrets`."
+            )
+        if "\0" in value:
+            raise ConfigError(f"[env] {name} holds a NUL character. Remove it.")
+    if reserved := [n for n in settings.secrets if n.upper().startswith(("RUNPOD", "MAYFLY_"))]:
+        raise ConfigError(f"A secret cannot be called {reserved[0]}. Pass it under another name.")
+    if missing := [name for name in settings.secrets if name not in project.variables]:
+        raise ConfigError(
+            f"`secrets` lists {', '.join(missing)}, which is set neither in "
+            f"{project.env_file} nor in the environment."
+        )
+    for name in settings.secrets:
+        if len(project.variables[name].strip()) < MIN_SECRET_BYTES:
+            warn(f"{name} is too short to be masked in logs.")
+    return {name: project.variables[name] for name in settings.secrets}

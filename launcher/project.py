@@ -1,0 +1,106 @@
+"""A user's project: its settings from every source, and its store."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from agent.store.address import StoreAddress
+from agent.store.base import Store
+from launcher.config import Config
+from launcher.config_file import Table, merge, normalise, read_config_file, read_env_file, to_config
+from launcher.errors import ConfigError
+from launcher.store_location import StoreLocation, locate_store
+
+CONFIG_FILE = "launcher.toml"
+ENV_FILE = ".env.runpod"
+STATE_DIRECTORY = ".mayfly"
+
+# Each has a flag of spawn and a variable, MAYFLY_<NAME>, that override [table] key.
+SETTINGS = {
+    "provider": ("pod", "provider"),
+    "gpu": ("pod", "gpu"),
+    "gpu_count": ("pod", "gpu_count"),
+    "disk": ("pod", "disk"),
+    "cloud": ("pod", "cloud"),
+    "data_center": ("pod", "data_center"),
+    "volume": ("pod", "volume"),
+    "volume_size": ("pod", "volume_size"),
+    "send_account_key": ("pod", "send_account_key"),
+    "image": ("image", "reference"),
+    "base": ("image", "base"),
+    "repository": ("image", "repository"),
+    "max_runtime": ("limits", "max_runtime"),
+    "start_timeout": ("limits", "start_timeout"),
+    "keep_on_failure": ("limits", "keep_on_failure"),
+}
+
+
+class Project:
+    def __init__(
+        self, config: Path | None = None, env_file: Path | None = None, store: str | None = None
+    ) -> None:
+        self.root = (config.absolute().parent if config else Path.cwd()).resolve()
+        self.config_file = config or self.root / CONFIG_FILE
+        self.env_file = env_file or self.root / ENV_FILE
+        self.has_config = self.config_file.exists()
+        self._table = read_config_file(self.config_file) if self.has_config else {}
+        self._store_flag = store
+        from_file = read_env_file(self.env_file) if self.env_file.exists() else {}
+        self.variables = from_file | {name: v for name, v in os.environ.items() if v}
+
+    def settings(self, flags: Mapping[str, object] | None = None, model: str = "") -> Config:
+        """Flag, then environment, then env file, then [models.NAME], then the rest of the file."""
+        table = merge(self._table, self._table.get("models", {}).get(model, {}))
+        for name, (section, key) in SETTINGS.items():
+            variable = f"MAYFLY_{name.upper()}"
+            source, value = f"--{name.replace('_', '-')}", (flags or {}).get(name)
+            if value is None or value == ():
+                source, value = variable, self.variables.get(variable)
+            if value is not None:
+                value = list(value) if isinstance(value, tuple) else value
+                override: Table = normalise({section: {key: value}}, Config)
+                to_config(override, source)
+                table = merge(table, override)
+        return to_config(table, str(self.config_file))
+
+    @cached_property
+    def config(self) -> Config:
+        return to_config(self._table, str(self.config_file))
+
+    @property
+    def name(self) -> str:
+        return self.config.name or self.root.name
+
+    def variable(self, name: str) -> str:
+        """A key or an address, without the white space that pasting adds; "" if unset."""
+        value = self.variables.get(name, "").strip()
+        if not (value.isascii() and value.isprintable()):
+            raise ConfigError(f"{name} holds a character that no key has. Paste it again.")
+        return value
+
+    @cached_property
+    def location(self) -> StoreLocation:
+        if given := self._store_flag or self.variables.get("MAYFLY_STORE"):
+            return locate_store(self, given, Path.cwd() if self._store_flag else self.root)
+        return locate_store(self, self.config.store, self.root)
+
+    @property
+    def address(self) -> StoreAddress:
+        return self.location.address
+
+    @cached_property
+    def store(self) -> Store:
+        return self.address.open()
+
+    def state_directory(self) -> Path:
+        """Created on first use, and hidden from git."""
+        directory = self.root / STATE_DIRECTORY
+        directory.mkdir(exist_ok=True)
+        (directory / ".gitignore").write_text("*\n")
+        return directory
+
+    def prepare_store(self) -> None:
+        """Before the first write."""
+        if Path(self.address.url).is_relative_to(self.root / STATE_DIRECTORY):
+            self.state_directory()

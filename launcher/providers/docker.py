@@ -1,0 +1,108 @@
+"""Pods as containers on the local daemon: a free rehearsal of the real image."""
+
+import contextlib
+import socket
+from typing import Any, Literal
+
+from docker.errors import APIError, ImageNotFound, NotFound
+from docker.models.containers import Container
+from docker.types import DeviceRequest
+
+from agent import pod_env
+from agent.store.address import StoreAddress
+from launcher import local_state
+from launcher.console import say, warn
+from launcher.image.daemon import PLATFORM, connect, daemon_errors
+from launcher.image.record import image_for
+from launcher.project import Project
+from launcher.providers.base import Order, Pod, Request
+
+LABEL = "mayfly.run"
+STORE_MOUNT = "/mayfly-store"
+
+
+class DockerProvider:
+    """A container removes itself by exiting, so the job needs no access to the daemon."""
+
+    site = socket.gethostname()
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._client = connect()
+
+    def plan(self, order: Order) -> list[Request]:
+        env = {**order.env, pod_env.WORK_DIR: pod_env.DEFAULT_WORK_DIR, pod_env.KEEPS_DISK: "1"}
+        # On the host, so that results which the store would not take outlive the container.
+        volumes = [f"{local_state.work_directory()}:{pod_env.DEFAULT_WORK_DIR}"]
+        if not (address := self._project.address).is_s3:
+            volumes.append(f"{address.url}:{STORE_MOUNT}")
+            env |= StoreAddress(STORE_MOUNT).to_env()
+        body: dict[str, Any] = {
+            "name": order.name,
+            "image": image_for(self._project, order.settings.image, pushed=False),
+            "environment": env,
+            "labels": {LABEL: order.env[pod_env.RUN_ID]},
+            "volumes": volumes,
+            "network_mode": "host",  # reaches an S3 server on this machine
+            "shm_size": "2g",
+            "auto_remove": True,
+        }
+        pod = order.settings.pod
+        with daemon_errors():
+            has_gpus = "nvidia" in self._client.info().get("Runtimes", {})
+        if has_gpus:
+            body["device_requests"] = [DeviceRequest(count=pod.gpu_count, capabilities=[["gpu"]])]
+        elif pod.gpu:
+            warn("This Docker daemon has no NVIDIA runtime, so the rehearsal runs without a GPU.")
+        return [Request(body, "environment", keeps_disk=True, place="the local Docker daemon")]
+
+    def prepare(self, order: Order) -> None:
+        work = local_state.work_directory()
+        work.mkdir(parents=True, exist_ok=True)
+        work.parent.chmod(0o700)
+        work.chmod(0o1777)  # for an image whose user is not root
+        image = image_for(self._project, order.settings.image, pushed=False)
+        with daemon_errors():
+            try:
+                self._client.images.get(image)
+            except ImageNotFound:
+                say(f"Pulling {image}")
+                self._client.images.pull(image, platform=PLATFORM)
+
+    def create(self, request: Request) -> Pod:
+        with daemon_errors():
+            container = self._client.containers.create(**request.body)
+            try:
+                container.start()
+            except BaseException:
+                self.terminate(container.short_id)
+                raise
+        return Pod(container.short_id, request.body["name"], "running")
+
+    def pods(self) -> list[Pod]:
+        with daemon_errors():
+            found = self._client.containers.list(
+                True, filters={"label": LABEL}, ignore_removed=True
+            )
+        return [_pod(container) for container in found]
+
+    def get(self, pod_id: str) -> Pod | None:
+        with daemon_errors(), contextlib.suppress(NotFound):
+            return _pod(self._client.containers.get(pod_id))
+        return None
+
+    def terminate(self, pod_id: str) -> None:
+        with daemon_errors():
+            try:
+                self._client.api.remove_container(pod_id, force=True)
+            except APIError as error:
+                if error.status_code not in (404, 409):  # gone, or already being removed
+                    raise
+
+
+def _pod(container: Container) -> Pod:
+    # An exited container is about to remove itself, so none is ever "stopped".
+    state: Literal["starting", "running"] = (
+        "starting" if container.status == "created" else "running"
+    )
+    return Pod(container.short_id, container.name or "", state)

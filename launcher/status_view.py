@@ -1,0 +1,86 @@
+"""Runs as tables for people. Everything is plain text: a model's name is never markup."""
+
+import sys
+from collections.abc import Sequence
+
+import click
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from agent.records import now
+from launcher.console import dollars, duration
+from launcher.run_status import RunStatus
+
+SILENT_AFTER_S = 120
+_COLOURS = {"succeeded": "green", "failed": "red", "lost": "red", "cancelled": "yellow"}
+
+
+def print_table(headers: Sequence[str], rows: Sequence[Sequence[str | Text]]) -> None:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for number, header in enumerate(headers):
+        table.add_column(header, no_wrap=number == 0, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    with console.capture() as captured:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_runs(runs: Sequence[RunStatus]) -> None:
+    rows = [
+        (
+            run.run_id,
+            run.model,
+            Text(run.status, _COLOURS.get(run.status, "")),
+            _note(run),
+            run.pod_state,
+            _elapsed(run),
+            _cost(run),
+        )
+        for run in runs
+    ]
+    print_table(("RUN", "MODEL", "STATUS", "NOTE", "POD", "TIME", "COST"), rows)
+
+
+def print_run(run: RunStatus, log_tail: Sequence[str]) -> None:
+    price = f" at {dollars(run.price_per_hour)}/h" if run.price_per_hour else ""
+    facts = {
+        "Run": run.run_id,
+        "Model": f"{run.model} (project {run.project})",
+        "Status": ": ".join(filter(None, (run.status, _note(run)))),
+        "Why": run.detail,
+        "Exit code": "" if run.exit_code is None else str(run.exit_code),
+        "Pod": f"{run.pod_id or 'none'} on {run.provider}: {run.pod_state}",
+        "GPU": f"{run.gpu}{price}" if run.gpu else "",
+        "Created": f"{run.created_at.astimezone():%Y-%m-%d %H:%M:%S %Z}",
+        "Time": _elapsed(run),
+        "Cost": _cost(run),
+        "Outputs": "complete" if run.outputs_complete else "incomplete" if run.is_over else "",
+    }
+    for label, value in facts.items():
+        if value:
+            click.echo(f"{label:10} {value}")
+    if log_tail:
+        click.echo("\nThe log ends:\n" + "\n".join(f"  {line}" for line in log_tail))
+
+
+def _note(run: RunStatus) -> str:
+    notes = [run.phase or ("" if run.reason == run.status else run.reason)]
+    if run.reason == "exit_code":
+        notes = [f"exit code {run.exit_code}"]
+    silent_s = (now() - run.heartbeat_at).total_seconds() if run.heartbeat_at else 0
+    if not run.is_over and silent_s > SILENT_AFTER_S:
+        notes.append(f"silent for {duration(silent_s)}")
+    if run.held_until and run.pod_state == "running":
+        notes.append(f"held until {run.held_until.astimezone():%H:%M}")
+    return ", ".join(filter(None, notes))
+
+
+def _elapsed(run: RunStatus) -> str:
+    return duration(max(0, ((run.finished_at or now()) - run.created_at).total_seconds()))
+
+
+def _cost(run: RunStatus) -> str:
+    return dollars(run.cost) if run.cost is not None and run.price_per_hour else "-"
