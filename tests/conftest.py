@@ -1,0 +1,122 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.runpod_stand_in import ACCOUNT_KEY, RunPodStandIn
+from tests.support.s3_proxy import S3Proxy
+from tests.support.s3_server import ACCESS_KEY, SECRET_KEY, s3_server
+from tests.support.user import User
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(s3):
+    return s3.new_bucket()
+
+
+@pytest.fixture
+def proxy(s3):
+    proxy = S3Proxy(s3.port)
+    yield proxy
+    proxy.close()
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    monkeypatch.setattr("agent.store.s3.FIRST_WAIT_S", 0.002)
+    monkeypatch.setattr("agent.store.sender.CONFIRM_PAUSE_S", 0)
+
+
+@pytest.fixture
+def user(tmp_path):
+    user = User(tmp_path)
+    yield user
+    user.close()
+
+
+@pytest.fixture
+def as_user(user, monkeypatch):
+    """Makes this process the user's, for tests that call the launcher's code directly."""
+    for name in list(os.environ):
+        if not name.startswith("PYTEST"):
+            monkeypatch.delenv(name)
+    monkeypatch.chdir(user.project)
+
+    def become():
+        for name, value in user.env.items():
+            monkeypatch.setenv(name, value)
+        return user
+
+    return become
+
+
+@pytest.fixture
+def volume(user, bucket, proxy):
+    """Makes the user's store a RunPod volume, reached through the proxy."""
+    user.env |= {
+        "RUNPOD_VOLUME_ID": bucket,
+        "RUNPOD_S3_ENDPOINT": proxy.url,
+        "RUNPOD_S3_ACCESS_KEY": ACCESS_KEY,
+        "RUNPOD_S3_SECRET": SECRET_KEY,
+    }
+    return bucket
+
+
+@pytest.fixture
+def runpod(user, volume, tmp_path):
+    """Gives the user an account on the stand-in, with that volume and an image."""
+    stand_in = RunPodStandIn(tmp_path / "pods")
+    stand_in.volumes[volume] = "EU-RO-1"
+    stand_in.pod_env["SCRATCH"] = str(user.scratch)
+    user.env |= {
+        "MAYFLY_RUNPOD_API": stand_in.url,
+        "RUNPOD_API_KEY": ACCOUNT_KEY,
+        "MAYFLY_PROVIDER": "runpod",
+        "MAYFLY_IMAGE": "registry.invalid/me/job:1",
+    }
+    yield stand_in
+    stand_in.close()
+    assert stand_in.violations == []
+
+
+@pytest.fixture(scope="session")
+def docker():
+    from tests.support.docker_host import docker_host
+
+    with docker_host() as host:
+        yield host
+
+
+@pytest.fixture(scope="session")
+def pushed_image(docker, tmp_path_factory):
+    from tests.support.docker_host import BASE
+
+    builder = User(tmp_path_factory.mktemp("builder"))
+    docker.equip(builder)
+    repository = f"{docker.registry}/me/job"
+    return builder.json("build-push", "--base", BASE, "--repository", repository)["image"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes every Docker test, so that there is one daemon and one build."""
+    for item in items:
+        if "docker" in item.fixturenames or item.get_closest_marker("docker"):
+            item.add_marker(pytest.mark.xdist_group("docker"))
+            item.add_marker(pytest.mark.timeout(480))

@@ -1,0 +1,99 @@
+"""A private Docker daemon, a registry that wants a login, and a bare Debian base image."""
+
+import base64
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import bcrypt
+import pytest
+from docker import DockerClient
+from docker.errors import DockerException
+
+from tests.support.processes import free_port, listens, running, until
+
+BASE = "bare-debian:test"
+USERNAME, PASSWORD = "builder", "registry-password-0123"
+
+
+class DockerHost:
+    def __init__(self, socket, client, registry):
+        self.socket, self.client, self.registry = socket, client, registry
+
+    def equip(self, user, logged_in=True):
+        user.env["DOCKER_HOST"] = self.socket
+        user.env |= {k: v for k, v in os.environ.items() if k.startswith("PIP_")}
+        if logged_in:
+            login = base64.b64encode(f"{USERNAME}:{PASSWORD}".encode()).decode()
+            (user.home / ".docker").mkdir(exist_ok=True)
+            config = {"auths": {self.registry: {"auth": login}}}
+            (user.home / ".docker/config.json").write_text(json.dumps(config))
+
+
+@contextlib.contextmanager
+def docker_host():
+    if missing := [p for p in ("dockerd", "docker-registry", "debootstrap") if not shutil.which(p)]:
+        pytest.skip(f"the Docker tests need {', '.join(missing)} (Debian packages)")
+    if os.geteuid() != 0:
+        pytest.skip("only root can start a private Docker daemon")
+    # Not under pytest's directory: a socket's path must be short.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
+        directory = Path(name)
+        with _daemon(directory) as (socket, client), _registry(directory) as registry:
+            _import_base(client, directory)
+            yield DockerHost(socket, client, registry)
+        subprocess.run(["umount", directory / "exec/netns/default"], capture_output=True)
+
+
+@contextlib.contextmanager
+def _daemon(directory):
+    socket = f"unix://{directory}/docker.sock"
+    argv = ["dockerd", "--host", socket, "--pidfile", directory / "pid"]
+    argv += ["--data-root", directory / "data", "--exec-root", directory / "exec"]
+    argv += ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
+
+    def connect():
+        with contextlib.suppress(DockerException):
+            return DockerClient(socket, timeout=300)
+
+    with running(argv, directory / "dockerd.log") as daemon:
+        client = until(lambda: daemon.poll() is not None or connect(), 90, "dockerd")
+        if daemon.poll() is not None:
+            pytest.skip(f"dockerd does not start: {(directory / 'dockerd.log').read_text()[-300:]}")
+        yield socket, client
+
+
+@contextlib.contextmanager
+def _registry(directory):
+    port = free_port()
+    hashed = bcrypt.hashpw(PASSWORD.encode(), bcrypt.gensalt(4)).decode()
+    (directory / "htpasswd").write_text(f"{USERNAME}:{hashed}\n")
+    config = {
+        "version": "0.1",
+        "storage": {"filesystem": {"rootdirectory": str(directory / "registry")}},
+        "http": {"addr": f"127.0.0.1:{port}"},
+        "auth": {"htpasswd": {"realm": "test", "path": str(directory / "htpasswd")}},
+    }
+    (directory / "registry.yml").write_text(json.dumps(config))
+    with running(["docker-registry", "serve", directory / "registry.yml"], directory / "reg.log"):
+        until(lambda: listens(port), what="the registry")
+        yield f"127.0.0.1:{port}"
+
+
+def _import_base(client, directory):
+    """It has no Python, no curl and no CA bundle: the hard case."""
+    archive = Path(tempfile.gettempdir(), "mayfly-tests-bookworm.tar")
+    if not archive.exists():
+        query = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
+        mirrors = subprocess.check_output(query, text=True).split()
+        mirror = next(uri for uri in mirrors if uri.rstrip("/").endswith("/debian"))
+        root = directory / "root"
+        subprocess.run(["debootstrap", "--variant=minbase", "bookworm", root, mirror], check=True)
+        packed = directory / "base.tar"
+        subprocess.run(["tar", "-cf", packed, "--exclude=*.deb", "-C", root, "."], check=True)
+        shutil.move(packed, archive)
+    client.api.import_image_from_file(str(archive), *BASE.split(":"))

@@ -1,0 +1,84 @@
+"""Somebody with a project, who types commands."""
+
+import json
+import os
+import subprocess
+import textwrap
+
+from tests.support.processes import BIN, kill_marked, until
+
+MARK = "TEST_USER_HOME"
+
+
+class User:
+    def __init__(self, directory):
+        self.home, self.project = directory / "home", directory / "project"
+        self.scratch = directory / "scratch"  # jobs on this machine reach it as $SCRATCH
+        for folder in (self.home, self.project, self.scratch):
+            folder.mkdir(parents=True)
+        self.launcher = BIN / "launcher"
+        self.env = {
+            "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+            "HOME": str(self.home),
+            "SCRATCH": str(self.scratch),
+            "AWS_EC2_METADATA_DISABLED": "true",
+            # A test that has no stand-in must fail, not call the real service.
+            "MAYFLY_RUNPOD_API": "http://127.0.0.1:9",
+            MARK: str(self.home),
+        }
+
+    def write(self, path, content, mode=0o644):
+        file = self.project / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(
+            content if isinstance(content, bytes) else textwrap.dedent(content).encode()
+        )
+        file.chmod(mode)
+        return file
+
+    def start(self, *args):
+        return subprocess.Popen(
+            [self.launcher, *map(str, args)],
+            cwd=self.project,
+            env=self.env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+        )
+
+    def run(self, *args, code=0, typed=""):
+        process = self.start(*args)
+        stdout, stderr = process.communicate(typed)
+        assert process.returncode == code, f"{args} exited {process.returncode}\n{stdout}\n{stderr}"
+        assert "Traceback" not in stderr, stderr
+        return subprocess.CompletedProcess(args, code, stdout, stderr)
+
+    def json(self, command, *args, code=0):
+        return json.loads(self.run(command, "--json", *args, code=code).stdout)
+
+    def spawn(self, command, *flags, code=0):
+        (run,) = self.json("spawn", "--models", "A", *flags, "--", command, code=code)
+        return run
+
+    def status(self, run="A"):
+        (found,) = self.json("status", run)
+        return found
+
+    def outputs(self, run="A", *flags, code=0):
+        target = self.scratch / f"fetched-{len(os.listdir(self.scratch))}"
+        self.run("fetch", run, "-o", target, *flags, code=code)
+        return files_of(target)
+
+    def wait_for(self, name):
+        """The text of a file that a job writes to $SCRATCH."""
+        file = self.scratch / name
+        return until(lambda: file.exists() and file.read_text().strip(), what=name)
+
+    def close(self):
+        kill_marked(MARK, str(self.home))
+
+
+def files_of(root):
+    return {str(f.relative_to(root)): f.read_bytes() for f in root.rglob("*") if f.is_file()}

@@ -1,0 +1,43 @@
+import importlib.util
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.processes import REPOSITORY
+
+
+def copy_example(user, name):
+    ignore = shutil.ignore_patterns(".mayfly", "target", "test_data")
+    shutil.copytree(REPOSITORY / "examples" / name, user.project, dirs_exist_ok=True, ignore=ignore)
+
+
+def test_the_quick_start_prints_three_scores(user):
+    copy_example(user, "quickstart")
+    shown = user.run("spawn", "--models", "A", "B", "C", "--follow").stdout
+    scores = {
+        model: float(s) for model, s in re.findall(r"(?m)^(\w) \| \w+: accuracy (\S+)", shown)
+    }
+    assert scores.keys() == {"A", "B", "C"}
+    assert min(scores.values()) > 0.95
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
+def test_the_pytorch_job_learns(user):
+    copy_example(user, "pytorch-gpu")
+    user.run("spawn", "--provider", "local", "--models", "cnn", "--wait")
+    assert json.loads(user.outputs("cnn")["metrics.json"])["accuracy"] > 0.95
+
+
+@pytest.mark.skipif(not shutil.which("cargo"), reason="cargo is not installed")
+def test_the_compiled_binary_reads_its_data_from_the_volume(user, runpod, s3, volume):
+    copy_example(user, "compiled")
+    env = os.environ | {"PATH": user.env["PATH"]}
+    subprocess.run([user.project / "prepare.sh"], check=True, env=env)
+    user.run("spawn", "--models", "k3", "--wait")
+    assert json.loads(user.outputs("k3")["metrics.json"])["accuracy"] > 0.95
+    assert list(s3.contents(volume, "binaries/")) == ["binaries/train_knn"]
+    assert list(s3.contents(volume, "test_data/")) == ["test_data/digits.csv"]
