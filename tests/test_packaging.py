@@ -55,11 +55,12 @@ def test_spawn_works_in_a_project_with_our_names(user, installed, own):
 
 def test_build_push_works_in_a_project_with_our_names(user, installed, docker, pushed_image):
     docker.equip(user)
+    build = ("build-push", "--base", BASE, "--repository", f"{docker.registry}/me/job")
+    from_checkout = user.json(*build)
     user.launcher, user.env["PYTHONPATH"] = installed, "."
     user.write("agent.py", "")
     user.write("docker/__init__.py", "raise SystemExit('not the SDK')")
-    built = user.json("build-push", "--base", BASE, "--repository", f"{docker.registry}/me/job")
-    assert built["image"] == pushed_image
+    assert user.json(*build) == from_checkout
 
 
 def imported_by(user, *argv):

@@ -36,6 +36,6 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let metrics = format!("{{\"k\": {k}, \"accuracy\": {accuracy}}}\n");
     fs::write(Path::new(output).join("metrics.json"), metrics)?;
-    println!("k={k}: accuracy {accuracy:.3f} on {} held-out digits", held_out.len());
+    println!("k={k}: accuracy {accuracy:.3} on {} held-out digits", held_out.len());
     Ok(())
 }
