@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 BINARIES = "binaries"
 DATA = "test_data"
@@ -41,7 +41,11 @@ def log_segment(run_id: str, number: int) -> str:
 
 
 def index(folder: str) -> str:
-    return f"{INDEXES}/{quote(folder, safe='')}.json.gz"
+    return f"{INDEXES}/of-{quote(folder, safe='')}.json.gz"
+
+
+def indexed_folder(key: str) -> str:
+    return unquote(key.removeprefix(f"{INDEXES}/of-").removesuffix(".json.gz"))
 
 
 def manifest(digest: str) -> str:

@@ -10,6 +10,7 @@ import structlog
 from agent import outcomes, pod_env
 from agent.errors import MayflyError, RecordError
 from agent.history import History, read_history
+from agent.inputs.gather import gather
 from agent.job import LEFTOVER_GRACE_S, Job, end_job_processes
 from agent.masking import Masker
 from agent.pod_env import PodEnv
@@ -18,9 +19,7 @@ from agent.reporter import TICK_S, Reporter
 from agent.run_log import RunLog
 from agent.saving import Saver
 from agent.stopping import RunStoppedError, Stop
-from agent.store.manifest import read_entries
 from agent.store.progress import Progress
-from agent.store.pull import Pull
 from agent.workspace import Workspace
 
 log = structlog.get_logger()
@@ -122,15 +121,11 @@ class Run:
 
     def _pull(self) -> None:
         store, progress = self._history.records.store, Progress()
-
-        def pull() -> None:
-            self._workspace.create()
-            entries = {e.path: e for key in self._spec.manifests for e in read_entries(store, key)}
-            Pull(store, self._workspace.project, progress).run(list(entries.values()))
-            progress.raise_if_failed()
-
+        self._workspace.create()
         try:
-            self._stop.unless_stopped(pull)
+            self._stop.unless_stopped(
+                lambda: gather(store, self._spec, self._pod, self._workspace.project, progress)
+            )
         finally:
             progress.cancel()
         log.info("pulled", files=len(progress.moved), size_bytes=progress.total_bytes)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent.store.address import VARIABLE_PREFIX, StoreAddress
+from agent.store.address import SECRET_VARIABLES, VARIABLE_PREFIX, StoreAddress
 
 RUN_ID = "MAYFLY_RUN_ID"
 POD_NAME = "MAYFLY_POD_NAME"
@@ -16,6 +16,7 @@ MOUNT = "MAYFLY_MOUNT"  # where the store should be mounted, if it is a network 
 KEEPS_DISK = "MAYFLY_KEEPS_DISK"  # the work directory survives a stop
 UPLOAD_TIMEOUT = "MAYFLY_UPLOAD_TIMEOUT_S"  # not in the spec: it must be known with the store down
 ACCOUNT_KEY = "MAYFLY_ACCOUNT_KEY"
+SIGNED_URL = "MAYFLY_SIGNED_URL_"  # and a number
 RUNPOD_API = "MAYFLY_RUNPOD_API"
 AGENT_EXIT = (
     "MAYFLY_AGENT_EXIT"  # the entrypoint sets it when it calls the agent back after a crash
@@ -41,9 +42,14 @@ KEY_VARIABLES = frozenset(
 )
 
 
+def is_key(name: str) -> bool:
+    """Whether a variable's value is masked wherever it shows."""
+    return name in KEY_VARIABLES or name in SECRET_VARIABLES or name.startswith(SIGNED_URL)
+
+
 def is_private(name: str) -> bool:
     """Whether a variable is kept from the job."""
-    return name in KEY_VARIABLES or name.startswith(VARIABLE_PREFIX) or name == POD_NAME
+    return is_key(name) or name.startswith(VARIABLE_PREFIX) or name == POD_NAME
 
 
 @dataclass(frozen=True)
@@ -80,4 +86,4 @@ class PodEnv:
 
     @property
     def keys(self) -> list[str]:
-        return [self.get(name) for name in KEY_VARIABLES if self.get(name)] + self.store.secrets
+        return [value for name, value in self.variables.items() if is_key(name)]

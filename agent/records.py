@@ -32,6 +32,24 @@ class Outcome(msgspec.Struct, frozen=True):
     exit_code: int | None = None
 
 
+class Download(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """A file that the pod fetches from the web, as the launcher saw it."""
+
+    url: str  # without credentials
+    path: str
+    size: int | None = None
+    version: str = ""
+    sha256: str = ""
+    git_sha1: str = ""  # how a hub names its small files
+    url_variable: str = ""  # holds the whole URL, when that has credentials
+    token_variable: str = ""
+
+
+class Archive(msgspec.Struct):
+    path: str
+    to: str
+
+
 class Spec(Record, kw_only=True):
     """What to run. The launcher writes it once."""
 
@@ -43,6 +61,8 @@ class Spec(Record, kw_only=True):
     env: dict[str, str] = {}
     secrets: list[str] = []  # names only
     manifests: list[str]  # code and inputs, laid over each other in the project directory
+    downloads: list[Download] = []
+    archives: list[Archive] = []
     limits: Limits
 
 

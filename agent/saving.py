@@ -104,7 +104,9 @@ class Saver:
             if name in self._saved:
                 continue
             sources = [
-                s._replace(entry=replace(s.entry, key=plain_key(f"{folder}/{s.entry.path}")))
+                s._replace(
+                    entry=replace(s.entry, key=plain_key(f"{folder}/{s.entry.path}", folder))
+                )
                 if s.entry.kind == "file"
                 else s
                 for s in (scan(str(directory), follow=self._is_ours) if directory.is_dir() else ())

@@ -13,6 +13,10 @@ from launcher.options import project_options
 COMMANDS = {
     "build-push": "Build the image on your base, push it and remember its digest.",
     "spawn": "Start one run for each model, each in a pod of its own.",
+    "upload": "Put binaries and data on the volume, sending only what changed.",
+    "download": "Get a file or a folder from the volume.",
+    "ls": "List the volume, with sizes.",
+    "rm": "Free space on the volume.",
     "status": "Show runs, or one run in detail.",
     "logs": "Print a run's log.",
     "fetch": "Download a run's outputs.",

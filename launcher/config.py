@@ -51,9 +51,18 @@ class Pod(msgspec.Struct, kw_only=True):
     send_account_key: bool = False
 
 
+class DataInput(msgspec.Struct, kw_only=True):
+    """A plain string in the file stands for `from` alone."""
+
+    source: str = msgspec.field(name="from")
+    to: str | None = None
+    unpack: bool = False
+    sha256: str | None = None
+
+
 class Inputs(msgspec.Struct, kw_only=True):
     binaries: list[str] = []
-    data: list[str] = []
+    data: list[DataInput] = []
     plain: bool = False
 
 

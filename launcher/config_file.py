@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from dotenv.parser import parse_stream
 
-from launcher.config import Config, Duration, Job, Limits, Pod
+from launcher.config import Config, DataInput, Duration, Job, Limits, Pod
 from launcher.errors import ConfigError, did_you_mean
 
 Table = dict[str, Any]
@@ -77,7 +77,7 @@ def normalise(table: Any, kind: type[msgspec.Struct], where: str = "") -> Any:
     """Refuse unknown keys, and accept a word in any case or one item for a list."""
     if not isinstance(table, dict):
         return table  # to_config words the error
-    types = {field.name: field.type for field in msgspec.structs.fields(kind)}
+    types = {field.encode_name: field.type for field in msgspec.structs.fields(kind)}
     result: Table = {}
     for written, value in table.items():
         key = written.lower().replace("-", "_").replace("data_centre", "data_center")
@@ -93,6 +93,12 @@ def normalise(table: Any, kind: type[msgspec.Struct], where: str = "") -> Any:
             value = normalise(value, types[key], inside)
         elif key == "models" and isinstance(value, dict):
             value = {name: normalise(job, Job, f"models.{name}") for name, job in value.items()}
+        elif key == "data":
+            items = value if isinstance(value, list) else [value]
+            value = [
+                {"from": item} if isinstance(item, str) else normalise(item, DataInput, inside)
+                for item in items
+            ]
         else:
             value = _spell_out(key, value, types[key])
         result = merge(result, {key: value})

@@ -11,6 +11,7 @@ from launcher.console import dollars, say, warn
 from launcher.ending import remove_pod
 from launcher.errors import CreateUncertainError, NoCapacityError, ProviderError
 from launcher.fleet import Fleet
+from launcher.payload import RunFiles
 from launcher.planning import PlannedRun
 from launcher.providers.base import Pod, Provider, Request
 
@@ -21,14 +22,14 @@ LOOK_AGAIN_AFTER_S = (0, 1, 2, 4)
 
 class Creation:
     def __init__(
-        self, fleet: Fleet, run: PlannedRun, manifests: list[str], interrupted: threading.Event
+        self, fleet: Fleet, run: PlannedRun, files: RunFiles, interrupted: threading.Event
     ) -> None:
         self.run = run
         self.pod: Pod | None = None
         self.was_uncertain = False
         self.provider: Provider = fleet.provider(run.provider)
         self.records: RunRecords = fleet.records(run.run_id)
-        self._manifests, self._interrupted = manifests, interrupted
+        self._files, self._interrupted = files, interrupted
         self.launch = Launch(
             project=fleet.project.name,
             model=run.model,
@@ -44,7 +45,7 @@ class Creation:
         launch.created_at = now()
         try:
             self.records.write(launch)
-            self.records.write(self.run.spec(launch.created_at, self._manifests))
+            self.records.write(self.run.spec(launch.created_at, self._files))
             request, self.pod = self._first_that_fits(
                 self.provider.plan(self.run.order(launch.created_at))
             )

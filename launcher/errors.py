@@ -10,6 +10,10 @@ class ConfigError(MayflyError):
     """Wrong usage or configuration: exit code 2."""
 
 
+class MissingInputError(ConfigError):
+    """[inputs] names a file that is not on this machine."""
+
+
 class ProviderError(MayflyError):
     """The provider refused, or could not be reached."""
 

@@ -33,6 +33,15 @@ class FolderIndex:
         self._store, self._folder = store, folder
         self._key = layout.index(folder)
 
+    @classmethod
+    def of_code(cls, store: Store, project_name: str) -> "FolderIndex":
+        return cls(store, f"{layout.INTERNAL}/code/{project_name}")
+
+    @property
+    def is_code(self) -> bool:
+        """Then its paths are a project's, and no part of the volume's tree."""
+        return is_within(self._folder, layout.INTERNAL)
+
     def read(self) -> Index:
         return load(self._store, self._key, Index) or Index(entries=[])
 
@@ -75,6 +84,12 @@ class FolderIndex:
             journal.discard()
         return entries
 
+    def pin(self, entries: Sequence[Entry]) -> None:
+        """Note that a run needs these files, which are in the store already."""
+        hashes = {entry.hash for entry in entries if entry.is_plain and entry.hash}
+        if not hashes <= self.read().pinned:
+            self._add([], hashes)
+
     def _add(self, entries: Sequence[Entry], pinned: set[str]) -> None:
         index = self.read()  # again, to keep what another machine has added meanwhile
         merged = {entry.path: entry for entry in index.entries}
@@ -93,6 +108,12 @@ class FolderIndex:
                 self._store.copy(old.key, layout.content(old.hash))
 
 
+def folder_of(entry: Entry) -> str:
+    """Whose index holds an entry. Loose files at the top of the store share one."""
+    folder, slash, _ = entry.path.partition("/")
+    return folder if slash or entry.kind == "dir" else ""
+
+
 def upload_by_folder(
     store: Store,
     sources: Sequence[Source],
@@ -102,7 +123,7 @@ def upload_by_folder(
 ) -> list[Entry]:
     by_folder: dict[str, list[Source]] = {}
     for source in sources:
-        by_folder.setdefault(source.entry.path.partition("/")[0], []).append(source)
+        by_folder.setdefault(folder_of(source.entry), []).append(source)
     return [
         entry
         for folder, members in by_folder.items()

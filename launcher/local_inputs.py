@@ -2,15 +2,18 @@
 
 import glob
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from agent import layout
+from agent.inputs.archives import is_archive
 from agent.store.push import SMALL_FILE_BYTES, plain_key
 from agent.store.scan import Source, describe, scan
-from launcher.errors import ConfigError
+from launcher.config import DataInput
+from launcher.errors import ConfigError, MissingInputError
 from launcher.project import Project
 from launcher.snapshot import is_private
 
@@ -25,6 +28,7 @@ class LocalInput:
     key: str  # where it is in the store; every source's path starts with it
     path: str | None  # where it is in the project, if it is inside
     sources: list[Source]
+    unpack_to: str | None = None
 
     @property
     def is_binary(self) -> bool:
@@ -45,7 +49,7 @@ def find_binaries(project: Project, patterns: Iterable[str]) -> list[LocalInput]
                     "pod's PATH. Rename one, or drop it from [inputs] binaries."
                 )
     if missing:
-        raise ConfigError(
+        raise MissingInputError(
             f"No binary matches {', '.join(missing)} in {project.root}. "
             "Build it first, or correct [inputs] binaries."
         )
@@ -58,26 +62,56 @@ def find_binaries(project: Project, patterns: Iterable[str]) -> list[LocalInput]
     return inputs
 
 
-def find_data(project: Project, patterns: Iterable[str], plain: bool) -> list[LocalInput]:
+def find_data(project: Project, wanted: Iterable[DataInput], plain: bool) -> list[LocalInput]:
     inputs: dict[str, LocalInput] = {}
-    for pattern in patterns:
-        matches = _matches(project.root, pattern)
+    for item in wanted:
+        matches = _matches(project.root, item.source)
         if not matches:
-            raise ConfigError(
-                f"The input {pattern} is not in {project.root}. Correct [inputs] data."
+            raise MissingInputError(
+                f"The input {item.source} is not in {project.root}. Correct [inputs] data."
             )
+        if item.sha256:
+            raise ConfigError(f"{item.source}: sha256 is for URLs; local files are always checked.")
         for local in matches:
-            path = _within(project, local)
-            if not path or path == ".":
-                raise ConfigError(
-                    f"The input {pattern} is not a path inside the project, so it has no place in "
-                    "the pod. Link it into the project and list the link."
-                )
+            path = _place(project, item, local, several=len(matches) > 1)
             inside = path.partition("/")[0] == layout.DATA
             key = path if inside else f"{layout.DATA}/{path}"
-            inputs[path] = LocalInput(key, path, scan_input(project, local, key, follow=True))
+            unpack_to = archive_target(item, path) if item.unpack else None
+            if item.unpack and not (local.is_file() and is_archive(local)):
+                raise ConfigError(f"{local} is not a zip or tar archive, so it cannot be unpacked.")
+            sources = scan_input(project, local, key, follow=True)
+            inputs[path] = LocalInput(key, path, sources, unpack_to)
     choose_packing([source for found in inputs.values() for source in found.sources], plain)
     return list(inputs.values())
+
+
+def _place(project: Project, item: DataInput, local: Path, several: bool) -> str:
+    """Where an input is in the pod's project directory."""
+    if item.to and not item.unpack:
+        into_folder = several or (item.to.endswith("/") and not local.is_dir())
+        return inner_path(f"{item.to}/{local.name}" if into_folder else item.to)
+    path = _within(project, local) or (local.name if item.to else None)
+    if not path or path == ".":
+        raise ConfigError(
+            f"The input {item.source} is not a path inside the project. Give it a place in the "
+            f'pod: {{ from = "{item.source}", to = "data" }}.'
+        )
+    return path
+
+
+def inner_path(text: str) -> str:
+    path = posixpath.normpath(text.strip())
+    if path.partition("/")[0] in ("", ".", "..") or "\0" in path:
+        raise ConfigError(f'to = {text!r} must be a path inside the project, such as "data".')
+    return path
+
+
+def archive_target(item: DataInput, archive: str) -> str:
+    """The folder that `to` names, or else one named after the archive."""
+    if item.to:
+        return "." if posixpath.normpath(item.to) == "." else inner_path(item.to)
+    stem = re.sub(r"(?i)(\.tar)?\.\w+$", "", archive)
+    return stem if stem != archive else f"{archive}-unpacked"
 
 
 def scan_input(project: Project, local: Path, key: str, follow: bool) -> list[Source]:
@@ -102,8 +136,7 @@ def choose_packing(sources: Sequence[Source], plain: bool) -> None:
     files = [source.entry for source in sources if source.entry.kind == "file"]
     pack = not plain and sum(e.size < SMALL_FILE_BYTES for e in files) >= MIN_FILES_TO_PACK
     for entry in files:
-        if not pack or entry.size >= SMALL_FILE_BYTES:
-            entry.key = plain_key(entry.path)
+        entry.key = "" if pack and entry.size < SMALL_FILE_BYTES else plain_key(entry.path)
 
 
 def _matches(root: Path, pattern: str) -> list[Path]:

@@ -2,49 +2,77 @@
 
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from agent import layout
+from agent.records import Archive, Download
 from agent.store.manifest import Entry, pin
 from agent.store.scan import Source
 from agent.workspace import BIN
-from launcher.config import Inputs
+from launcher.config import Job
 from launcher.console import count, say, size
 from launcher.errors import ConfigError
 from launcher.folder_index import FolderIndex, UploadOptions, upload_by_folder
 from launcher.local_inputs import LocalInput, find_binaries, find_data
 from launcher.project import Project
+from launcher.remote_inputs import RemoteInputs, is_remote
 from launcher.snapshot import snapshot
 from launcher.transfer_view import summary, watched
+from launcher.upkeep import tidying
+
+
+class RunFiles(NamedTuple):
+    manifests: list[str]
+    downloads: list[Download]
+    archives: list[Archive]
+
+
+class InputSet:
+    """One [inputs] table, looked up. Models that share the table share this."""
+
+    def __init__(self, project: Project, job: Job) -> None:
+        data = job.inputs.data
+        self.local = [
+            *find_binaries(project, job.inputs.binaries),
+            *find_data(project, [item for item in data if not is_remote(item)], job.inputs.plain),
+        ]
+        self.remote = RemoteInputs(project, filter(is_remote, data), job.secrets)
+
+    def pin(self, project: Project, code: str, stored: Mapping[str, Entry]) -> RunFiles:
+        entries = [entry for item in self.local for entry in _in_pod(item, stored)]
+        entries += self.remote.pin_stored()
+        archives = [Archive(i.path, i.unpack_to) for i in self.local if i.path and i.unpack_to]
+        manifests = [code, pin(project.store, entries)] if entries else [code]
+        return RunFiles(manifests, self.remote.downloads, archives + self.remote.archives)
 
 
 class Payload:
-    """Making one only reads this machine, and finds every problem that can be found here."""
+    """Making one only reads, and finds every problem with the files that can be found here."""
 
-    def __init__(self, project: Project, inputs_by_model: Mapping[str, Inputs]) -> None:
+    def __init__(self, project: Project, jobs: Mapping[str, Job]) -> None:
         self._project = project
-        self._inputs: dict[str, list[LocalInput]] = {}
-        found: dict[str, list[LocalInput]] = {}
-        for model, inputs in inputs_by_model.items():
-            if repr(inputs) not in found:
-                found[repr(inputs)] = [
-                    *find_binaries(project, inputs.binaries),
-                    *find_data(project, inputs.data, inputs.plain),
-                ]
-            self._inputs[model] = found[repr(inputs)]
-        everything = [item for items in found.values() for item in items]
-        self._sources = distinct_sources(everything)
-        self._code = snapshot(project, {item.path for item in everything if item.path})
+        self._inputs: dict[str, InputSet] = {}
+        distinct: dict[str, InputSet] = {}
+        for model, job in jobs.items():
+            if (table := repr((job.inputs, job.secrets))) not in distinct:
+                distinct[table] = InputSet(project, job)
+            self._inputs[model] = distinct[table]
+        local = [item for inputs in distinct.values() for item in inputs.local]
+        self._sources = distinct_sources(local)
+        self._code = snapshot(project, {item.path for item in local if item.path})
 
     def describe(self) -> str:
-        return f"code ({_measure(self._code)}) and inputs ({_measure(self._sources)})"
+        return f"code ({_measure(self._code)}) and local inputs ({_measure(self._sources)})"
 
-    def upload(self) -> dict[str, list[str]]:
-        """Returns the manifests that pin each model's files."""
+    def signed_urls(self, model: str) -> dict[str, str]:
+        """Variables for the pod: a URL with credentials must not be in the spec."""
+        return self._inputs[model].remote.variables
+
+    def upload(self) -> dict[str, RunFiles]:
         project, store = self._project, self._project.store
-        with watched("Uploading") as progress:
-            code_index = FolderIndex(store, f"{layout.INTERNAL}/code/{project.name}")
+        with tidying(store), watched("Uploading") as progress:
+            code_index = FolderIndex.of_code(store, project.name)
             code = code_index.upload(self._code, progress, UploadOptions(), project.root)
             stored = upload_by_folder(
                 store, self._sources, progress, UploadOptions(pin=True), project.root
@@ -52,14 +80,10 @@ class Payload:
         progress.raise_if_failed()
         say(summary("Uploaded", progress))
         by_key, code_key = {entry.path: entry for entry in stored}, pin(store, code)
-        pinned: dict[int, str] = {}
-        for items in self._inputs.values():
-            if items and id(items) not in pinned:
-                pinned[id(items)] = pin(store, (e for i in items for e in _in_pod(i, by_key)))
-        return {
-            model: [code_key, *([pinned[id(items)]] if items else [])]
-            for model, items in self._inputs.items()
+        files = {
+            inputs: inputs.pin(project, code_key, by_key) for inputs in {*self._inputs.values()}
         }
+        return {model: files[inputs] for model, inputs in self._inputs.items()}
 
 
 def distinct_sources(inputs: Iterable[LocalInput]) -> list[Source]:

@@ -14,6 +14,7 @@ from agent.records import Command, Limits, Spec, now
 from launcher.config import Config
 from launcher.console import warn
 from launcher.errors import ConfigError, did_you_mean
+from launcher.payload import RunFiles
 from launcher.project import Project
 from launcher.providers.base import POD_PREFIX, Order
 
@@ -38,7 +39,7 @@ class PlannedRun:
         lifetime = timedelta(seconds=limits.max_runtime + ending_s + limits.keep_on_failure)
         return Order(POD_PREFIX + self.run_id, self.settings, self.env, created_at + lifetime)
 
-    def spec(self, created_at: datetime, manifests: list[str]) -> Spec:
+    def spec(self, created_at: datetime, files: RunFiles) -> Spec:
         settings, limits = self.settings, self.settings.limits
         return Spec(
             run_id=self.run_id,
@@ -48,7 +49,9 @@ class PlannedRun:
             setup=settings.setup,
             env=settings.env,
             secrets=settings.secrets,
-            manifests=manifests,
+            manifests=files.manifests,
+            downloads=files.downloads,
+            archives=files.archives,
             limits=Limits(
                 max_runtime_s=float(limits.max_runtime),
                 stop_grace_s=float(limits.stop_grace),

@@ -32,7 +32,9 @@ class Spawn:
             raise ConfigError(f"The manifest cannot be written to {manifest}. Check its folder.")
         self._fleet, self._manifest = fleet, manifest
         self.runs = runs
-        self.payload = Payload(fleet.project, {run.model: run.settings.inputs for run in runs})
+        self.payload = Payload(fleet.project, {run.model: run.settings for run in runs})
+        for run in runs:
+            run.env.update(self.payload.signed_urls(run.model))
         self.requests: dict[str, list[Request]] = {
             run.run_id: fleet.provider(run.provider).plan(run.order(now())) for run in runs
         }
@@ -45,11 +47,11 @@ class Spawn:
 
     def go(self, await_start: bool) -> None:
         self._fleet.project.prepare_store()
-        manifests = self.payload.upload()
+        files = self.payload.upload()
         for run in self.runs:
             self._fleet.provider(run.provider).prepare(run.order(now()))
         self.creations = [
-            Creation(self._fleet, run, manifests[run.model], self.interrupted) for run in self.runs
+            Creation(self._fleet, run, files[run.model], self.interrupted) for run in self.runs
         ]
         with self._deferring_interrupts(), ThreadPoolExecutor(len(self.runs)) as pool:
             list(pool.map(lambda creation: self._start(creation, await_start), self.creations))

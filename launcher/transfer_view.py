@@ -6,11 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+import click
+
 from agent.store.progress import Progress
-from launcher.console import count, duration, say, size
+from launcher.console import count, duration, print_json, say, size
 
 BAR_EVERY_S = 0.2
 LINE_EVERY_S = 5.0
+MAX_FAILURES_SHOWN = 20
 
 
 @contextlib.contextmanager
@@ -34,6 +37,25 @@ def summary(verb: str, progress: Progress) -> str:
         f"failed {len(progress.failed):,}, "
         f"in {elapsed_s:.1f} s at {size(progress.moved_bytes / elapsed_s)}/s."
     )
+
+
+def report(verb: str, progress: Progress, as_json: bool) -> None:
+    """End a command that transfers files: its failures, its summary and its exit code."""
+    for path, why in list(progress.failed.items())[:MAX_FAILURES_SHOWN]:
+        say(f"Failed: {path}: {why}")
+    if as_json:
+        print_json(
+            {
+                "transferred": len(progress.moved),
+                "transferred_bytes": progress.moved_bytes,
+                "skipped": len(progress.skipped),
+                "skipped_bytes": progress.skipped_bytes,
+                "failed": progress.failed,
+                "seconds": round(time.monotonic() - progress.started, 3),
+            }
+        )
+    click.echo(summary(verb, progress), err=as_json)
+    click.get_current_context().exit(int(bool(progress.failed)))
 
 
 def _show_bar(label: str, progress: Progress, finished_within: Callable[[float], bool]) -> None:

@@ -1,6 +1,7 @@
 import pytest
 
 from launcher import snapshot
+from launcher.config import DataInput
 from launcher.errors import ConfigError
 from launcher.local_inputs import find_binaries, find_data
 from launcher.payload import distinct_sources
@@ -66,7 +67,7 @@ def test_data_follows_links_out_of_its_tree_and_leaves_keys_behind(user):
     user.write("test_data/.env", "KEY=1")
     (user.project / "test_data/rows").symlink_to(user.scratch / "blob")
     (user.project / "test_data/loop").symlink_to(user.project)
-    (found,) = find_data(Project(), ["test_data/"], plain=False)
+    (found,) = find_data(Project(), [DataInput(source="test_data/")], plain=False)
     kinds = {source.entry.path: source.entry.kind for source in found.sources}
     assert kinds == {"test_data": "dir", "test_data/rows": "file", "test_data/loop": "link"}
 
@@ -75,4 +76,6 @@ def test_two_inputs_cannot_share_a_key(user):
     user.write("test_data/a.csv", "one")
     user.write("a.csv", "another")
     with pytest.raises(ConfigError, match="both be stored as test_data/a"):
-        distinct_sources(find_data(Project(), ["test_data", "a.csv"], plain=False))
+        distinct_sources(
+            find_data(Project(), [DataInput(source=s) for s in ("test_data", "a.csv")], plain=False)
+        )

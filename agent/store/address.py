@@ -28,10 +28,6 @@ class StoreAddress:
     def is_s3(self) -> bool:
         return self.url.startswith("s3://")
 
-    @property
-    def secrets(self) -> list[str]:
-        return [key for key in (self.access_key, self.secret_key, self.session_token) if key]
-
     def to_env(self) -> dict[str, str]:
         return {VARIABLE_PREFIX + name.upper(): v for name, v in asdict(self).items() if v}
 

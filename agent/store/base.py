@@ -15,6 +15,7 @@ BLOCK_BYTES = 1024 * 1024
 CONNECTIONS = 96
 # How often an object that fails its confirmation is sent, or fetched, before giving up.
 SEND_ATTEMPTS = 3
+FILE_VERSION = "file-"
 
 
 class Stored(NamedTuple):
@@ -22,6 +23,11 @@ class Stored(NamedTuple):
     size: int
     version: str  # changes when the object does; not a hash
     mtime: float
+
+    def still_is(self, size: int, version: str) -> bool:
+        """A volume's mount and its S3 API name versions differently; then only size can tell."""
+        comparable = self.version.startswith(FILE_VERSION) == version.startswith(FILE_VERSION)
+        return self.size == size and (self.version == version or not comparable)
 
 
 class Unfinished(NamedTuple):
@@ -37,23 +43,27 @@ class Body(Protocol):
     def seek(self, offset: int, whence: int = 0, /) -> int: ...
 
 
-class Store(Protocol):
-    """Keys are relative POSIX paths. Safe to share between threads.
-
-    Passing faults are retried inside; what is left is raised as StoreError.
-    A reader sees an object whole or not at all.
-    """
+class Readable(Protocol):
+    """What a download needs."""
 
     name: str
-
-    def get(self, key: str) -> bytes | None:
-        """The whole object, or None only when the store says that there is none."""
 
     def stat(self, key: str) -> Stored | None:
         """None only when the store says that there is no such object."""
 
     def read(self, key: str, start: int, length: int) -> Iterator[bytes]:
         """Exactly these bytes, or else MissingObjectError or CorruptObjectError."""
+
+
+class Store(Readable, Protocol):
+    """Keys are relative POSIX paths. Safe to share between threads.
+
+    Passing faults are retried inside; what is left is raised as StoreError.
+    A reader sees an object whole or not at all.
+    """
+
+    def get(self, key: str) -> bytes | None:
+        """The whole object, or None only when the store says that there is none."""
 
     def put(self, key: str, body: Body, size: int) -> str:
         """Replace the object. Returns the version that the store claims it now has."""

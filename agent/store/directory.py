@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from agent import layout
 from agent.errors import CorruptObjectError, MissingObjectError, StoreError, UploadGoneError
-from agent.store.base import BLOCK_BYTES, Body, Stored, Unfinished
+from agent.store.base import BLOCK_BYTES, FILE_VERSION, Body, Stored, Unfinished
 
 # Files are written here and then renamed. The folder also marks a directory as a store.
 STAGING = f"{layout.INTERNAL}/staging"
@@ -169,4 +169,6 @@ class DirectoryStore:
 
 
 def _stored(key: str, info: os.stat_result) -> Stored:
-    return Stored(key, info.st_size, f"{info.st_mtime_ns}-{info.st_size}", info.st_mtime)
+    return Stored(
+        key, info.st_size, f"{FILE_VERSION}{info.st_mtime_ns}-{info.st_size}", info.st_mtime
+    )

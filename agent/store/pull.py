@@ -12,7 +12,7 @@ from pathlib import Path
 
 from agent import layout
 from agent.errors import CorruptObjectError, MissingObjectError, TransferError
-from agent.store.base import SEND_ATTEMPTS, Store
+from agent.store.base import SEND_ATTEMPTS, Readable
 from agent.store.hash_cache import HashCache
 from agent.store.hashing import chunk_spans, hash_blocks, hash_bytes
 from agent.store.local_files import hash_file, read_span
@@ -29,7 +29,7 @@ _DONE = b"\x01"
 class Pull:
     """One download. A file appears under its name only when it is whole and checked."""
 
-    store: Store
+    store: Readable
     target: Path
     progress: Progress = field(default_factory=Progress)
     cache: HashCache = field(default_factory=HashCache)
@@ -170,7 +170,7 @@ class Pull:
         self._workers.each_chunk(fetch, range(len(spans)))
         if not entry.hash:
             found = self.store.stat(key)
-            if found is None or (found.size, found.version) != (entry.size, entry.version):
+            if found is None or not found.still_is(entry.size, entry.version):
                 os.ftruncate(descriptor, 0)
                 raise TransferError(f"{key} has changed in the store since it was listed.")
 

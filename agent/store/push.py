@@ -32,10 +32,10 @@ MAX_LISTED = 10_000  # RunPod's listings slow down past this
 MAX_KEY_BYTES = 900  # S3 takes 1,024, the store's own prefix included
 
 
-def plain_key(key: str) -> str:
+def plain_key(key: str, folder: str = layout.OBJECTS) -> str:
     """The key itself where S3 can hold it; else a stand-in, which the manifest maps back."""
     if len(key.encode()) > MAX_KEY_BYTES or re.search(r"[\x00-\x1f\\]", key):
-        return layout.content(f"named-{hash_bytes(key.encode())}")
+        return f"{folder}/renamed-{hash_bytes(key.encode())}"
     return key
 
 

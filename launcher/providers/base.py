@@ -6,8 +6,7 @@ from datetime import datetime
 from typing import Any, Literal, Protocol
 
 from agent.masking import MASK
-from agent.pod_env import KEY_VARIABLES
-from agent.store.address import SECRET_VARIABLES
+from agent.pod_env import is_key
 from launcher.config import Config
 
 POD_PREFIX = "mayfly-"
@@ -35,8 +34,10 @@ class Request:
     place: str = ""  # for people
 
     def masked(self, secrets: Collection[str]) -> dict[str, Any]:
-        hidden = {*KEY_VARIABLES, *SECRET_VARIABLES, *secrets}
-        env = {name: MASK if name in hidden else v for name, v in self.body[self.env_field].items()}
+        env = {
+            name: MASK if is_key(name) or name in secrets else value
+            for name, value in self.body[self.env_field].items()
+        }
         return {**self.body, self.env_field: env}
 
 

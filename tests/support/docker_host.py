@@ -36,7 +36,7 @@ class DockerHost:
 
 @contextlib.contextmanager
 def docker_host():
-    if missing := [p for p in ("dockerd", "docker-registry", "debootstrap") if not shutil.which(p)]:
+    if missing := [p for p in ("dockerd", "docker-registry", "mmdebstrap") if not shutil.which(p)]:
         pytest.skip(f"the Docker tests need {', '.join(missing)} (Debian packages)")
     if os.geteuid() != 0:
         pytest.skip("only root can start a private Docker daemon")
@@ -91,9 +91,8 @@ def _import_base(client, directory):
         query = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
         mirrors = subprocess.check_output(query, text=True).split()
         mirror = next(uri for uri in mirrors if uri.rstrip("/").endswith("/debian"))
-        root = directory / "root"
-        subprocess.run(["debootstrap", "--variant=minbase", "bookworm", root, mirror], check=True)
         packed = directory / "base.tar"
-        subprocess.run(["tar", "-cf", packed, "--exclude=*.deb", "-C", root, "."], check=True)
+        options = ["--quiet", "--variant=minbase", "--dpkgopt=force-unsafe-io"]
+        subprocess.run(["mmdebstrap", *options, "bookworm", packed, mirror], check=True)
         shutil.move(packed, archive)
     client.api.import_image_from_file(str(archive), *BASE.split(":"))

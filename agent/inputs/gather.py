@@ -1,0 +1,26 @@
+"""Everything that must be in place, and checked, before a job starts."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from agent.inputs.archives import unpack
+from agent.pod_env import PodEnv
+from agent.records import Spec
+from agent.store.base import Store
+from agent.store.manifest import read_entries
+from agent.store.progress import Progress
+from agent.store.pull import Pull
+
+
+def gather(store: Store, spec: Spec, pod: PodEnv, project: Path, progress: Progress) -> None:
+    entries = {entry.path: entry for key in spec.manifests for entry in read_entries(store, key)}
+    Pull(store, project, progress).run(list(entries.values()))
+    progress.raise_if_failed()
+    if spec.downloads:
+        from agent.inputs.downloads import download_all
+
+        download_all(spec.downloads, pod.variables, project, progress)
+    for archive in spec.archives:
+        unpack(project / archive.path, project / archive.to, progress)
+        (project / archive.path).unlink()

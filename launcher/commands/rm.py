@@ -1,0 +1,33 @@
+import click
+
+from launcher.console import count, say, size
+from launcher.fleet import Fleet
+from launcher.options import current_project, project_options
+from launcher.removal import plan_removal
+from launcher.stored_tree import clean_prefix
+
+SHOWN = 10
+
+
+@click.command()
+@click.argument("prefixes", nargs=-1, metavar="[PATH]...")
+@click.option("--unused", is_flag=True, help="Packs, old inputs and uploads that nothing needs.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@project_options
+def rm(prefixes: tuple[str, ...], unused: bool, yes: bool) -> None:
+    """Delete files or folders from the volume for good, after asking."""
+    if not (prefixes or unused):
+        raise click.UsageError("Name what to delete, or give --unused.")
+    fleet = Fleet(current_project())
+    removal = plan_removal(fleet, [clean_prefix(prefix) for prefix in prefixes], unused)
+    for entry in removal.files[:SHOWN]:
+        say(f"  {entry.path}")
+    if len(removal.files) > SHOWN:
+        say(f"  and {len(removal.files) - SHOWN:,} more")
+    what = [count(len(removal.files), "file")] * bool(prefixes) + ["what is unused"] * unused
+    freed = size(sum(removal.objects.values()))
+    if not yes:
+        question = f"Delete {' and '.join(what)} from {fleet.store.name}, freeing {freed}?"
+        click.confirm(question, abort=True, err=True)
+    removal.carry_out()
+    click.echo(f"Deleted {' and '.join(what)}, freeing {freed}.")
