@@ -1,5 +1,6 @@
 """The `launcher` command."""
 
+import gc
 import importlib
 import os
 import sys
@@ -60,6 +61,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # most objects here live to the end, so looking for garbage is waste
     # Under PYTHONPATH=. a project's own agent.py or docker/ would be imported in place of ours.
     installed = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     users = {os.path.abspath(p) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep)}

@@ -16,7 +16,7 @@ from launcher.errors import ConfigError
 from launcher.folder_index import FolderIndex, UploadOptions, upload_by_folder
 from launcher.local_inputs import LocalInput, find_binaries, find_data
 from launcher.project import Project
-from launcher.remote_inputs import RemoteInputs, is_remote
+from launcher.remote_inputs import RemoteInputs, has_credentials, is_remote
 from launcher.snapshot import snapshot
 from launcher.transfer_view import summary, watched
 from launcher.upkeep import tidying
@@ -60,7 +60,11 @@ class Payload:
             self._inputs[model] = distinct[table]
         local = [item for inputs in distinct.values() for item in inputs.local]
         self._sources = distinct_sources(local)
-        self._code = snapshot(project, {item.path for item in local if item.path})
+        elsewhere = {item.path for item in local if item.path}
+        jobs_in_file = (project.config, *project.config.models.values())
+        if any(has_credentials(item) for job in jobs_in_file for item in job.inputs.data):
+            elsewhere.add(project.config_file.name)
+        self._code = snapshot(project, elsewhere)
 
     def describe(self) -> str:
         return f"code ({_measure(self._code)}) and local inputs ({_measure(self._sources)})"

@@ -23,6 +23,11 @@ def is_remote(item: DataInput) -> bool:
     return bool(_SCHEME.match(item.source))
 
 
+def has_credentials(item: DataInput) -> bool:
+    """Any query may be a signature."""
+    return bool(re.match(r"(?i)\s*https?://([^/]*@|.*\?)", item.source))
+
+
 class RemoteInputs:
     def __init__(
         self, project: Project, wanted: Iterable[DataInput], secrets: Sequence[str]
@@ -99,7 +104,7 @@ class RemoteInputs:
                 f"{shown} could be changed on the way. Use https, or give its sha256."
             )
         variable = ""
-        if parts.query or parts.username:
+        if has_credentials(item):
             variable = f"{pod_env.SIGNED_URL}{len(self.variables) + 1}"
             self.variables[variable] = url
             shown += f"#{len(self.variables)}"  # two URLs can differ only in what is hidden

@@ -101,9 +101,9 @@ def test_the_cache_spares_reading_and_still_notices_a_hidden_edit(
 def test_what_vanished_or_changed_in_the_store_is_sent_again(store, tmp_path, packed):
     source = make_tree(tmp_path / "source", {"a": b"mine"})
     (entry,), _ = push(store, source, packed=packed)
-    for damage in (lambda: store.delete(entry.key), lambda: put_bytes(store, entry.key, b"evil")):
+    for damage in (store.delete, lambda key: put_bytes(store, key, b"evil")):
         time.sleep(0.02)
-        damage()
+        damage(entry.key)
         (entry,), _ = push(store, source, [entry], packed)
         assert store.get(entry.key) == b"mine"
 

@@ -21,7 +21,7 @@ from tests.support.processes import LoopbackServer, until
 from tests.support.trees import make_tree, noise
 from tests.support.user import files_of
 
-COPY_ALL = "rm launcher.toml; cp -r * {output}"
+COPY_ALL = "rm -f launcher.toml; cp -r * {output}"
 
 
 class Site:
@@ -227,6 +227,6 @@ def test_an_archive_keeps_inner_links_and_modes_but_not_setuid(tmp_path):
     ],
 )
 def test_an_archive_that_leads_outside_or_is_damaged_is_refused(tmp_path, make):
-    with pytest.raises(TransferError, match="^archive is"):
+    with pytest.raises(TransferError, match=r"^archive is"):
         unpacked(tmp_path, make(tmp_path / "deep"))
     assert os.listdir(tmp_path / "deep") == ["out"]

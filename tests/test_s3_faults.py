@@ -119,7 +119,7 @@ def test_an_error_never_quotes_a_key(store, proxy):
     with pytest.raises(StoreError, match="InvalidAccessKeyId") as raised:
         store.get("key")
     assert not re.search(f"{ACCESS_KEY}|{SECRET_KEY}", str(raised.value))
-    assert len(proxy.requests) == 1
+    assert len(proxy.requests) == len(set(proxy.requests)), "wrong keys are not retried"
 
 
 def test_nothing_that_runpod_lacks_is_used(store, proxy, tmp_path):

@@ -78,7 +78,9 @@ def unpack(archive: Path, destination: Path, progress: Progress) -> None:
     # each one leads.
     made = {}
     for member in links:
-        os.symlink(member.link, path := place(member))
+        if os.path.isdir(path := place(member)):  # it holds what was meant to go through the link
+            raise refuse(member.name)
+        os.symlink(member.link, path)
         made[path] = member.name
     escaping = [path for path in made if not is_within(os.path.realpath(path), root)]
     for path in escaping:
