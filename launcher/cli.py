@@ -1,5 +1,6 @@
 """The `launcher` command."""
 
+import atexit
 import gc
 import importlib
 import os
@@ -61,7 +62,9 @@ def cli() -> None:
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # most objects here live to the end, so looking for garbage is waste
+    # Most objects here live to the end, so looking for garbage often, or at exit, is wasted time.
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
     # Under PYTHONPATH=. a project's own agent.py or docker/ would be imported in place of ours.
     installed = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     users = {os.path.abspath(p) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep)}

@@ -1,16 +1,18 @@
 """The launcher's memory of what it has put in one top-level folder of the store."""
 
 import contextlib
+import itertools
 import posixpath
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from agent import layout
-from agent.errors import MissingObjectError
-from agent.store.base import Store, load, save
+from agent.errors import MissingObjectError, StoreError
+from agent.store.base import Store, Stored, load, save
 from agent.store.manifest import Entry, Manifest
 from agent.store.progress import Progress
-from agent.store.push import Push
+from agent.store.push import PACK_BYTES, Push
 from agent.store.scan import Source, is_within
 from launcher import local_state
 
@@ -52,7 +54,10 @@ class FolderIndex:
         self, sources: Sequence[Source], progress: Progress, options: UploadOptions, origin: object
     ) -> list[Entry]:
         """`origin` names the local tree, for the hash cache."""
-        index = self.read()
+        with ThreadPoolExecutor() as pool:
+            reading, listing = pool.submit(self.read), pool.submit(self._list_packs, sources)
+            cache = local_state.hash_cache(self._folder, origin)
+        index = reading.result()
         known = {entry.path: entry for entry in index.entries}
         for source in sources:
             # Packing it would leave the old plain file there for other tools to read.
@@ -67,8 +72,9 @@ class FolderIndex:
             self._store,
             known,
             progress,
-            local_state.hash_cache(self._folder, origin),
+            cache,
             journal,
+            listed=listing.result(),
             folder=_common_folder(source.entry.key for source in sources if source.entry.key),
             before_replacing=lambda old: self._set_aside(old) if old.hash in index.pinned else None,
             force=options.force,
@@ -89,6 +95,14 @@ class FolderIndex:
         hashes = {entry.hash for entry in entries if entry.is_plain and entry.hash}
         if not hashes <= self.read().pinned:
             self._add([], hashes)
+
+    def _list_packs(self, sources: Sequence[Source]) -> dict[str, Stored]:
+        """One page tells of most packs at once; the engine asks after any others."""
+        if sum(source.entry.size for source in sources if not source.entry.key) > 2 * PACK_BYTES:
+            with contextlib.suppress(StoreError):
+                page = itertools.islice(self._store.walk(layout.PACKS), 1000)
+                return {pack.key: pack for pack in page}
+        return {}
 
     def _add(self, entries: Sequence[Entry], pinned: set[str]) -> None:
         index = self.read()  # again, to keep what another machine has added meanwhile

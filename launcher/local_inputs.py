@@ -15,7 +15,6 @@ from agent.store.scan import Source, describe, scan
 from launcher.config import DataInput
 from launcher.errors import ConfigError, MissingInputError
 from launcher.project import Project
-from launcher.snapshot import is_private
 
 # A tree with this many small files is slower to send file by file than it is worth.
 MIN_FILES_TO_PACK = 500
@@ -33,6 +32,19 @@ class LocalInput:
     @property
     def is_binary(self) -> bool:
         return self.key.startswith(f"{layout.BINARIES}/")
+
+
+def is_private(project: Project, item: os.DirEntry[str]) -> bool:
+    """What never leaves this machine, whether as code or as data."""
+    name = item.name.lower()
+    if name.startswith(".env") or name == ".git":
+        return True
+    if item.is_dir():
+        return os.path.realpath(item.path) == project.address.url
+    if item.is_symlink() or item.name == project.env_file.name:
+        target = Path(item.path).resolve()
+        return target == project.env_file.resolve() or target.name.lower().startswith(".env")
+    return False
 
 
 def find_binaries(project: Project, patterns: Iterable[str]) -> list[LocalInput]:

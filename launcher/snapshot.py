@@ -11,6 +11,7 @@ from agent.store.directory import STAGING
 from agent.store.scan import Source, leaves_tree, scan
 from launcher.console import size, warn
 from launcher.errors import ConfigError
+from launcher.local_inputs import is_private
 from launcher.project import STATE_DIRECTORY, Project
 
 RESULTS_DIRECTORY = "mayfly-results"
@@ -19,19 +20,6 @@ MAX_FILES = 50_000
 
 _NEVER = frozenset({"__pycache__", STATE_DIRECTORY, RESULTS_DIRECTORY})
 _MARKS_OF_WHAT_IS_NOT_CODE = ("pyvenv.cfg", "conda-meta", STAGING)
-
-
-def is_private(project: Project, item: os.DirEntry[str]) -> bool:
-    """What never leaves this machine, whether as code or as data."""
-    name = item.name.lower()
-    if name.startswith(".env") or name == ".git":
-        return True
-    if item.is_dir():
-        return os.path.realpath(item.path) == project.address.url
-    if item.is_symlink() or item.name == project.env_file.name:
-        target = Path(item.path).resolve()
-        return target == project.env_file.resolve() or target.name.lower().startswith(".env")
-    return False
 
 
 def snapshot(project: Project, inputs: Collection[str]) -> list[Source]:

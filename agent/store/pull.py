@@ -123,11 +123,12 @@ class Pull:
         if any(hash_bytes(piece) != m.hash for m, piece in zip(members, pieces)):
             raise self._mismatch(key)
         partial_name = PARTIAL_PREFIX + key.rpartition("/")[2]
-        for member, piece in zip(members, pieces):
-            partial = f"{self._local(member).rpartition('/')[0]}/{partial_name}"
-            with _open_partial(partial, os.O_TRUNC) as descriptor:
-                _write(descriptor, piece, 0)
-                self._put_in_place(descriptor, partial, member)
+        with self._workers.small_files_turn:
+            for member, piece in zip(members, pieces):
+                partial = f"{self._local(member).rpartition('/')[0]}/{partial_name}"
+                with _open_partial(partial, os.O_TRUNC) as descriptor:
+                    _write(descriptor, piece, 0)
+                    self._put_in_place(descriptor, partial, member)
         self.progress.advance(sum(member.size for member in members))
 
     def _pull_file(self, entry: Entry) -> None:

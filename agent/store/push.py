@@ -48,6 +48,7 @@ class Push:
     progress: Progress = field(default_factory=Progress)
     cache: HashCache = field(default_factory=HashCache)
     journal: Journal = field(default_factory=Journal)
+    listed: Mapping[str, Stored] = field(default_factory=dict)  # objects that were just seen
     folder: str | None = None  # where another tool may have put the same files already
     before_replacing: Callable[[Entry], None] | None = None
     read_back: bool = False
@@ -76,7 +77,9 @@ class Push:
     def _look_up(self, files: Sequence[Source]) -> dict[str, Stored]:
         """What the store holds now: anything can have been deleted or replaced since."""
         keys = {old.key for s in files if (old := self._earlier.get(s.entry.path)) and old.key}
-        found = {s.key: s for s in self._workers.files.map(self.store.stat, keys) if s}
+        unseen = keys - self.listed.keys()
+        found = {s.key: s for s in self._workers.files.map(self.store.stat, unseen) if s}
+        found.update(self.listed)
         strangers = any(s.entry.key and s.entry.path not in self._earlier for s in files)
         if strangers and self.folder is not None and not self.force:
             with contextlib.suppress(StoreError):  # without it they are merely sent again
@@ -144,7 +147,7 @@ class Push:
             return located(source.entry, found.key, found.version, chunks)
         return None
 
-    def _push_pack(self, batch: Sequence[Source]) -> None:
+    def _read_changed(self, batch: Sequence[Source]) -> tuple[list[Entry], bytes]:
         members, pieces, unchanged, offset = [], [], [], 0
         for source in batch:
             try:
@@ -161,11 +164,14 @@ class Push:
                 pieces.append(data)
                 offset += len(data)
         self._skip(unchanged)
+        return members, b"".join(pieces)
+
+    def _push_pack(self, batch: Sequence[Source]) -> None:
+        with self._workers.small_files_turn:
+            members, data = self._read_changed(batch)
         if self.dry_run:
             self.progress.moved.extend(members)
         elif members:
-            data = b"".join(pieces)
-            del pieces
             digest = hash_bytes(data)
             key = layout.pack(digest)
             version = self._sender.send_pack(key, data, digest)

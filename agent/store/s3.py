@@ -6,13 +6,17 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import boto3
+import botocore.session
 import tenacity
 from botocore.config import Config
 from botocore.exceptions import ClientError, HTTPClientError
 from botocore.handlers import add_expect_header
+from botocore.utils import parse_timestamp
 
 from agent import USER_AGENT
 from agent.errors import (
@@ -49,9 +53,11 @@ class S3Store:
         self._prefix = f"{prefix.strip('/')}/" if prefix.strip("/") else ""
         self.name = f"{address.url} at {address.endpoint}" if address.endpoint else address.url
         self._address = address
-        self._session = boto3.Session(
-            address.access_key, address.secret_key, address.session_token or None
-        )
+        core = botocore.session.Session()
+        parsers = core.get_component("response_parser_factory")
+        parsers.set_parser_defaults(timestamp_parser=_parse_time)
+        keys = address.access_key, address.secret_key, address.session_token or None
+        self._session = boto3.Session(*keys, botocore_session=core)
         self._client = self._connect(STALL_TIMEOUT_S)
         self._assembly_lock = threading.Lock()
         self._assembly_client: S3Client | None = None
@@ -266,3 +272,13 @@ class S3Store:
 def _stored(key: str, size: int, reply: Mapping[str, Any]) -> Stored:
     modified = reply.get("LastModified")
     return Stored(key, size, reply.get("ETag", ""), modified.timestamp() if modified else 0)
+
+
+def _parse_time(text: str) -> datetime:
+    """botocore's own parser takes a fifth of the CPU time of a whole request."""
+    try:
+        if text.endswith("Z"):
+            return datetime.fromisoformat(f"{text[:-1]}+00:00")
+        return parsedate_to_datetime(text)
+    except (TypeError, ValueError):
+        return parse_timestamp(text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
@@ -26,6 +27,8 @@ class Workers:
         self.files = ThreadPoolExecutor(FILE_WORKERS)
         self.packs = ThreadPoolExecutor(PACK_WORKERS)
         self._chunks = ThreadPoolExecutor(CHUNK_WORKERS)
+        # Threads that make many quick system calls at once spend their time trading the GIL.
+        self.small_files_turn = threading.Lock()
         self._progress = progress
         self._tasks: list[Future[None]] = []
         self._store_failures: list[str] = []
