@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from concurrent.futures import wait
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import structlog
 import tenacity
@@ -12,11 +15,17 @@ import tenacity
 from agent import layout, pod_env
 from agent.errors import RecordError, StoreError
 from agent.pod_env import PodEnv
-from agent.records import Result, RunRecords, Spec, State
+from agent.records import Outcome, Result, RunRecords, Spec, State
+from agent.stopping import INTERRUPTED, Stop
 from agent.store.base import Store
 from agent.store.directory import DirectoryStore
+from agent.sync.outputs import Outputs, read_outputs
 
 log = structlog.get_logger()
+
+T = TypeVar("T")
+# With nothing on the disk to lose, waiting longer for the store only costs money.
+START_PATIENCE_S = 120.0
 
 
 @dataclass(frozen=True)
@@ -25,9 +34,16 @@ class History:
     result: Result | None
     state: State | None
     spec: Spec | RecordError
+    outputs: Outputs | None = None  # as an earlier agent left them
 
 
-def read_history(pod: PodEnv, patience_s: float) -> History:
+def _read_history(pod: PodEnv, patience_s: float) -> History:
+    records = RunRecords(_open_store(pod), pod.run_id)
+    return patiently(lambda: _read(records), patience_s)
+
+
+def patiently(task: Callable[[], T], patience_s: float) -> T:
+    """Outlast an outage that is longer than the store's own retries."""
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(StoreError),
         stop=tenacity.stop_after_delay(patience_s),
@@ -35,7 +51,7 @@ def read_history(pod: PodEnv, patience_s: float) -> History:
         before_sleep=lambda _: log.warning("store_unreachable", retrying=True),
         reraise=True,
     )
-    return retrying(_read, RunRecords(_open_store(pod), pod.run_id))
+    return retrying(task)
 
 
 def _read(records: RunRecords) -> History:
@@ -44,7 +60,8 @@ def _read(records: RunRecords) -> History:
         spec = records.spec() or RecordError(f"{records.key('spec')} is not in the store.")
     except RecordError as error:
         return History(records, result, state, error)
-    return History(records, result, state, spec)
+    outputs = read_outputs(records) if state and not result else None
+    return History(records, result, state, spec, outputs)
 
 
 def _open_store(pod: PodEnv) -> Store:
@@ -55,3 +72,33 @@ def _open_store(pod: PodEnv) -> Store:
             return DirectoryStore(Path(mount))
         log.warning("mount_unusable", path=mount, using="S3")
     return pod.store.open()
+
+
+def load_history(pod: PodEnv, holds_results: bool, stop: Stop) -> History:
+    patience_s = pod.upload_timeout_s
+    if not holds_results:
+        patience_s = min(patience_s, START_PATIENCE_S)
+    reading = stop.in_background(lambda: _read_history(pod, patience_s))
+    if not wait([reading], patience_s + START_PATIENCE_S).done:
+        raise StoreError("The store has stopped answering.")
+    return reading.result()
+
+
+def ending_of_earlier_attempt(
+    history: History, on_disk: Outcome | None, agent_exit: str, max_restarts: int
+) -> Outcome | None:
+    """How the run has ended already, or None if the job is to be started, or started again."""
+    state, outputs = history.state, history.outputs
+    known = on_disk or (outputs.outcome if outputs else None) or (state.outcome if state else None)
+    # A restart begins with the same SIGTERM as a stop.
+    if known and (known.reason != INTERRUPTED.reason or agent_exit or history.result):
+        return known
+    if agent_exit:
+        detail = f"The agent died with exit code {agent_exit}. Go on with `launcher resume RUN`."
+        return Outcome("failed", "agent_crashed", detail)
+    if state and state.attempt > max_restarts:
+        detail = (
+            f"The container died {state.attempt} times. Try another host: `launcher resume RUN`."
+        )
+        return Outcome("failed", "crash_loop", detail)
+    return None

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
+import shutil
 import subprocess
 import threading
-import time
-from concurrent.futures import wait
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, wait
+from pathlib import Path
 
 import psutil
 import structlog
 from msgspec.structs import replace
 
 from agent import pod_env, process_tree
+from agent.cgroup import read_memory
 from agent.command import to_argv
+from agent.diagnosis import FULL_BELOW_BYTES, Evidence
+from agent.guards.stacks import dump_stacks
+from agent.guards.stall import StallWatch
+from agent.logs.run_log import RunLog
 from agent.pod_env import PodEnv
-from agent.records import Command, Spec
-from agent.run_log import RunLog
+from agent.records import Command, Limits, Outcome, Spec
+from agent.repeating import Tolerant, keep_doing
 from agent.stopping import RunStoppedError, Stop
 from agent.workspace import BIN, Workspace
 
@@ -26,10 +34,12 @@ log = structlog.get_logger()
 SHUTDOWN_GRACE_S = 1.5  # a provider may allow as little as 5 s, and the results need the rest
 LEFTOVER_GRACE_S = 2.0
 DRAIN_S = 2.0
-REAP_EVERY_S = 5.0
+REAP_EVERY_S = 10.0
+STACKS_S = 15.0
+LOOK_S = 1.0
 
 
-def job_environment(pod: PodEnv, spec: Spec, workspace: Workspace) -> dict[str, str]:
+def job_environment(pod: PodEnv, spec: Spec, workspace: Workspace, resumed: bool) -> dict[str, str]:
     inherited = {
         name: value
         for name, value in pod.variables.items()
@@ -41,6 +51,7 @@ def job_environment(pod: PodEnv, spec: Spec, workspace: Workspace) -> dict[str, 
         **env,
         "PATH": f"{workspace.project / BIN}{os.pathsep}{env.get('PATH', os.defpath)}",
         "PWD": str(workspace.project),
+        **({"MAYFLY_RESUMED": "1"} if resumed else {}),
         "MAYFLY_RUN_ID": spec.run_id,
         "MAYFLY_MODEL": spec.model,
         "MAYFLY_OUTPUT_DIR": str(workspace.output),
@@ -66,36 +77,56 @@ class Job:
     """A service that setup starts lives until the job is closed; nothing lives longer."""
 
     def __init__(
-        self, pod: PodEnv, spec: Spec, workspace: Workspace, run_log: RunLog, stop: Stop
+        self, env: dict[str, str], limits: Limits, workspace: Workspace, run_log: RunLog, stop: Stop
     ) -> None:
-        self._env = job_environment(pod, spec, workspace)
-        self._grace_s = spec.limits.stop_grace_s
+        self.env, self._limits = env, limits
         self._workspace, self._log, self._stop = workspace, run_log, stop
         process_tree.adopt_orphans()
         self._output_read, self._output_write = os.pipe()
         self._pump = threading.Thread(target=self._copy_output, daemon=True)
         self._pump.start()
         self._was_stopped = False
+        self._oom_kills_before = read_memory().oom_kills
+        self._disk_free_bytes = FULL_BELOW_BYTES
 
     def __enter__(self) -> Job:
         return self
 
     def __exit__(self, *_: object) -> None:
         if not self._was_stopped:
-            end_job_processes(self._workspace, self._stop, min(self._grace_s, LEFTOVER_GRACE_S))
+            grace_s = min(self._limits.stop_grace_s, LEFTOVER_GRACE_S)
+            end_job_processes(self._workspace, self._stop, grace_s)
         os.close(self._output_write)
         self._pump.join(DRAIN_S)  # a process that would not die still holds the pipe
+        with contextlib.suppress(OSError):
+            self._disk_free_bytes = shutil.disk_usage(self._workspace.job_root).free
+        self._workspace.free_ballast()
+        self._log.end_output()
 
-    def run(self, command: Command, stop_on_error: bool = False) -> int:
-        """The exit code as a shell gives it, or RunStoppedError once the command is stopped."""
+    def evidence(self) -> Evidence:
+        """Once the job is closed."""
+        kills, limit = read_memory()
+        output = self._log.job_output()
+        return Evidence(output, kills - self._oom_kills_before, limit, self._disk_free_bytes)
+
+    def run(
+        self,
+        command: Command,
+        stop_on_error: bool = False,
+        when_frozen: Callable[[Collection[str]], None] | None = None,
+    ) -> int:
+        """The exit code as a shell gives it, or RunStoppedError once the command is stopped.
+
+        Before a stop, `when_frozen` is told which files the job is writing.
+        """
         if outcome := self._stop.outcome:
             raise RunStoppedError(outcome)
-        argv = to_argv(command, self._env, stop_on_error)
+        argv = to_argv(command, self.env, stop_on_error)
         try:
             process = subprocess.Popen(
                 argv,
                 cwd=self._workspace.project,
-                env=self._env,
+                env=self.env,
                 stdin=subprocess.DEVNULL,
                 stdout=self._output_write,
                 stderr=self._output_write,
@@ -104,26 +135,57 @@ class Job:
         except OSError as error:
             log.error("cannot_start", program=argv[0], error=error.strerror)
             return 127 if error.errno == errno.ENOENT else 126
+        with contextlib.suppress(OSError):  # short of memory, the kernel takes the job, not us
+            Path(f"/proc/{process.pid}/oom_score_adj").write_text("500")
 
         exited = self._stop.in_background(process.wait)
-        reaped_at = time.monotonic()
-        while not exited.done() and not self._stop.outcome:
-            self._stop.pause()
-            if time.monotonic() - reaped_at > REAP_EVERY_S:
-                process_tree.reap_adopted(except_pid=process.pid)
-                reaped_at = time.monotonic()
-        if not exited.done() and (outcome := self._stop.outcome):
-            log.warning("stopping", reason=outcome.reason)
-            self._was_stopped = True
-            end_job_processes(self._workspace, self._stop, self._grace_s)
+        if outcome := self._watch(exited, process.pid):
+            self._end_early(outcome, when_frozen)
             code = _as_in_shell(exited.result()) if wait([exited], timeout=1).done else None
             raise RunStoppedError(replace(outcome, exit_code=code))
         return _as_in_shell(exited.result())
 
+    def _watch(self, exited: Future[int], pid: int) -> Outcome | None:
+        over = threading.Event()
+        keep_doing("reaper", lambda: process_tree.reap_adopted(pid), REAP_EVERY_S, over)
+        stall = StallWatch(
+            self._limits.stall_s, process_tree.descendants, lambda: self._log.output_at
+        )
+        if self._limits.stall_s:
+            stall.start(until=over)
+        try:
+            with self._stop.guarded(stall.check if self._limits.stall_s else lambda: None):
+                while not exited.done():
+                    if outcome := self._stop.outcome:
+                        return outcome
+                    self._stop.pause()
+        finally:
+            over.set()
+        return None
+
+    def _end_early(
+        self, outcome: Outcome, when_frozen: Callable[[Collection[str]], None] | None
+    ) -> None:
+        log.warning("stopping", reason=outcome.reason)
+        self._was_stopped = True
+        processes = process_tree.descendants()
+        if outcome.reason == "stall":
+            dump = self._stop.in_background(
+                lambda: self._log.write(dump_stacks(processes).encode())
+            )
+            wait([dump], STACKS_S)
+        if when_frozen:
+            process_tree.freeze(processes)  # ending them thaws them
+            look = self._stop.in_background(lambda: when_frozen(process_tree.files_being_written()))
+            wait([look], LOOK_S)
+        end_job_processes(self._workspace, self._stop, self._limits.stop_grace_s)
+
     def _copy_output(self) -> None:
+        data = b""
+        # Whatever becomes of the log, the pipe is drained, or the job would block on it.
+        write = Tolerant("log", lambda: self._log.write(data))
         while data := os.read(self._output_read, 64 * 1024):
-            self._log.write(self._log.masker.feed(data))
-        self._log.write(self._log.masker.flush())
+            write()
 
 
 def _as_in_shell(return_code: int) -> int:

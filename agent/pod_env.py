@@ -16,6 +16,13 @@ MOUNT = "MAYFLY_MOUNT"  # where the store should be mounted, if it is a network 
 KEEPS_DISK = "MAYFLY_KEEPS_DISK"  # the work directory survives a stop
 UPLOAD_TIMEOUT = "MAYFLY_UPLOAD_TIMEOUT_S"  # not in the spec: it must be known with the store down
 ACCOUNT_KEY = "MAYFLY_ACCOUNT_KEY"
+LINEAGE = "MAYFLY_LINEAGE"  # the first run's id, which names a resumed run's directories too
+PRICE = "MAYFLY_PRICE_PER_HOUR"  # the catalogue's, until the real one is known
+GPUS = "MAYFLY_GPUS"  # how many NVIDIA GPUs must work
+MIN_CUDA = "MAYFLY_MIN_CUDA"
+WEBHOOK = "MAYFLY_WEBHOOK"
+WEBHOOK_FORMAT = "MAYFLY_WEBHOOK_FORMAT"
+PULSE_FD = "MAYFLY_PULSE_FD"  # where the entrypoint listens for signs of life
 SIGNED_URL = "MAYFLY_SIGNED_URL_"  # and a number
 RUNPOD_API = "MAYFLY_RUNPOD_API"
 AGENT_EXIT = (
@@ -29,6 +36,7 @@ DEFAULT_WORK_DIR = "/mayfly"
 KEY_VARIABLES = frozenset(
     {
         ACCOUNT_KEY,
+        WEBHOOK,
         "AWS_ACCESS_KEY_ID",
         "AWS_SECRET_ACCESS_KEY",
         "AWS_SESSION_TOKEN",
@@ -49,7 +57,7 @@ def is_key(name: str) -> bool:
 
 def is_private(name: str) -> bool:
     """Whether a variable is kept from the job."""
-    return is_key(name) or name.startswith(VARIABLE_PREFIX) or name == POD_NAME
+    return is_key(name) or name.startswith(VARIABLE_PREFIX) or name in (POD_NAME, PULSE_FD)
 
 
 @dataclass(frozen=True)

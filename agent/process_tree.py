@@ -49,6 +49,27 @@ def with_descendants(roots: Iterable[psutil.Process]) -> set[psutil.Process]:
     return {process for process in family if process.pid != os.getpid() and _is_alive(process)}
 
 
+def descendants() -> set[psutil.Process]:
+    return with_descendants([psutil.Process()])
+
+
+def freeze(processes: Iterable[psutil.Process]) -> None:
+    _signal_all(processes, psutil.Process.suspend)
+
+
+def files_being_written() -> set[str]:
+    """What this process's descendants have open, or mapped, for writing."""
+    paths: set[str] = set()
+    for process in descendants():
+        with contextlib.suppress(psutil.Error, OSError):
+            # macOS does not tell the mode.
+            paths.update(f.path for f in process.open_files() if getattr(f, "mode", "w") != "r")
+            with open(f"/proc/{process.pid}/maps", errors="surrogateescape") as maps:
+                shared = (line.rstrip("\n").split(maxsplit=5) for line in maps if " rw-s " in line)
+                paths.update(fields[-1] for fields in shared)
+    return paths
+
+
 def end(find: Callable[[], set[psutil.Process]], grace_s: Callable[[], float]) -> list[int]:
     """SIGTERM, a grace period that may shrink meanwhile, SIGKILL. Returns who would not die."""
     started, alive = time.monotonic(), find()

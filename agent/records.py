@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime, timezone
-from typing import Literal, Union
+from typing import Any, Literal, Union
 
 import msgspec
 
@@ -20,9 +20,17 @@ def now() -> datetime:
 
 
 class Limits(msgspec.Struct, kw_only=True):
-    max_runtime_s: float
+    """Zero stands for none."""
+
+    max_runtime_s: float = 0
+    max_cost: float = 0
+    stall_s: float = 0
+    pull_timeout_s: float = 0
+    setup_timeout_s: float = 0
     stop_grace_s: float
     keep_on_failure_s: float = 0
+    max_restarts: int = 0
+    keep_checkpoints: int = 0
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -50,6 +58,11 @@ class Archive(msgspec.Struct):
     to: str
 
 
+class Resumes(msgspec.Struct):
+    run_id: str
+    unproven: bool = False
+
+
 class Spec(Record, kw_only=True):
     """What to run. The launcher writes it once."""
 
@@ -64,6 +77,7 @@ class Spec(Record, kw_only=True):
     downloads: list[Download] = []
     archives: list[Archive] = []
     limits: Limits
+    resumes: Resumes | None = None
 
 
 class Launch(Record, kw_only=True):
@@ -79,6 +93,11 @@ class Launch(Record, kw_only=True):
     gpu: str | None = None
     price_per_hour: float | None = None
     keeps_disk: bool = False
+    stop_at: datetime | None = None  # the provider's own deadline, if it took one
+    held_until: datetime | None = None  # once `extend` has moved the end of a hold
+    start_timeout_s: float = 600
+    lineage: str = ""  # the first run, if this one resumes another
+    settings: dict[str, Any] = {}  # tables of launcher.toml as they applied, for `resume`
     ended: Outcome | None = None  # set when the launcher ended a run that wrote no result
     ended_at: datetime | None = None
 
@@ -93,6 +112,16 @@ class Control(Record, kw_only=True):
     """The launcher's wishes for a live run."""
 
     cancel: bool = False
+    max_runtime_s: float | None = None
+    max_cost: float | None = None
+    hold_until: datetime | None = None
+
+    def applied_to(self, limits: Limits) -> Limits:
+        return msgspec.structs.replace(
+            limits,
+            max_runtime_s=self.max_runtime_s or limits.max_runtime_s,
+            max_cost=self.max_cost or limits.max_cost,
+        )
 
 
 class State(Record, kw_only=True):
@@ -103,6 +132,9 @@ class State(Record, kw_only=True):
     started_at: datetime
     heartbeat_at: datetime
     cost: float | None = None
+    attempt: int = 1  # which start of the container this is
+    job_started: bool = False
+    progress: str = ""  # what the job showed last
     outcome: Outcome | None = None  # known once the job has ended, while its results are saved
 
 
@@ -118,6 +150,7 @@ class Result(Record, kw_only=True):
     output_bytes: int = 0
     finished_at: datetime
     held_until: datetime | None = None
+    attempts: int = 1
     cost: float | None = None
     log_tail: list[str] = []
 

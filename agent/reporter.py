@@ -4,96 +4,106 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
 
 import structlog
+from msgspec.structs import replace
 
-from agent.records import Launch, Outcome, RunRecords, State, now
-from agent.run_log import RunLog
+from agent import pod_env, runpod_calls
+from agent.guards.budget import age_clock
+from agent.logs.run_log import RunLog
+from agent.pod_env import PodEnv
+from agent.records import Control, Outcome, RunRecords, Spec, State, now
+from agent.repeating import Tolerant, keep_doing
 from agent.stopping import CANCELLED, Stop
 
 log = structlog.get_logger()
 
 TICK_S = 2.0
-HEARTBEAT_S = 10.0
+HEARTBEAT_S = 8.0
 
 
 class Reporter:
     def __init__(
-        self, records: RunRecords, pod_id: str, earlier: State | None, run_log: RunLog, stop: Stop
+        self,
+        records: RunRecords,
+        pod: PodEnv,
+        spec: Spec,
+        earlier: State | None,
+        run_log: RunLog,
+        stop: Stop,
     ) -> None:
-        self._records, self._log, self._stop = records, run_log, stop
-        self._state = State(
-            pod_id=pod_id,
-            phase=earlier.phase if earlier else "starting",
-            started_at=earlier.started_at if earlier else now(),
-            heartbeat_at=now(),
-            outcome=earlier.outcome if earlier else None,
-        )
-        self._launch: Launch | None = None
+        self._records, self._pod, self._log, self._stop = records, pod, run_log, stop
+        first = State(pod_id=pod.pod_id, phase="starting", started_at=now(), heartbeat_at=now())
+        self.state = replace(earlier) if earlier else first
+        self.age_s = age_clock(spec.created_at, self.state.started_at)
+        self.control = Control()
+        self.price_per_hour = float(pod.get(pod_env.PRICE) or 0)
+        self._price_is_real = not self.price_per_hour
         self._beat_due = 0.0
-        self._failing: set[str] = set()
-        self._wake = threading.Event()
+        self._wake, self._closed = threading.Event(), threading.Event()
         self._writing = threading.Lock()
-        self._closed = False
         self._thread = threading.Thread(target=self._keep_reporting, daemon=True)
 
     def start(self) -> None:
         """Repeatable."""
         if self._thread.ident is None:
             self._thread.start()
+            keep_doing("control", self.listen, TICK_S, self._closed)
+            keep_doing("price", self._learn_price, TICK_S, self._closed)
 
     def enter(self, phase: str, outcome: Outcome | None = None) -> None:
         log.info("phase", name=phase)
-        self._state.phase, self._state.outcome = phase, outcome
+        self.state.phase, self.state.outcome = phase, outcome
         self._beat_due = 0
         self._wake.set()
 
     def beat(self) -> None:
         self._beat_due = time.monotonic() + HEARTBEAT_S
-        self._state.heartbeat_at, self._state.cost = now(), self.cost()
+        state = self.state
+        state.heartbeat_at, state.cost, state.progress = now(), self.cost(), self._log.progress
         try:
-            self._records.write(self._state)
+            self._records.write(state)
         except BaseException:
             self._beat_due = 0
             raise
 
     def listen(self) -> None:
-        control = self._records.control()
-        if control and control.cancel:
+        self.control = self._records.control() or self.control
+        if self.control.cancel:
             self._stop.request(CANCELLED)
-        # The pod can be up before the launcher has written down its price.
-        if self._launch is None or self._launch.pod_id is None:
-            self._launch = self._records.launch()
 
-    def cost(self) -> float | None:
-        return self._launch.cost_until(now()) if self._launch else None
+    def cost(self) -> float:
+        return round(self.price_per_hour * self.age_s() / 3600, 6)
 
     def close(self) -> None:
         """Send the rest of the log. After this the reporter writes nothing."""
         with self._writing:
-            self._log.upload(self._records.store, self._records.run_id)
-            self._closed = True
+            self._send_log()
+            self._closed.set()
+
+    def _learn_price(self) -> None:
+        """What the provider charges for this pod can differ from its catalogue."""
+        if self._price_is_real:
+            return
+        launch = self._records.launch()
+        price = launch.price_per_hour if launch and launch.pod_id else None
+        # The launcher may have died before it could write the price down.
+        if price is None and self._pod.provider == "runpod":
+            price = runpod_calls.own_price(self._pod)
+        if price:
+            self.price_per_hour, self._price_is_real = price, True
+
+    def _send_log(self) -> None:
+        self._log.upload(self._records.store, self._records.run_id)
 
     def _keep_reporting(self) -> None:
+        beat, send_log = Tolerant("heartbeat", self.beat), Tolerant("log", self._send_log)
         while True:
             self._wake.clear()
             with self._writing:
-                if self._closed:
+                if self._closed.is_set():
                     return
                 if time.monotonic() >= self._beat_due:
-                    self._try("heartbeat", self.beat)
-                self._try(
-                    "log", lambda: self._log.upload(self._records.store, self._records.run_id)
-                )
-            self._try("control", self.listen)
+                    beat()
+                send_log()
             self._wake.wait(TICK_S)
-
-    def _try(self, name: str, task: Callable[[], None]) -> None:
-        try:
-            task()
-            self._failing.discard(name)
-        except Exception as error:
-            if name not in self._failing:
-                self._failing.add(name)
-                log.warning("report_failed", what=name, error=str(error))

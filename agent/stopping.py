@@ -7,19 +7,21 @@ import queue
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Optional, TypeVar
 
 from agent.records import Outcome
 
 T = TypeVar("T")
 
 INTERRUPTED = Outcome(
-    "failed", "interrupted", "The pod was told to shut down before the job had finished."
+    "failed", "interrupted", "The pod was told to shut down. Go on with `launcher resume RUN`."
 )
 CANCELLED = Outcome("cancelled", "cancelled", "Stopped by `launcher down`.")
-POLL_S = 1.0
+POLL_S = 0.25
+
+Guard = Callable[[], Optional[Outcome]]
 
 
 class RunStoppedError(Exception):
@@ -33,7 +35,7 @@ class Stop:
     def __init__(self) -> None:
         self.signalled = False
         self._outcome: Outcome | None = None
-        self._deadline: tuple[float, Outcome] | None = None
+        self._guards: list[Guard] = []
         # Unlike an Event, a SimpleQueue is safe to use from a signal handler.
         self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
 
@@ -49,23 +51,30 @@ class Stop:
         self._outcome = self._outcome or outcome
         self.wake()
 
-    def request_after(self, seconds: float, outcome: Outcome) -> None:
-        self._deadline = (time.monotonic() + seconds, outcome)
-        self.wake()
+    def guard(self, check: Guard) -> None:
+        """`check` must not block: it runs in the main thread, whatever else has died."""
+        self._guards.append(check)
+
+    @contextlib.contextmanager
+    def guarded(self, check: Guard) -> Iterator[None]:
+        self.guard(check)
+        try:
+            yield
+        finally:
+            self._guards.remove(check)
 
     def wake(self) -> None:
         self._wakeups.put(None)
 
     @property
     def outcome(self) -> Outcome | None:
-        if self._deadline and time.monotonic() >= self._deadline[0]:
-            self._outcome = self._outcome or self._deadline[1]
+        for check in self._guards:
+            with contextlib.suppress(Exception):  # one guard's fault must not disarm the rest
+                self._outcome = self._outcome or check()
         return self._outcome
 
     def pause(self, seconds: float = POLL_S) -> None:
         """Sleep, until something happens at the latest."""
-        if self._deadline and not self.outcome:
-            seconds = min(seconds, self._deadline[0] - time.monotonic())
         with contextlib.suppress(queue.Empty):
             self._wakeups.get(timeout=max(0, seconds))
 
@@ -99,3 +108,10 @@ class Stop:
                 raise RunStoppedError(outcome)
             self.pause()
         return future.result()
+
+
+def time_limit(step: str, limit_s: float) -> Guard:
+    """For a step that starts now. `step` also names its key in [limits]."""
+    end = time.monotonic() + (limit_s or float("inf"))
+    detail = f"The {step} took over {limit_s:g} s. Raise [limits] {step}_timeout if it needs more."
+    return lambda: Outcome("failed", f"{step}_timeout", detail) if time.monotonic() > end else None

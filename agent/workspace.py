@@ -5,29 +5,61 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import time
 from pathlib import Path
 
 import msgspec
+import structlog
 
 from agent.records import Outcome
+from agent.store.scan import Source, is_within, scan
+
+log = structlog.get_logger()
 
 BIN = ".mayfly/bin"  # inside the project directory
+BALLAST_BYTES = 4 * 1024 * 1024
 
 
 class Workspace:
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.project = root / "project"
-        self.output = root / "output"
-        self.checkpoints = root / "checkpoints"
-        self.logs = root / "logs"
-        self.transfers = root / "transfers"
-        self._unsaved = root / "unsaved"  # entrypoint-self-terminate.sh looks for it too
-        self._outcome = root / "outcome.json"
+    def __init__(self, work_dir: Path, run_id: str, lineage: str = "") -> None:
+        self.root = work_dir / run_id
+        # Checkpoints hold absolute paths, so a resumed run works where the first one did.
+        self.job_root = work_dir / (lineage or run_id)
+        self.project = self.job_root / "project"
+        self.output = self.job_root / "output"
+        self.checkpoints = self.job_root / "checkpoints"
+        self.logs = self.root / "logs"
+        self.transfers = self.root / "transfers"
+        self._unsaved = self.root / "unsaved"  # entrypoint-self-terminate.sh looks for it too
+        self._outcome = self.root / "outcome.json"
+        self._ballast = self.root / "ballast"
+        self._links_left: set[str] = set()
+        self._owns_job_root = self.job_root == self.root or self.is_unsaved
 
     def create(self) -> None:
-        for directory in (self.project, self.output, self.checkpoints):
+        if not self._owns_job_root and self.job_root.exists():
+            # An earlier run on this machine left it, perhaps with results that were never saved.
+            self.job_root.rename(f"{self.job_root}-left-{time.time_ns()}")
+        self._owns_job_root = True
+        for directory in (self.root, self.project, self.output, self.checkpoints):
             directory.mkdir(parents=True, exist_ok=True)
+        self._ballast.write_bytes(bytes(BALLAST_BYTES))
+
+    def free_ballast(self) -> None:
+        """Room for the log and the outcome, should the job have filled the disk."""
+        self._ballast.unlink(missing_ok=True)
+
+    def scan(self, directory: Path) -> list[Source]:
+        return list(scan(str(directory), follow=self._is_ours)) if directory.is_dir() else []
+
+    def _is_ours(self, target: str) -> bool:
+        """A link to elsewhere on this disk would dangle once the pod is gone."""
+        if is_within(target, os.path.realpath(self.job_root)):
+            return True
+        if target not in self._links_left:
+            self._links_left.add(target)
+            log.warning("link_target_not_saved", target=target)
+        return False
 
     @property
     def is_unsaved(self) -> bool:
@@ -44,13 +76,17 @@ class Workspace:
         with contextlib.suppress(OSError):  # a full disk must not keep results from the store
             self._outcome.write_bytes(msgspec.json.encode(outcome))
 
+    def forget(self) -> None:
+        self._outcome.unlink(missing_ok=True)
+
     def recall(self) -> Outcome | None:
         with contextlib.suppress(OSError, msgspec.DecodeError):
             return msgspec.json.decode(self._outcome.read_bytes(), type=Outcome)
         return None
 
     def remove(self) -> None:
-        for folder, _, _ in os.walk(self.root):
-            with contextlib.suppress(OSError):
-                os.chmod(folder, 0o700)  # inputs keep their modes, read-only ones too
-        shutil.rmtree(self.root, ignore_errors=True)
+        for root in {self.root, self.job_root if self._owns_job_root else self.root}:
+            for folder, _, _ in os.walk(root):
+                with contextlib.suppress(OSError):
+                    os.chmod(folder, 0o700)  # inputs keep their modes, read-only ones too
+            shutil.rmtree(root, ignore_errors=True)

@@ -116,12 +116,32 @@ end_runpod_pod() {
   done
 }
 
-supervise bash "$here/entrypoint-generic.sh"
-status=$?
+# The agent writes its pid here every few seconds. One that is frozen would guard nothing.
+kill_when_silent() {
+  local agent='' line
+  trap '' TERM INT HUP
+  while true; do
+    if read -r -t "${MAYFLY_FROZEN_AFTER_S:-120}" line; then
+      agent=$line
+    elif [ $? -le 128 ]; then
+      return
+    elif [ -n "$agent" ]; then
+      kill -9 "$agent" && agent=
+    fi
+  done
+}
+exec 9> >(kill_when_silent >/dev/null 2>&1)
+
+run_agent() {
+  MAYFLY_PULSE_FD=9 supervise bash "$here/entrypoint-generic.sh"
+  status=$?
+  echo >&9
+}
+
+run_agent
 if [ $status -ne $AGENT_DONE ]; then
   say "the agent exited with code $status; calling it back to save what there is"
-  MAYFLY_AGENT_EXIT=$status supervise bash "$here/entrypoint-generic.sh"
-  status=$?
+  MAYFLY_AGENT_EXIT=$status run_agent
 fi
 
 if [ $status -eq $AGENT_DONE ] && { [ "$provider" != runpod ] || [ -n "$signalled" ]; }; then

@@ -23,6 +23,9 @@ COMMANDS = {
     "logs": "Print a run's log.",
     "fetch": "Download a run's outputs.",
     "down": "Save a run's outputs and end its pod.",
+    "extend": "Give a live run more time or money.",
+    "resume": "Continue a run from its last checkpoint, on a new pod.",
+    "reap": "Remove pods that are finished, never started, silent or stopped.",
 }
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 import pytimeparse2
 
+from agent import records
 from agent.pod_env import DEFAULT_UPLOAD_TIMEOUT_S
 from agent.records import Command
 
@@ -13,6 +14,7 @@ MAX_DURATION_S = 365 * 24 * 3600
 DEFAULT_HOLD = "30m"
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=1000)]
 
 
 class Duration(float):
@@ -48,6 +50,7 @@ class Pod(msgspec.Struct, kw_only=True):
     data_center: list[str] = []
     volume: str | None = None
     volume_size: Annotated[int, msgspec.Meta(ge=10)] | None = None
+    min_cuda: Annotated[str, msgspec.Meta(pattern=r"^\d+\.\d+$")] | None = None
     send_account_key: bool = False
 
 
@@ -67,16 +70,36 @@ class Inputs(msgspec.Struct, kw_only=True):
 
 
 class Limits(msgspec.Struct, kw_only=True):
-    max_runtime: Duration = Duration(24 * 3600)
+    max_runtime: Duration | None = None
+    max_cost: Annotated[float, msgspec.Meta(gt=0, le=1e6)] | None = None
+    stall: Duration = Duration(1800)
     start_timeout: Duration = Duration(600)
+    pull_timeout: Duration = Duration(4 * 3600)
+    setup_timeout: Duration = Duration(2 * 3600)
     stop_grace: Duration = Duration(30)
     upload_timeout: Duration = Duration(DEFAULT_UPLOAD_TIMEOUT_S)
     keep_on_failure: Duration = Duration(0)
+    max_restarts: Count = 2
+    max_replacements: Count = 2
+    keep_checkpoints: Count = 3
 
     def __post_init__(self) -> None:
-        for name in ("max_runtime", "start_timeout"):
-            if not getattr(self, name):
+        for name in ("max_runtime", "start_timeout", "pull_timeout", "setup_timeout"):
+            if getattr(self, name) == 0:
                 raise ValueError(f"{name} must be more than zero")
+
+    def for_agent(self) -> records.Limits:
+        return records.Limits(
+            max_runtime_s=float(self.max_runtime or 0),
+            max_cost=self.max_cost or 0,
+            stall_s=float(self.stall),
+            pull_timeout_s=float(self.pull_timeout),
+            setup_timeout_s=float(self.setup_timeout),
+            stop_grace_s=float(self.stop_grace),
+            keep_on_failure_s=float(self.keep_on_failure),
+            max_restarts=self.max_restarts,
+            keep_checkpoints=self.keep_checkpoints,
+        )
 
 
 class Job(msgspec.Struct, kw_only=True):
@@ -94,6 +117,8 @@ class Job(msgspec.Struct, kw_only=True):
 class Config(Job, kw_only=True):
     name: str | None = None
     store: str | None = None
+    webhook: str | None = None
+    webhook_format: Literal["slack", "discord", "ntfy", "json"] | None = None
     exclude: list[str] = []
     image: Image = msgspec.field(default_factory=Image)
     models: dict[str, Job] = {}

@@ -106,11 +106,15 @@ def normalise(table: Any, kind: type[msgspec.Struct], where: str = "") -> Any:
 
 
 def _spell_out(key: str, value: Any, expected: Any) -> Any:
-    if key in ("provider", "cloud") and isinstance(value, str):
+    if key in ("provider", "cloud", "webhook_format") and isinstance(value, str):
         return value.strip().lower()
     if key in ("gpu", "data_center"):
         items = value if isinstance(value, list) else [value]
         return [name.strip() for item in items for name in str(item).split(",") if name.strip()]
+    if key == "min_cuda" and value is not None:
+        return str(value) if "." in str(value) else f"{value}.0"
+    if key == "max_cost" and isinstance(value, str):
+        return value.strip().removeprefix("$")
     if key == "env" and isinstance(value, dict):
         scalars = {k: v for k, v in value.items() if isinstance(v, int | float)}
         return value | {name: str(scalar).lower() for name, scalar in scalars.items()}
@@ -134,7 +138,9 @@ def to_config(table: Table, source: str) -> Config:
         problem, _, place = str(error).partition(" - at `$.")
         place = place.rstrip("`")
         if problem.startswith("Invalid enum value"):
-            field = typing.get_type_hints(Pod)[place.rpartition(".")[2]]
+            field = (typing.get_type_hints(Config) | typing.get_type_hints(Pod))[
+                place.rpartition(".")[2]
+            ]
             problem += ". Use one of: " + ", ".join(re.findall(r"'(\w+)'", str(field)))
         raise ConfigError(f"{source}: {place}: {problem}.") from None
 

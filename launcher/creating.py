@@ -4,15 +4,20 @@ import contextlib
 import threading
 import time
 from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
 
+import msgspec
+from msgspec.structs import replace
+
+from agent import pod_env
 from agent.errors import MayflyError
 from agent.records import Control, Launch, Outcome, RunRecords, now
 from launcher.console import dollars, say, warn
 from launcher.ending import remove_pod
 from launcher.errors import CreateUncertainError, NoCapacityError, ProviderError
 from launcher.fleet import Fleet
-from launcher.payload import RunFiles
-from launcher.planning import PlannedRun
+from launcher.planning import PlannedRun, RunFiles, is_secret_reference
 from launcher.providers.base import Pod, Provider, Request
 
 CREATE_ATTEMPTS = 3
@@ -37,6 +42,8 @@ class Creation:
             site=self.provider.site,
             pod_name=run.order(now()).name,
             created_at=now(),
+            start_timeout_s=float(run.settings.limits.start_timeout),
+            lineage=run.env.get(pod_env.LINEAGE, ""),
         )
 
     def create(self) -> None:
@@ -44,16 +51,21 @@ class Creation:
         launch = self.launch
         launch.created_at = now()
         try:
+            order = self.run.order(launch.created_at)
+            requests = self.provider.plan(order)
+            launch.keeps_disk, launch.settings = requests[0].keeps_disk, self._settings(requests[0])
             self.records.write(launch)
             self.records.write(self.run.spec(launch.created_at, self._files))
-            request, self.pod = self._first_that_fits(
-                self.provider.plan(self.run.order(launch.created_at))
-            )
+            request, self.pod = self._first_that_fits(requests)
         except MayflyError as error:
             self._give_up(error)
             return
-        launch.pod_id, launch.gpu, launch.keeps_disk = self.pod.id, request.gpu, request.keeps_disk
+        launch.pod_id, launch.gpu = self.pod.id, request.gpu
         launch.price_per_hour = self.pod.price_per_hour or request.price_per_hour
+        launch.stop_at = self.pod.stop_at
+        if self.was_uncertain and not self.provider.site:  # the reply that said so was lost
+            launch.stop_at = order.stop_at(request.price_per_hour)
+        self._fit_deadline(self.pod, order.stop_at(launch.price_per_hour))
         price = f", {request.gpu} at {dollars(launch.price_per_hour)}/h" if request.gpu else ""
         say(f"{self.run.model}: pod {self.pod.id} on {request.place}{price}")
         self.save()
@@ -85,6 +97,26 @@ class Creation:
         if keep != self.pod.id:
             self.pod, self.launch.pod_id = Pod(keep, self.launch.pod_name, "running"), keep
             self.save()
+
+    def _settings(self, request: Request) -> dict[str, Any]:
+        settings = self.run.settings
+        image = replace(settings.image, reference=request.body.get("image"))
+        tables = {
+            "pod": replace(settings.pod, provider=self.run.provider),
+            "limits": settings.limits,
+            "image": image,
+            "env": {n: v for n, v in self.run.env.items() if is_secret_reference(v)},
+        }
+        return dict(msgspec.to_builtins(tables, enc_hook=float))
+
+    def _fit_deadline(self, pod: Pod, wanted: datetime) -> None:
+        """A pod that is cheaper than its catalogue said gets more hours for its money."""
+        if self.launch.stop_at and (wanted - self.launch.stop_at).total_seconds() > 60:
+            try:
+                self.provider.move_deadline(pod.id, wanted)
+                self.launch.stop_at = wanted
+            except ProviderError as error:
+                warn(f"The provider may stop {pod.id} before its budget is spent. {error}")
 
     def _first_that_fits(self, requests: Sequence[Request]) -> tuple[Request, Pod]:
         for request in requests:

@@ -11,6 +11,7 @@ from launcher.console import duration, say, warn
 from launcher.errors import ProviderError
 from launcher.fleet import Fleet
 from launcher.providers.base import Provider
+from launcher.run_status import may_hold_only_copy
 
 CONFIRM_TIMEOUT_S = 30.0
 POLL_S = 0.5
@@ -52,9 +53,7 @@ def bring_down(fleet: Fleet, run_id: str, force: bool, timeout_s: float) -> None
         _wait_for_result(fleet, run_id, timeout_s)
         run, outcome = fleet.status(run_id), None
 
-    never_ran = run.status in ("starting", "lost") and run.heartbeat_at is None
-    disk_may_matter = run.pod_state == "stopped" and launch.keeps_disk
-    if disk_may_matter and not (force or never_ran or run.outputs_complete):
+    if run.pod_state == "stopped" and may_hold_only_copy(run, launch) and not force:
         raise MayflyError(
             f"The stopped pod {run.pod_id} may hold the only copy of the results. Start it again "
             "and it saves them and ends, or discard them with --force."

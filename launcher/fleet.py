@@ -63,8 +63,7 @@ class Fleet:
         if RUN_ID.fullmatch(name) and self.store.stat(layout.record(name, "launch")):
             return name
         ids = self.run_ids()
-        with ThreadPoolExecutor(READERS) as pool:
-            launches = {i: x for i, x in zip(ids, pool.map(self._readable, ids), strict=True) if x}
+        launches = self.launches(ids)
         named = [i for i, x in launches.items() if name in (x.model, x.pod_id, x.pod_name)]
         if named:
             ours = [i for i in named if launches[i].project == self.project.name]
@@ -78,6 +77,12 @@ class Fleet:
         raise ConfigError(
             f"No run {name!r} is in {self.store.name}.{hint} `launcher status` lists the runs."
         )
+
+    def launches(self, run_ids: Sequence[str]) -> dict[str, Launch]:
+        """Those that can be read."""
+        with ThreadPoolExecutor(READERS) as pool:
+            found = zip(run_ids, pool.map(self._readable, run_ids), strict=True)
+            return {run_id: launch for run_id, launch in found if launch}
 
     def status(self, run_id: str) -> RunStatus:
         return self._status(run_id, None)

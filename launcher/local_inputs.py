@@ -143,6 +143,18 @@ def scan_input(project: Project, local: Path, key: str, follow: bool) -> list[So
     return [top, *below]
 
 
+def distinct_sources(inputs: Iterable[LocalInput]) -> list[Source]:
+    by_key: dict[str, Source] = {}
+    for source in (source for item in inputs for source in item.sources):
+        first = by_key.setdefault(source.entry.path, source)
+        if first.signature != source.signature and {first.entry.kind, source.entry.kind} != {"dir"}:
+            raise ConfigError(
+                f"{first.local} and {source.local} would both be stored as {source.entry.path}. "
+                "Rename one of them."
+            )
+    return list(by_key.values())
+
+
 def choose_packing(sources: Sequence[Source], plain: bool) -> None:
     """Give a key to each file that is to be plain; the engine packs the others."""
     files = [source.entry for source in sources if source.entry.kind == "file"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from agent import layout
-from agent.run_log import SEGMENT_BYTES
+from agent.logs.run_log import SEGMENT_BYTES
 from agent.store.base import Store
 
 

@@ -1,31 +1,26 @@
 """Everything that a launch puts in the store before its first pod exists."""
 
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from agent.records import Archive, Download
+from agent.records import Archive
 from agent.store.manifest import Entry, pin
 from agent.store.scan import Source
 from agent.workspace import BIN
 from launcher.config import Job
 from launcher.console import count, say, size
-from launcher.errors import ConfigError
+from launcher.cuda import cuda_of_binary, newest_cuda
+from launcher.early_checks import check_disk, check_programs
 from launcher.folder_index import FolderIndex, UploadOptions, upload_by_folder
-from launcher.local_inputs import LocalInput, find_binaries, find_data
+from launcher.local_inputs import LocalInput, distinct_sources, find_binaries, find_data
+from launcher.planning import PlannedRun, RunFiles
 from launcher.project import Project
 from launcher.remote_inputs import RemoteInputs, has_credentials, is_remote
 from launcher.snapshot import snapshot
 from launcher.transfer_view import summary, watched
 from launcher.upkeep import tidying
-
-
-class RunFiles(NamedTuple):
-    manifests: list[str]
-    downloads: list[Download]
-    archives: list[Archive]
 
 
 class InputSet:
@@ -62,16 +57,26 @@ class Payload:
         self._sources = distinct_sources(local)
         elsewhere = {item.path for item in local if item.path}
         jobs_in_file = (project.config, *project.config.models.values())
-        if any(has_credentials(item) for job in jobs_in_file for item in job.inputs.data):
+        if project.config.webhook or any(
+            has_credentials(item) for job in jobs_in_file for item in job.inputs.data
+        ):
             elsewhere.add(project.config_file.name)
         self._code = snapshot(project, elsewhere)
 
+    def check(self, run: PlannedRun) -> None:
+        """Refuse a run that is bound to fail, and add to it what its files call for."""
+        inputs = self._inputs[run.model]
+        binaries = [item.sources[0] for item in inputs.local if item.is_binary]
+        local = [source for item in inputs.local for source in item.sources]
+        check_programs(binaries, self._code, run)
+        total_bytes = sum(s.entry.size for s in self._code + local) + inputs.remote.size_bytes
+        check_disk(total_bytes, run)
+        pod = run.settings.pod
+        pod.min_cuda = newest_cuda([pod.min_cuda, *(cuda_of_binary(s.local) for s in binaries)])
+        run.env.update(inputs.remote.variables)  # a URL with credentials must not be in the spec
+
     def describe(self) -> str:
         return f"code ({_measure(self._code)}) and local inputs ({_measure(self._sources)})"
-
-    def signed_urls(self, model: str) -> dict[str, str]:
-        """Variables for the pod: a URL with credentials must not be in the spec."""
-        return self._inputs[model].remote.variables
 
     def upload(self) -> dict[str, RunFiles]:
         project, store = self._project, self._project.store
@@ -88,18 +93,6 @@ class Payload:
             inputs: inputs.pin(project, code_key, by_key) for inputs in {*self._inputs.values()}
         }
         return {model: files[inputs] for model, inputs in self._inputs.items()}
-
-
-def distinct_sources(inputs: Iterable[LocalInput]) -> list[Source]:
-    by_key: dict[str, Source] = {}
-    for source in (source for item in inputs for source in item.sources):
-        first = by_key.setdefault(source.entry.path, source)
-        if first.signature != source.signature and {first.entry.kind, source.entry.kind} != {"dir"}:
-            raise ConfigError(
-                f"{first.local} and {source.local} would both be stored as {source.entry.path}. "
-                "Rename one of them."
-            )
-    return list(by_key.values())
 
 
 def _in_pod(item: LocalInput, stored: Mapping[str, Entry]) -> Iterator[Entry]:

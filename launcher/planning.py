@@ -5,23 +5,28 @@ import secrets
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
+from typing import NamedTuple
 
 from agent import pod_env
 from agent.command import BRACED, PLACEHOLDERS, braces_in_shell
-from agent.masking import MIN_SECRET_BYTES
-from agent.records import Command, Limits, Spec, now
+from agent.logs.masking import MIN_SECRET_BYTES
+from agent.records import Archive, Command, Download, Resumes, Spec, now
 from launcher.config import Config
 from launcher.console import warn
 from launcher.errors import ConfigError, did_you_mean
-from launcher.payload import RunFiles
 from launcher.project import Project
 from launcher.providers.base import POD_PREFIX, Order
 
 MAX_MODELS = 200
 MAX_MODEL_BYTES = 100
-# Beyond the time that a failing upload is retried: what a working one may take.
-UPLOAD_ALLOWANCE_S = 1800
+_SECRET_REFERENCE = re.compile(r"\{\{\s*RUNPOD_SECRET_[\w.-]+\s*\}\}")
+
+
+class RunFiles(NamedTuple):
+    manifests: list[str]
+    downloads: list[Download]
+    archives: list[Archive]
 
 
 @dataclass(frozen=True)
@@ -32,32 +37,33 @@ class PlannedRun:
     command: Command
     settings: Config
     env: dict[str, str] = field(repr=False)  # for the pod, keys included
+    resumes: Resumes | None = None
 
     def order(self, created_at: datetime) -> Order:
-        limits = self.settings.limits
-        ending_s = limits.stop_grace + limits.upload_timeout + UPLOAD_ALLOWANCE_S
-        lifetime = timedelta(seconds=limits.max_runtime + ending_s + limits.keep_on_failure)
-        return Order(POD_PREFIX + self.run_id, self.settings, self.env, created_at + lifetime)
+        name = POD_PREFIX + self.run_id
+        identity = {pod_env.RUN_ID: self.run_id, pod_env.POD_NAME: name}
+        return Order(name, self.settings, identity | self.env, created_at)
 
     def spec(self, created_at: datetime, files: RunFiles) -> Spec:
-        settings, limits = self.settings, self.settings.limits
         return Spec(
             run_id=self.run_id,
             model=self.model,
             created_at=created_at,
             command=self.command,
-            setup=settings.setup,
-            env=settings.env,
-            secrets=settings.secrets,
+            setup=self.settings.setup,
+            env=self.settings.env,
+            secrets=self.settings.secrets,
             manifests=files.manifests,
             downloads=files.downloads,
             archives=files.archives,
-            limits=Limits(
-                max_runtime_s=float(limits.max_runtime),
-                stop_grace_s=float(limits.stop_grace),
-                keep_on_failure_s=float(limits.keep_on_failure),
-            ),
+            limits=self.settings.limits.for_agent(),
+            resumes=self.resumes,
         )
+
+
+def new_run_id(model: str) -> str:
+    slug = re.sub(r"[^a-z0-9]+", "-", model.lower())[:24].strip("-") or "run"
+    return f"{now():%Y%m%d-%H%M%S}-{slug}-{secrets.token_hex(3)}"
 
 
 def plan_runs(
@@ -65,30 +71,45 @@ def plan_runs(
 ) -> list[PlannedRun]:
     # One quoted argument is a shell line; several are a program and its arguments.
     given: Command = command[0] if len(command) == 1 else list(command)
-    runs = []
-    for model in _model_names(project, models):
-        settings = project.settings(flags, model)
-        chosen = given or settings.command
-        if not chosen or not "".join(chosen).strip():
-            raise ConfigError(
-                f"There is no command for {model}. Set `command` in {project.config_file}, or "
-                "give one: launcher spawn --models A B -- python train.py --model {model}"
-            )
-        for line in (chosen, settings.setup or ""):
-            _check_command(line)
-        slug = re.sub(r"[^a-z0-9]+", "-", model.lower())[:24].strip("-") or "run"
-        run_id = f"{now():%Y%m%d-%H%M%S}-{slug}-{secrets.token_hex(3)}"
-        provider = settings.pod.provider or ("runpod" if settings.pod.gpu else "local")
-        env = {
-            pod_env.RUN_ID: run_id,
-            pod_env.POD_NAME: POD_PREFIX + run_id,
-            pod_env.PROVIDER: provider,
-            pod_env.UPLOAD_TIMEOUT: f"{settings.limits.upload_timeout:g}",
-            **project.address.to_env(),
-            **_secret_values(project, settings),
-        }
-        runs.append(PlannedRun(run_id, model, provider, chosen, settings, env))
-    return runs
+    return [
+        plan_run(project, model, project.settings(flags, model), given)
+        for model in _model_names(project, models)
+    ]
+
+
+def plan_run(project: Project, model: str, settings: Config, given: Command) -> PlannedRun:
+    command = given or settings.command
+    if not command or not "".join(command).strip():
+        raise ConfigError(
+            f"There is no command for {model}. Set `command` in {project.config_file}, or "
+            "give one: launcher spawn --models A B -- python train.py --model {model}"
+        )
+    for line in (command, settings.setup or ""):
+        _check_command(line)
+    provider = settings.pod.provider or ("runpod" if settings.pod.gpu else "local")
+    # RunPod fills these in, but only in the pod's own environment; there they are secrets.
+    references = {n: v for n, v in settings.env.items() if is_secret_reference(v)}
+    for name in references:
+        del settings.env[name]
+    settings.secrets = list(dict.fromkeys([*settings.secrets, *references]))
+    values = project.variables | references if provider == "runpod" else project.variables
+    env = {
+        pod_env.PROVIDER: provider,
+        pod_env.UPLOAD_TIMEOUT: f"{settings.limits.upload_timeout:g}",
+        **project.address.to_env(),
+        **_secret_values(project, settings, values),
+        **_webhook(project, settings),
+    }
+    return PlannedRun(new_run_id(model), model, provider, command, settings, env)
+
+
+def _webhook(project: Project, settings: Config) -> dict[str, str]:
+    if not (url := project.variable(pod_env.WEBHOOK) or (settings.webhook or "").strip()):
+        return {}
+    if not re.fullmatch(r"(?i)https?://[^\s/]+\S*", url):
+        raise ConfigError("The webhook is not a URL. Paste all of it, from https:// on.")
+    kind = project.variable(pod_env.WEBHOOK_FORMAT).lower() or settings.webhook_format
+    return {pod_env.WEBHOOK: url} | ({pod_env.WEBHOOK_FORMAT: kind} if kind else {})
 
 
 def _model_names(project: Project, given: Sequence[str]) -> list[str]:
@@ -128,7 +149,7 @@ def _check_command(command: Command) -> None:
             raise ConfigError(f"The command has an unknown placeholder {{{word}}}.{hint}")
 
 
-def _secret_values(project: Project, settings: Config) -> dict[str, str]:
+def _secret_values(project: Project, settings: Config, values: Mapping[str, str]) -> dict[str, str]:
     for name in (*settings.secrets, *settings.env):
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             # Not echoed: it may be a key that was pasted where its name belongs.
@@ -142,12 +163,16 @@ def _secret_values(project: Project, settings: Config) -> dict[str, str]:
             raise ConfigError(f"[env] {name} holds a NUL character. Remove it.")
     if reserved := [n for n in settings.secrets if n.upper().startswith(("RUNPOD", "MAYFLY_"))]:
         raise ConfigError(f"A secret cannot be called {reserved[0]}. Pass it under another name.")
-    if missing := [name for name in settings.secrets if name not in project.variables]:
+    if missing := [name for name in settings.secrets if name not in values]:
         raise ConfigError(
             f"`secrets` lists {', '.join(missing)}, which is set neither in "
             f"{project.env_file} nor in the environment."
         )
     for name in settings.secrets:
-        if len(project.variables[name].strip()) < MIN_SECRET_BYTES:
+        if len(values[name].strip()) < MIN_SECRET_BYTES:
             warn(f"{name} is too short to be masked in logs.")
-    return {name: project.variables[name] for name in settings.secrets}
+    return {name: values[name] for name in settings.secrets}
+
+
+def is_secret_reference(value: str) -> bool:
+    return bool(_SECRET_REFERENCE.search(value))

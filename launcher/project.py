@@ -26,11 +26,14 @@ SETTINGS = {
     "data_center": ("pod", "data_center"),
     "volume": ("pod", "volume"),
     "volume_size": ("pod", "volume_size"),
+    "min_cuda": ("pod", "min_cuda"),
     "send_account_key": ("pod", "send_account_key"),
     "image": ("image", "reference"),
     "base": ("image", "base"),
     "repository": ("image", "repository"),
     "max_runtime": ("limits", "max_runtime"),
+    "max_cost": ("limits", "max_cost"),
+    "stall": ("limits", "stall"),
     "start_timeout": ("limits", "start_timeout"),
     "keep_on_failure": ("limits", "keep_on_failure"),
 }
@@ -49,9 +52,17 @@ class Project:
         from_file = read_env_file(self.env_file) if self.env_file.exists() else {}
         self.variables = from_file | {name: v for name, v in os.environ.items() if v}
 
-    def settings(self, flags: Mapping[str, object] | None = None, model: str = "") -> Config:
-        """Flag, then environment, then env file, then [models.NAME], then the rest of the file."""
-        table = merge(self._table, self._table.get("models", {}).get(model, {}))
+    def settings(
+        self,
+        flags: Mapping[str, object] | None = None,
+        model: str = "",
+        earlier: Table | None = None,
+    ) -> Config:
+        """Flag, then environment, then env file, then [models.NAME], then the rest of the file.
+
+        `earlier` holds the settings of a run that is resumed, which replace the file's.
+        """
+        table = merge(self._table, self._table.get("models", {}).get(model, {})) | (earlier or {})
         for name, (section, key) in SETTINGS.items():
             variable = f"MAYFLY_{name.upper()}"
             source, value = f"--{name.replace('_', '-')}", (flags or {}).get(name)

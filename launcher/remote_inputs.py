@@ -57,6 +57,10 @@ class RemoteInputs:
                     f"hf://, or store:PREFIX for what is in {project.address.url}."
                 )
 
+    @property
+    def size_bytes(self) -> int:
+        return sum(e.size for e in self._placed) + sum(d.size or 0 for d in self.downloads)
+
     def pin_stored(self) -> list[Entry]:
         for folder in {folder_of(entry) for entry in self._stored}:
             members = [entry for entry in self._stored if folder_of(entry) == folder]

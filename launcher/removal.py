@@ -11,6 +11,7 @@ from agent.errors import MayflyError, MissingObjectError
 from agent.store.manifest import Entry, read_entries
 from agent.store.scan import is_within
 from agent.store.sender import abort_abandoned
+from agent.sync.generations import read_checkpoints
 from launcher.errors import ConfigError
 from launcher.fleet import READERS, Fleet
 from launcher.run_status import RunStatus
@@ -65,7 +66,7 @@ def plan_removal(fleet: Fleet, prefixes: Sequence[str], unused: bool) -> Removal
             raise MayflyError(f"Nothing is under {prefix!r} in {store.name}.")
         entries += found
     removal.files = list({e.path: e for e in entries if e.kind != "dir"}.values())
-    removal.objects = {entry.key: entry.size for entry in entries if entry.is_plain}
+    removal.objects = {entry.key: entry.size for entry in entries if entry.key == entry.path}
     removal.folders = {*prefixes, *(entry.path for entry in entries if entry.kind == "dir")}
     removal.folders -= removal.objects.keys()
 
@@ -97,6 +98,9 @@ def _keys_needed(fleet: Fleet, run_id: str) -> set[str]:
         with contextlib.suppress(MissingObjectError):
             for entry in read_entries(fleet.store, manifest):
                 keys.update((entry.key, layout.content(entry.hash)))
+    # A resumed run goes on using the checkpoints of the run before it.
+    for source in (run_id, spec.resumes.run_id) if spec and spec.resumes else (run_id,):
+        keys |= read_checkpoints(fleet.records(source)).keys
     return keys
 
 

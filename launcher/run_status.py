@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from agent.records import Launch, Outcome, Result, State
+from agent.records import Launch, Outcome, Result, State, now
 
 Status = Literal["starting", "running", "succeeded", "failed", "cancelled", "lost"]
 PodState = Literal["starting", "running", "stopped", "gone", "unknown"]
@@ -28,6 +28,8 @@ class RunStatus(msgspec.Struct, kw_only=True):
     price_per_hour: float | None
     status: Status
     phase: str | None = None
+    progress: str = ""
+    attempts: int = 1
     reason: str | None = None
     detail: str = ""
     exit_code: int | None = None
@@ -37,6 +39,14 @@ class RunStatus(msgspec.Struct, kw_only=True):
     finished_at: datetime | None = None
     held_until: datetime | None = None
     outputs_complete: bool = False
+
+    @property
+    def has_live_pod(self) -> bool:
+        return self.pod_state in ("starting", "running")
+
+    @property
+    def is_held(self) -> bool:
+        return self.has_live_pod and self.held_until is not None and self.held_until > now()
 
     @property
     def is_over(self) -> bool:
@@ -69,19 +79,24 @@ def derive_status(
     ending: Result | Outcome | None = result or launch.ended
     if ending:
         run.status, run.reason = ending.status, ending.reason
-        run.detail, run.exit_code = ending.detail, ending.exit_code
+        run.detail, run.exit_code = (
+            ending.detail.replace("resume RUN", f"resume {run_id}"),
+            ending.exit_code,
+        )
         run.finished_at = result.finished_at if result else launch.ended_at
     elif pod_state in ("gone", "stopped") and not being_created:
         run.status, run.reason = "lost", f"pod_{pod_state}"
-        run.detail = _why_lost(launch, state, pod_state)
+        run.detail = _why_lost(launch, state, pod_state).replace("RUN", run_id)
         run.finished_at = run.heartbeat_at or launch.created_at
     elif state:
-        run.phase = state.phase
+        run.phase, run.progress = state.phase, state.progress
+    run.attempts = result.attempts if result else state.attempt if state else 1
     if result:
-        run.outputs_complete, run.held_until = result.outputs_complete, result.held_until
+        run.outputs_complete = result.outputs_complete
+        run.held_until = result.held_until and (launch.held_until or result.held_until)
 
     billed_until = run.finished_at or moment
-    if pod_state in ("starting", "running"):
+    if run.has_live_pod:
         billed_until = moment
     elif run.held_until:
         billed_until = min(run.held_until, launch.ended_at or moment)
@@ -89,10 +104,16 @@ def derive_status(
     return run
 
 
+def may_hold_only_copy(run: RunStatus, launch: Launch) -> bool:
+    """Whether the pod's disk outlives a stop and can have results that the store lacks."""
+    never_ran = run.heartbeat_at is None and run.reason != "upload_failed"
+    return launch.keeps_disk and not (never_ran or run.outputs_complete)
+
+
 def _why_lost(launch: Launch, state: State | None, pod_state: PodState) -> str:
     when = f"while {state.phase}" if state else "before its agent had reported"
     if pod_state == "gone":
-        return f"The pod disappeared {when}, with no result."
+        return f"The pod disappeared {when}, with no result. Go on with `launcher resume RUN`."
     if launch.keeps_disk and state:
         return (
             f"The pod was stopped {when}. Its disk, which still bills, may hold the only copy of "

@@ -20,7 +20,7 @@ _ADVICE = (
 
 
 def await_first_heartbeat(creation: Creation, interrupted: threading.Event) -> bool:
-    """Whether the agent has reported. A pod that fails to is deleted, and its run ended."""
+    """Whether the agent has taken over on a sound host. Otherwise the pod is deleted."""
     assert creation.pod
     timeout_s = creation.run.settings.limits.start_timeout
     started = asked = time.monotonic()
@@ -28,7 +28,7 @@ def await_first_heartbeat(creation: Creation, interrupted: threading.Event) -> b
     while failure is None:
         with contextlib.suppress(StoreError):
             if _has_reported(creation):
-                return True
+                return _is_on_a_sound_host(creation)
         waited_s = time.monotonic() - started
         if waited_s > timeout_s:
             what = f"No heartbeat came within {duration(timeout_s)}"
@@ -47,7 +47,9 @@ def await_first_heartbeat(creation: Creation, interrupted: threading.Event) -> b
 
     # An error here leaves the pod alone: with the store unreadable, it may well be training.
     if _has_reported(creation):
-        return True
+        return _is_on_a_sound_host(creation)
+    if failure.reason == "start_timeout" and creation.records.state():
+        return True  # still checking its host, under deadlines of its own
     creation.cancel()
     remove_pod(creation.provider, creation.pod.name, creation.pod.id)
     creation.end(failure)
@@ -55,7 +57,16 @@ def await_first_heartbeat(creation: Creation, interrupted: threading.Event) -> b
 
 
 def _has_reported(creation: Creation) -> bool:
-    if not (creation.records.state() or creation.records.result()):
+    state = creation.records.state()
+    return bool((state and state.phase != "starting") or creation.records.result())
+
+
+def _is_on_a_sound_host(creation: Creation) -> bool:
+    assert creation.pod
+    state, result = creation.records.state(), creation.records.result()
+    if (ending := result or (state and state.outcome)) and ending.reason == "bad_host":
+        remove_pod(creation.provider, creation.pod.name, creation.pod.id)
+        creation.end(Outcome(ending.status, ending.reason, ending.detail))
         return False
     say(f"{creation.run.model}: started as {creation.run.run_id}")
     return True

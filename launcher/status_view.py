@@ -13,6 +13,7 @@ from launcher.console import dollars, duration
 from launcher.run_status import RunStatus
 
 SILENT_AFTER_S = 120
+MAX_PROGRESS = 80
 _COLOURS = {"succeeded": "green", "failed": "red", "lost": "red", "cancelled": "yellow"}
 
 
@@ -51,6 +52,7 @@ def print_run(run: RunStatus, log_tail: Sequence[str]) -> None:
         "Model": f"{run.model} (project {run.project})",
         "Status": ": ".join(filter(None, (run.status, _note(run)))),
         "Why": run.detail,
+        "Attempts": str(run.attempts) if run.attempts > 1 else "",
         "Exit code": "" if run.exit_code is None else str(run.exit_code),
         "Pod": f"{run.pod_id or 'none'} on {run.provider}: {run.pod_state}",
         "GPU": f"{run.gpu}{price}" if run.gpu else "",
@@ -70,10 +72,11 @@ def _note(run: RunStatus) -> str:
     notes = [run.phase or ("" if run.reason == run.status else run.reason)]
     if run.reason == "exit_code":
         notes = [f"exit code {run.exit_code}"]
+    notes.append(run.progress[:MAX_PROGRESS])
     silent_s = (now() - run.heartbeat_at).total_seconds() if run.heartbeat_at else 0
     if not run.is_over and silent_s > SILENT_AFTER_S:
         notes.append(f"silent for {duration(silent_s)}")
-    if run.held_until and run.pod_state == "running":
+    if run.held_until and run.is_held:
         notes.append(f"held until {run.held_until.astimezone():%H:%M}")
     return ", ".join(filter(None, notes))
 

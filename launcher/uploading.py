@@ -10,8 +10,14 @@ from agent.store.scan import Source
 from launcher.config import DataInput, Inputs
 from launcher.console import say
 from launcher.errors import ConfigError, MissingInputError
-from launcher.local_inputs import LocalInput, choose_packing, find_binaries, find_data, scan_input
-from launcher.payload import distinct_sources
+from launcher.local_inputs import (
+    LocalInput,
+    choose_packing,
+    distinct_sources,
+    find_binaries,
+    find_data,
+    scan_input,
+)
 from launcher.project import Project
 from launcher.remote_inputs import is_remote
 from launcher.stored_tree import clean_prefix

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Sequence
 
 from agent.errors import StoreError
-from agent.records import now
 from launcher.console import warn
 from launcher.ending import remove_pod
 from launcher.fleet import Fleet
@@ -47,7 +46,7 @@ def wait_for_pods_to_go(fleet: Fleet, runs: Sequence[RunStatus]) -> list[RunStat
     deadline = time.monotonic() + SELF_TERMINATION_S
     settled = []
     for run in runs:
-        while run.pod_state in ("starting", "running") and not _is_held(run):
+        while run.has_live_pod and not run.is_held:
             if time.monotonic() > deadline and run.outputs_complete:
                 warn(f"The pod {run.pod_id} did not end itself, so it is deleted from here.")
                 remove_pod(fleet.provider(run.provider), run.pod_name, run.pod_id)
@@ -57,7 +56,3 @@ def wait_for_pods_to_go(fleet: Fleet, runs: Sequence[RunStatus]) -> list[RunStat
             run = fleet.status(run.run_id)
         settled.append(run)
     return settled
-
-
-def _is_held(run: RunStatus) -> bool:
-    return run.held_until is not None and run.held_until > now()

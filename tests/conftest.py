@@ -1,8 +1,11 @@
 import os
+import shutil
+import subprocess
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.processes import REPOSITORY
 from tests.support.runpod_stand_in import ACCOUNT_KEY, RunPodStandIn
 from tests.support.s3_proxy import S3Proxy
 from tests.support.s3_server import ACCESS_KEY, SECRET_KEY, s3_server
@@ -88,7 +91,7 @@ def runpod(user, volume, tmp_path):
         "MAYFLY_RUNPOD_API": stand_in.url,
         "RUNPOD_API_KEY": ACCOUNT_KEY,
         "MAYFLY_PROVIDER": "runpod",
-        "MAYFLY_IMAGE": "registry.invalid/me/job:1",
+        "MAYFLY_IMAGE": "127.0.0.1:9/me/job:1",
     }
     yield stand_in
     stand_in.close()
@@ -120,3 +123,19 @@ def pytest_collection_modifyitems(items):
         if "docker" in item.fixturenames or item.get_closest_marker("docker"):
             item.add_marker(pytest.mark.xdist_group("docker"))
             item.add_marker(pytest.mark.timeout(480))
+
+
+@pytest.fixture(scope="session")
+def cc():
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    return lambda *args: subprocess.run(["cc", *args], check=True)
+
+
+@pytest.fixture(scope="session")
+def fake_driver(cc, tmp_path_factory):
+    """For LD_LIBRARY_PATH."""
+    directory = tmp_path_factory.mktemp("driver")
+    for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
+        cc("-shared", "-fPIC", "-o", directory / name, REPOSITORY / "tests/support/fake_driver.c")
+    return str(directory)

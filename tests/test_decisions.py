@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from agent import codec, termination
 from agent.command import PLACEHOLDERS, to_argv
-from agent.masking import Masker
+from agent.logs.masking import Masker
 from agent.records import Control
 from agent.stopping import Stop
 from agent.termination import Answer, Rung

@@ -132,7 +132,7 @@ def test_an_output_that_links_to_the_pods_disk_is_saved_as_its_content(user):
 
 def test_logs_can_be_followed_across_segments_while_the_job_runs(user):
     user.spawn("seq 1 60000; until [ -e $SCRATCH/go ]; do sleep 0.1; done; seq 60001 120000")
-    until(lambda: "\n60000\n" in user.run("logs", "A").stdout)
+    until(lambda: "\n60000\n" in user.ask("logs", "A"))
     assert (user.status()["status"], user.status()["phase"]) == ("running", "training")
 
     follower = user.start("logs", "A", "-f")

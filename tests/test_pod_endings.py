@@ -85,7 +85,7 @@ def test_a_killed_agents_job_is_ended_and_its_outputs_are_saved(user, runpod):
     until(lambda: not runpod.billing())
     assert (user.status()["status"], user.status()["reason"]) == ("failed", "agent_crashed")
     assert user.outputs() == SAVED
-    assert user.run("logs", "A").stdout.count("working\n") == 1
+    assert user.ask("logs", "A").count("working\n") == 1
     assert user.wait_for("trained") == "once"
 
 

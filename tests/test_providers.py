@@ -44,7 +44,7 @@ def test_a_pod_saves_its_outputs_and_ends_itself(user, name, exit_code, status):
 
 def test_down_saves_and_ends_a_running_pod(user, name):
     user.spawn("echo half > {output}/part; echo ready; sleep 600")
-    until(lambda: "ready\n" in user.run("logs", "A").stdout)
+    until(lambda: "ready\n" in user.ask("logs", "A"))
     (run,) = user.json("down", "A")
     assert (run["status"], run["pod_state"]) == ("cancelled", "gone")
     assert user.outputs() == {"part": b"half\n"}

@@ -3,8 +3,7 @@ import pytest
 from launcher import snapshot
 from launcher.config import DataInput
 from launcher.errors import ConfigError
-from launcher.local_inputs import find_binaries, find_data
-from launcher.payload import distinct_sources
+from launcher.local_inputs import distinct_sources, find_binaries, find_data
 from launcher.project import Project
 
 

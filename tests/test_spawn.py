@@ -38,7 +38,7 @@ def test_the_request_carries_every_choice_and_a_backstop(user, idle, volume):
     assert timedelta(hours=6, minutes=30) < stop_in < timedelta(hours=7, minutes=5)
     assert request.pop("name") == f"mayfly-{request.pop('env')['MAYFLY_RUN_ID']}"
     assert request == {
-        "image": "registry.invalid/me/job:1",
+        "image": "127.0.0.1:9/me/job:1",
         "gpu": {"id": "NVIDIA H100 PCIe", "count": 2},
         "cloud": "SECURE",
         "disk": 80,
@@ -154,10 +154,10 @@ def test_if_c_fails_a_and_b_run_on(user, runpod):
     assert len(runpod.billing()) == 2
 
 
-def test_a_pod_that_misses_the_start_timeout_is_deleted(user, idle):
-    run = user.spawn("true", "--start-timeout", "1s", code=1)
+def test_a_pod_that_misses_the_start_timeout_is_deleted_and_replaced_twice(user, idle):
+    run = user.spawn("true", "--start-timeout", "0.3s", code=1)
     assert (run["status"], run["reason"]) == ("failed", "start_timeout")
-    assert idle.pod.ended_by == "delete by account"
+    assert [pod.ended_by for pod in idle.pods.values()] == ["delete by account"] * 3
 
 
 def test_a_late_pod_that_cannot_be_deleted_is_not_called_gone(user, idle):

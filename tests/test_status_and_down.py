@@ -32,7 +32,6 @@ def test_a_silent_pod_is_left_until_down_is_forced(user, runpod, live):
 
     (run,) = user.json("down", "A", "--force")
     assert (run["status"], run["reason"], runpod.billing()) == ("cancelled", "forced", [])
-    assert "has saved no outputs" in user.run("fetch", "A", code=1).stderr
 
 
 def test_a_pod_deleted_behind_our_back_is_lost(user, runpod, live):

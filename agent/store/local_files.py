@@ -21,8 +21,11 @@ _CHANGED = "It changed while it was being read. Wait for its writer to finish, t
 class ChunkBody:
     """One chunk of a file as a request body, hashed and counted as it is sent."""
 
-    def __init__(self, descriptor: int, offset: int, size: int, progress: Progress) -> None:
-        self._descriptor, self._offset, self._size = descriptor, offset, size
+    def __init__(
+        self, source: Source, descriptor: int, span: tuple[int, int], progress: Progress
+    ) -> None:
+        self._source, self._descriptor = source, descriptor
+        self._offset, self._size = span
         self._progress = progress
         self._position = 0
         self._hasher = blake3()
@@ -34,6 +37,9 @@ class ChunkBody:
         block = os.pread(self._descriptor, wanted, self._offset + self._position)
         if len(block) < wanted:
             raise TransferError(_CHANGED)
+        if wanted and wanted == left:
+            # Before the last bytes leave, so that a torn file never replaces a stored one.
+            require_unchanged(self._source, self._descriptor)
         self._position += wanted
         self._hasher.update(block)
         self._progress.advance(wanted)
@@ -68,7 +74,7 @@ def hash_file(local: str, size: int, workers: Workers) -> str:
 def read_whole(source: Source) -> bytes:
     descriptor = os.open(source.local, os.O_RDONLY)
     try:
-        data = os.read(descriptor, source.entry.size + 1)
+        data = os.read(descriptor, source.entry.size + (not source.may_grow))
     finally:
         os.close(descriptor)
     if len(data) != source.entry.size:
@@ -77,5 +83,5 @@ def read_whole(source: Source) -> bytes:
 
 
 def require_unchanged(source: Source, descriptor: int) -> None:
-    if signature_of(os.fstat(descriptor))[:2] != source.signature[:2]:
+    if not source.may_grow and signature_of(os.fstat(descriptor))[:2] != source.signature[:2]:
         raise TransferError(_CHANGED)

@@ -31,12 +31,12 @@ class Entry(msgspec.Struct, omit_defaults=True, gc=False):
 
     @property
     def is_packed(self) -> bool:
-        return self.key.startswith(layout.PACKS)
+        return f"/{layout.PACKS}/" in f"/{self.key}"
 
     @property
     def is_plain(self) -> bool:
         """Whether other tools see the file under its own name."""
-        return bool(self.key) and not self.key.startswith(f"{layout.INTERNAL}/")
+        return bool(self.key) and f"/{layout.INTERNAL}/" not in f"/{self.key}"
 
 
 class Manifest(Record, kw_only=True):

@@ -22,6 +22,7 @@ class Progress:
         self.moved: list[Entry] = []
         self.skipped: list[Entry] = []
         self.failed: dict[str, str] = {}  # path, and why
+        self.damaged: set[str] = set()  # failed paths that are wrong or missing in the store
         self.started = self.last_activity = time.monotonic()
         self._cancelled = False
         self._lock = threading.Lock()

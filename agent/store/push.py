@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -51,6 +52,7 @@ class Push:
     listed: Mapping[str, Stored] = field(default_factory=dict)  # objects that were just seen
     folder: str | None = None  # where another tool may have put the same files already
     before_replacing: Callable[[Entry], None] | None = None
+    content_folder: str = ""  # holds the packs and the objects named by content
     read_back: bool = False
     force: bool = False
     dry_run: bool = False
@@ -120,7 +122,7 @@ class Push:
             digest = self.cache.get(source.local, source.signature)
             digest = digest or hash_file(source.local, entry.size, self._workers)
             self.cache.note_read(source.local, source.signature, digest)
-            key = key or layout.content(digest)
+            key = key or posixpath.join(self.content_folder, layout.content(digest))
             if held := self._held(source, digest) or self._adopt(source, found, digest):
                 self._skip([held])
                 return
@@ -173,7 +175,7 @@ class Push:
             self.progress.moved.extend(members)
         elif members:
             digest = hash_bytes(data)
-            key = layout.pack(digest)
+            key = posixpath.join(self.content_folder, layout.pack(digest))
             version = self._sender.send_pack(key, data, digest)
             for member in members:
                 member.key, member.version = key, version

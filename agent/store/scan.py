@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import stat
@@ -19,6 +20,7 @@ class Source(NamedTuple):
     local: str
     entry: Entry  # a file's `key`, when set, asks for a plain object there
     signature: Signature
+    may_grow: bool = False  # a log: send it as far as it went when it was seen
 
 
 def signature_of(info: os.stat_result) -> Signature:
@@ -74,12 +76,13 @@ def scan(
                 if link:
                     yield Source(local, Entry(path, "link", link=_as_text(link)), (0, 0, 0, 0))
                     continue
-            info = item.stat()
-            if stat.S_ISDIR(info.st_mode):
-                yield describe(local, path, info)
-                yield from visit(local, f"{path}/", (*ancestors, local))
-            elif stat.S_ISREG(info.st_mode):
-                yield describe(local, path, info)
+            with contextlib.suppress(FileNotFoundError):  # deleted since it was listed
+                info = item.stat()
+                if stat.S_ISDIR(info.st_mode):
+                    yield describe(local, path, info)
+                    yield from visit(local, f"{path}/", (*ancestors, local))
+                elif stat.S_ISREG(info.st_mode):
+                    yield describe(local, path, info)
 
     return visit(real_root, prefix, (real_root,))
 

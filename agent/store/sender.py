@@ -88,10 +88,8 @@ class Sender:
         return found.version if trusted or self.stored_chunks(key, size) == chunks else None
 
     def _send_whole(self, source: Source, key: str, descriptor: int) -> _Claim:
-        body = ChunkBody(descriptor, 0, source.entry.size, self._progress)
-        claimed = self._store.put(key, body, source.entry.size)
-        require_unchanged(source, descriptor)
-        return claimed, [body.hash]
+        body = ChunkBody(source, descriptor, (0, source.entry.size), self._progress)
+        return self._store.put(key, body, source.entry.size), [body.hash]
 
     def _send_parts(self, source: Source, key: str, descriptor: int) -> _Claim:
         begun = self._journal.uploads.get(key)
@@ -106,7 +104,7 @@ class Sender:
             if part := self._journal.parts.get((upload_id, number)):
                 self._progress.advance(skipped_bytes=size)
                 return part
-            body = ChunkBody(descriptor, offset, size, self._progress)
+            body = ChunkBody(source, descriptor, (offset, size), self._progress)
             receipt = self._store.put_part(key, upload_id, number, offset, body, size)
             part = Part(upload_id, number, receipt, body.hash)
             self._journal.note(part)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
-from agent.errors import MayflyError, StoreError
+from agent.errors import CorruptObjectError, MayflyError, MissingObjectError, StoreError
 from agent.store.progress import Progress, TransferCancelledError
 
 T = TypeVar("T")
@@ -40,7 +40,8 @@ class Workers:
         if kind:
             self._progress.cancel()
         for pool in (self.files, self.packs, self._chunks):
-            pool.shutdown(wait=kind is None, cancel_futures=True)
+            # A request left in flight could land after a later transfer's.
+            pool.shutdown(wait=kind is not KeyboardInterrupt, cancel_futures=True)
 
     def start(
         self, pool: ThreadPoolExecutor, paths: Sequence[str], task: Callable[..., None], *args: Any
@@ -77,5 +78,7 @@ class Workers:
             raise
         except (MayflyError, OSError) as error:
             self._progress.failed.update(dict.fromkeys(paths, str(error)))
-            if type(error) is StoreError:
+            if isinstance(error, (CorruptObjectError, MissingObjectError)):
+                self._progress.damaged.update(paths)
+            elif type(error) is StoreError:
                 self._store_failures.append(str(error))

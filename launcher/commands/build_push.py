@@ -3,6 +3,7 @@ import re
 import click
 
 from launcher.console import print_json, say
+from launcher.cuda import cuda_in_environment
 from launcher.errors import ConfigError
 from launcher.image import builder
 from launcher.image.daemon import connect, daemon_errors
@@ -43,7 +44,8 @@ def build_push(tag: str | None, pull: bool, no_push: bool, as_json: bool, **flag
         tag = tag or f"mayfly-{image_id.removeprefix('sha256:')[:12]}"
         client.api.tag(image_id, repository, tag)
         reference = None if no_push else builder.push(client, repository, tag)
-    remember(project, image_id, reference)
+        cuda = cuda_in_environment(client.api.inspect_image(image_id)["Config"].get("Env"))
+    remember(project, image_id, reference, cuda)
 
     say(f"{'Built' if no_push else 'Pushed'} {repository}:{tag}. `launcher spawn` will use it.")
     if as_json:

@@ -1,6 +1,6 @@
 import click
 
-from agent.run_log import last_lines
+from agent.logs.run_log import last_lines
 from launcher.console import print_json, say
 from launcher.fleet import Fleet
 from launcher.log_reader import LogReader

@@ -10,7 +10,7 @@ from docker.errors import ImageNotFound
 from docker.utils import parse_repository_tag
 
 from agent.errors import MayflyError
-from agent.masking import Masker
+from agent.logs.masking import Masker
 from launcher.console import say
 from launcher.errors import ConfigError
 from launcher.image.context import DOCKERFILE, build_context, pip_passwords

@@ -18,28 +18,38 @@ FILE = "image.json"
 class BuiltImage(Record, kw_only=True):
     image_id: str
     reference: str | None  # REPOSITORY@DIGEST, once pushed
+    cuda: str | None = None  # what a host's driver must run
     agent: str  # the hash of the agent inside
     configured: tuple[str, str | None]  # the file's base and repository at the time
 
 
-def remember(project: Project, image_id: str, reference: str | None) -> BuiltImage:
+def remember(
+    project: Project, image_id: str, reference: str | None, cuda: str | None
+) -> BuiltImage:
     built = BuiltImage(
-        image_id=image_id, reference=reference, agent=agent_hash(), configured=_configured(project)
+        image_id=image_id,
+        reference=reference,
+        cuda=cuda,
+        agent=agent_hash(),
+        configured=_configured(project),
     )
     (project.state_directory() / FILE).write_bytes(codec.encode(built, FILE))
     return built
 
 
+def last_build(project: Project) -> BuiltImage | None:
+    file = project.root / STATE_DIRECTORY / FILE
+    return codec.decode(file.read_bytes(), BuiltImage, str(file)) if file.exists() else None
+
+
 def image_for(project: Project, settings: Image, pushed: bool) -> str:
     if settings.reference:
         return settings.reference.strip()
-    file = project.root / STATE_DIRECTORY / FILE
-    if not file.exists():
+    if not (built := last_build(project)):
         raise ConfigError(
             "No image has been built here. Run `launcher build-push`, or name one that it "
             "built elsewhere with --image."
         )
-    built = codec.decode(file.read_bytes(), BuiltImage, str(file))
     if built.configured != _configured(project):
         raise ConfigError("[image] has changed since the last build. Run `launcher build-push`.")
     if pushed and not built.reference:

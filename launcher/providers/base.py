@@ -2,14 +2,17 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal, Protocol
 
-from agent.masking import MASK
+from agent.guards.budget import allowance
+from agent.logs.masking import MASK
 from agent.pod_env import is_key
 from launcher.config import Config
 
 POD_PREFIX = "mayfly-"
+# Beyond the time that a failing upload is retried: what a working one may take.
+UPLOAD_ALLOWANCE_S = 1800
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,14 @@ class Order:
     name: str
     settings: Config
     env: dict[str, str] = field(repr=False)
-    stop_at: datetime  # for providers that can enforce one
+    created_at: datetime
+
+    def stop_at(self, price_per_hour: float) -> datetime:
+        """For providers that can enforce a deadline: well after the agent's own."""
+        limits = self.settings.limits
+        working_s = allowance(limits.for_agent(), price_per_hour).seconds
+        ending_s = limits.stop_grace + limits.upload_timeout + UPLOAD_ALLOWANCE_S
+        return self.created_at + timedelta(seconds=working_s + ending_s + limits.keep_on_failure)
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,7 @@ class Pod:
     price_per_hour: float = 0
     host: str | None = None
     port: int | None = None
+    stop_at: datetime | None = field(default=None, compare=False)  # as accepted at its creation
 
 
 class Provider(Protocol):
@@ -72,6 +83,12 @@ class Provider(Protocol):
 
     def get(self, pod_id: str) -> Pod | None:
         """None only when the provider says that the pod is gone."""
+
+    def move_deadline(self, pod_id: str, stop_at: datetime) -> None:
+        """Only for a pod that was created with one."""
+
+    def stop(self, pod_id: str) -> None:
+        """End the GPU's billing, and keep the disk if the request said that it would be kept."""
 
     def terminate(self, pod_id: str) -> None:
         """Ask for deletion, without waiting. A pod that is already gone is no error."""

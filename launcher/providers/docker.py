@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+from datetime import datetime
 from typing import Any, Literal
 
 from docker.errors import APIError, ImageNotFound, NotFound
@@ -12,6 +13,7 @@ from agent import pod_env
 from agent.store.address import StoreAddress
 from launcher import local_state
 from launcher.console import say, warn
+from launcher.errors import ConfigError, ProviderError
 from launcher.image.daemon import PLATFORM, connect, daemon_errors
 from launcher.image.record import image_for
 from launcher.project import Project
@@ -51,6 +53,7 @@ class DockerProvider:
         with daemon_errors():
             has_gpus = "nvidia" in self._client.info().get("Runtimes", {})
         if has_gpus:
+            env[pod_env.GPUS] = str(pod.gpu_count)
             body["device_requests"] = [DeviceRequest(count=pod.gpu_count, capabilities=[["gpu"]])]
         elif pod.gpu:
             warn("This Docker daemon has no NVIDIA runtime, so the rehearsal runs without a GPU.")
@@ -64,10 +67,12 @@ class DockerProvider:
         image = image_for(self._project, order.settings.image, pushed=False)
         with daemon_errors():
             try:
-                self._client.images.get(image)
+                found = self._client.images.get(image)
             except ImageNotFound:
                 say(f"Pulling {image}")
-                self._client.images.pull(image, platform=PLATFORM)
+                found = self._client.images.pull(image, platform=PLATFORM)
+        if (architecture := found.attrs["Architecture"]) != "amd64":
+            raise ConfigError(f"{image} is {architecture}, not amd64. Run `launcher build-push`.")
 
     def create(self, request: Request) -> Pod:
         with daemon_errors():
@@ -90,6 +95,13 @@ class DockerProvider:
         with daemon_errors(), contextlib.suppress(NotFound):
             return _pod(self._client.containers.get(pod_id))
         return None
+
+    def move_deadline(self, pod_id: str, stop_at: datetime) -> None:
+        raise ProviderError("A docker pod has no deadline but its agent's.")
+
+    def stop(self, pod_id: str) -> None:
+        """A pod's directory is on the host, and stays until its results are saved."""
+        self.terminate(pod_id)
 
     def terminate(self, pod_id: str) -> None:
         with daemon_errors():

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+from datetime import datetime
 from pathlib import Path
 
 import psutil
@@ -73,6 +74,13 @@ class LocalProvider:
         # Twice: a process shows no environment for an instant while it starts a program.
         alive = any(process_tree.marked(pod_env.POD_NAME, pod_id) for _ in range(2))
         return _pod(pod_id) if alive else None
+
+    def move_deadline(self, pod_id: str, stop_at: datetime) -> None:
+        raise ProviderError("A local pod has no deadline but its agent's.")
+
+    def stop(self, pod_id: str) -> None:
+        """A pod's directory stays until its results are saved."""
+        self.terminate(pod_id)
 
     def terminate(self, pod_id: str) -> None:
         # By the run's id, which the job also carries: it can outlive a killed agent.

@@ -4,14 +4,17 @@ import contextlib
 import ipaddress
 import json
 import re
-from datetime import UTC
-from functools import cache, cached_property
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cache, cached_property, partial
 from typing import Any, Literal
 from urllib.parse import quote, urlsplit
 
 from agent import pod_env
 from launcher.console import warn
+from launcher.cuda import newest_cuda
 from launcher.errors import ConfigError, CreateUncertainError, NoCapacityError, ProviderError
+from launcher.image.inspection import cuda_of_image
 from launcher.image.record import image_for
 from launcher.project import Project
 from launcher.providers.base import POD_PREFIX, Order, Pod, Request
@@ -43,12 +46,14 @@ class RunPodProvider:
         self._project = project
         self._api = RunPodApi(project)
         self._home_of = cache(self._api.data_center_of)
+        self._cuda_of = cache(partial(cuda_of_image, project))
         self._credentials: dict[str, RegistryCredential] = {}
 
     def plan(self, order: Order) -> list[Request]:
         self._check_store()
         pod = order.settings.pod
         image, credential = self._image(order)
+        min_cuda = newest_cuda([pod.min_cuda, self._cuda_of(image, credential.id is not None)])
         offers = choose_gpus(pod, self._gpus)
         wanted = (
             resolve_data_centers(pod.data_center, self._data_centers) if pod.data_center else []
@@ -56,7 +61,7 @@ class RunPodProvider:
         volume = pod.volume or self._project.location.volume
         places = choose_places(pod, wanted, volume, self._home_of(volume) if volume else "")
         return [
-            self._request(order, image, credential.id, offer, place)
+            self._request(order, image, credential.id, min_cuda, offer, place)
             for place in places
             for offer in offers
         ]
@@ -88,6 +93,12 @@ class RunPodProvider:
     def get(self, pod_id: str) -> Pod | None:
         reply = self._call_pod("GET", pod_id)
         return _pod(reply) if reply else None
+
+    def move_deadline(self, pod_id: str, stop_at: datetime) -> None:
+        self._api.call("PATCH", _path(pod_id), {"stopAt": _rfc3339(stop_at)})
+
+    def stop(self, pod_id: str) -> None:
+        self._api.call("POST", f"{_path(pod_id)}/action", {"action": "stop"})
 
     def terminate(self, pod_id: str) -> None:
         self._call_pod("DELETE", pod_id)
@@ -121,7 +132,13 @@ class RunPodProvider:
             warn("The store's keys are temporary. A run that outlasts them cannot save results.")
 
     def _request(
-        self, order: Order, image: str, registry: str | None, offer: Offer, place: Place
+        self,
+        order: Order,
+        image: str,
+        registry: str | None,
+        min_cuda: str | None,
+        offer: Offer,
+        place: Place,
     ) -> Request:
         pod, env = order.settings.pod, dict(order.env)
         body: dict[str, Any] = {
@@ -130,9 +147,14 @@ class RunPodProvider:
             "gpu": {"id": offer.gpu.id, "count": pod.gpu_count},
             "cloud": pod.cloud.upper(),
             "disk": pod.disk,
-            "stopAt": order.stop_at.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            "stopAt": _rfc3339(order.stop_at(offer.price_per_hour)),
             "env": env,
         }
+        env[pod_env.PRICE] = str(offer.price_per_hour)
+        if offer.is_nvidia:
+            env[pod_env.GPUS] = str(pod.gpu_count)
+            if min_cuda:
+                body["gpu"]["minCudaVersion"] = env[pod_env.MIN_CUDA] = min_cuda
         if registry:
             body["registry"] = registry
         if place.data_centers:
@@ -166,16 +188,25 @@ class RunPodProvider:
         reply = self._api.call("POST", "/pods", body, secrets=body["env"].values())
         with contextlib.suppress(KeyError, TypeError):
             if pod := _pod(reply):
-                return pod
+                stop_at = datetime.fromisoformat(body["stopAt"]) if "stopAt" in body else None
+                return replace(pod, stop_at=stop_at)
         raise CreateUncertainError("RunPod's reply to the create request names no live pod.")
 
     def _call_pod(self, method: str, pod_id: str) -> Any:
         try:
-            return self._api.call(method, f"/pods/{quote(pod_id, safe='')}")
+            return self._api.call(method, _path(pod_id))
         except RunPodError as error:
             if error.status == 404:
                 return None
             raise
+
+
+def _path(pod_id: str) -> str:
+    return f"/pods/{quote(pod_id, safe='')}"
+
+
+def _rfc3339(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _meaning_of(error: RunPodError) -> ProviderError:

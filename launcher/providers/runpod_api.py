@@ -9,7 +9,7 @@ import requests
 import tenacity
 
 from agent import USER_AGENT, pod_env
-from agent.masking import Masker
+from agent.logs.masking import Masker
 from launcher.errors import ConfigError, ProviderError
 
 if TYPE_CHECKING:

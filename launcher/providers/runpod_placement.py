@@ -14,6 +14,7 @@ DEFAULT_CHOICES = 3
 class Offer(NamedTuple):
     gpu: GpuType
     price_per_hour: float
+    is_nvidia: bool
 
 
 class Place(NamedTuple):
@@ -25,7 +26,9 @@ def choose_gpus(pod: Pod, catalogue: Sequence[Mapping[str, Any]]) -> list[Offer]
     """In the user's order, and cheapest first where one name fits several."""
     rows = {GpuType(row["id"], row["name"], row["memory"]): row for row in catalogue}
     offers = {
-        gpu: Offer(gpu, round(row["price"][pod.cloud] * pod.gpu_count, 4))
+        gpu: Offer(
+            gpu, round(row["price"][pod.cloud] * pod.gpu_count, 4), row["manufacturer"] == "NVIDIA"
+        )
         for gpu, row in sorted(rows.items(), key=lambda item: item[1]["price"][pod.cloud] or 0)
         if row[pod.cloud] and row["maxCount"][pod.cloud] >= pod.gpu_count
     }
@@ -36,7 +39,7 @@ def choose_gpus(pod: Pod, catalogue: Sequence[Mapping[str, Any]]) -> list[Offer]
         chosen = [
             gpu
             for gpu in offers
-            if gpu.memory_gb >= DEFAULT_MIN_MEMORY_GB and rows[gpu]["manufacturer"] == "NVIDIA"
+            if gpu.memory_gb >= DEFAULT_MIN_MEMORY_GB and offers[gpu].is_nvidia
         ][:DEFAULT_CHOICES]
     if not chosen:
         raise ConfigError(

@@ -4,7 +4,7 @@ import hmac
 
 from launcher.console import say
 from launcher.errors import ConfigError
-from launcher.image.registry import Login, login_if_private
+from launcher.image.registry import Login, RemoteImage
 from launcher.project import Project
 from launcher.providers.runpod_api import RunPodApi
 
@@ -16,7 +16,7 @@ class RegistryCredential:
         self._api = api
         self.id: str | None = None
         self._to_create: Login | None = None
-        login = None if named else login_if_private(project, image)
+        login = None if named else RemoteImage(project, image).login_if_private()
         if not (named or login):
             return
         stored = api.list_all("/registries", "registries")

@@ -67,6 +67,7 @@ class RunPodStandIn:
         self.faults = Faults()
         self.pod_key_may = {"delete", "graphql", "stop"}
         self.pod_env = {}
+        self.price_factor = 1  # of a pod's real price to the catalogue's
         self.will_start = lambda request: True
         self.vet = lambda request: None  # may raise RefusalError
         self._directory = directory
@@ -177,7 +178,7 @@ class RunPodStandIn:
                 raise RefusalError(400, "the volume is elsewhere")
         if request.get("registry") not in (None, *self.registries):
             raise RefusalError(404, "registry not found")
-        price = gpu["price"][cloud.lower()] * request["gpu"].get("count", 1)
+        price = gpu["price"][cloud.lower()] * request["gpu"].get("count", 1) * self.price_factor
         pod = StandInPod(request, price, self._directory, self.pod_env)
         self.pods[pod.id] = pod
         if self.will_start(request):

@@ -50,7 +50,7 @@ class StandInPod:
 
     def agent(self):
         processes = with_variable("RUNPOD_POD_ID", self.id)
-        return next((p for p in processes if p.ppid() == self.process.pid), None)
+        return next((p for p in processes if p.cmdline()[-2:] == ["-m", "agent"]), None)
 
     def start(self):
         with self._lock:

@@ -1,10 +1,14 @@
 """Somebody with a project, who types commands."""
 
+import contextlib
 import json
 import os
 import subprocess
 import textwrap
 
+from click.testing import CliRunner
+
+from launcher.cli import cli
 from tests.support.processes import BIN, kill_marked, until
 
 MARK = "TEST_USER_HOME"
@@ -63,12 +67,20 @@ class User:
         return run
 
     def status(self, run="A"):
-        (found,) = self.json("status", run)
+        (found,) = json.loads(self.ask("status", "--json", run))
         return found
+
+    def ask(self, *args, code=0):
+        """The stdout of a command that only reads, run in this process to save starting one."""
+        env = dict.fromkeys(os.environ) | self.env
+        with contextlib.chdir(self.project):
+            done = CliRunner().invoke(cli, list(map(str, args)), env=env, catch_exceptions=False)
+        assert done.exit_code == code, done.output
+        return done.stdout
 
     def outputs(self, run="A", *flags, code=0):
         target = self.scratch / f"fetched-{len(os.listdir(self.scratch))}"
-        self.run("fetch", run, "-o", target, *flags, code=code)
+        self.ask("fetch", run, "-o", target, *flags, code=code)
         return files_of(target)
 
     def wait_for(self, name):

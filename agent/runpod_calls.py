@@ -1,4 +1,4 @@
-"""The ways in which a RunPod pod can end itself. entrypoint-self-terminate.sh has the same."""
+"""What a RunPod pod asks of RunPod. entrypoint-self-terminate.sh has the same ladder."""
 
 from __future__ import annotations
 
@@ -17,8 +17,14 @@ _TERMINATE = "mutation($id: String!) { podTerminate(input: {podId: $id}) }"
 _STOP = "mutation($id: String!) { podStop(input: {podId: $id}) { id } }"
 
 
+def own_price(pod: PodEnv) -> float | None:
+    url = f"{_origin(pod)}/v2/pods/{pod.pod_id}"
+    reply = requests.get(url, headers=_headers(pod.get("RUNPOD_API_KEY")), timeout=TIMEOUT_S)
+    return float(reply.json()["cost"]) if reply.ok else None
+
+
 def ladder(pod: PodEnv, keep_disk: bool) -> list[Rung]:
-    origin = pod.get(pod_env.RUNPOD_API, pod_env.DEFAULT_RUNPOD_API).rstrip("/")
+    origin = _origin(pod)
     pod_url, graphql_url = f"{origin}/v2/pods/{pod.pod_id}", f"{origin}/graphql"
     keys = {"pod_key": pod.get("RUNPOD_API_KEY"), "account_key": pod.get(pod_env.ACCOUNT_KEY)}
     keys = {whose: key for whose, key in keys.items() if key}
@@ -49,9 +55,16 @@ def ladder(pod: PodEnv, keep_disk: bool) -> list[Rung]:
     ]
 
 
+def _origin(pod: PodEnv) -> str:
+    return pod.get(pod_env.RUNPOD_API, pod_env.DEFAULT_RUNPOD_API).rstrip("/")
+
+
+def _headers(key: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}", "User-Agent": USER_AGENT}
+
+
 def _call(method: str, url: str, key: str, body: object) -> Answer:
-    headers = {"Authorization": f"Bearer {key}", "User-Agent": USER_AGENT}
-    reply = requests.request(method, url, headers=headers, json=body, timeout=TIMEOUT_S)
+    reply = requests.request(method, url, headers=_headers(key), json=body, timeout=TIMEOUT_S)
     if reply.status_code >= 500 or reply.status_code in (408, 429):
         return Answer.UNAVAILABLE
     # GraphQL reports a refusal with status 200.

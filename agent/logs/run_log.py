@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import threading
+import time
 from pathlib import Path
 
 import structlog
 
 from agent import layout
-from agent.masking import Masker
+from agent.logs.condensing import Condenser, printable
+from agent.logs.console import Console
+from agent.logs.masking import Masker
+from agent.logs.rationing import END_BYTES, SAMPLE_BYTES, Ration
 from agent.store.base import Store, put_confirmed
 
 # S3 cannot append, so the last segment is sent again until it is full.
 SEGMENT_BYTES = 256 * 1024
-TAIL_BYTES = 8 * 1024
+TAIL_BYTES = 32 * 1024
+MAX_TAIL_LINE = 500
+SHOW_OPEN_LINE_S = 30.0
 TAIL_LINES = 30
 EVENT_PREFIX = "[mayfly]"
 
@@ -27,7 +32,10 @@ class RunLog:
         self.masker = masker
         self._spool = spool
         self._lock = threading.Lock()
-        self._tail = b"\n"
+        self.console = Console()
+        self.output_at = self._line_at = time.monotonic()
+        self._condenser, self._ration = Condenser(), Ration()
+        self._tail = self._job_tail = self._unwritten = b""
         self._number, self._size = 1, 0  # the segment being written
         self._sent_size = 0  # of the oldest segment in the spool
         self._stored_before: int | None = None  # segments that earlier agents left in the store
@@ -51,26 +59,52 @@ class RunLog:
         )
 
     def write(self, data: bytes) -> None:
-        """Output that has been masked already."""
+        """The job's output, in whatever pieces it comes."""
+        self.output_at = time.monotonic()
         with self._lock:
-            self._append(data)
+            self._take(self._condenser.feed(self.masker.feed(data)))
+
+    def end_output(self) -> None:
+        with self._lock:
+            self._take(self._condenser.feed(self.masker.flush()) + self._condenser.flush())
+            self._append(self._ration.release(END_BYTES))
 
     def write_event(self, text: str) -> None:
         line = f"{EVENT_PREFIX} {self.masker.mask(text)}\n".encode(errors="replace")
         with self._lock:
-            self._append(line if self._tail.endswith(b"\n") else b"\n" + line)
+            self._append(self._ration.release(SAMPLE_BYTES) + line)
+
+    @property
+    def progress(self) -> str:
+        return self._condenser.latest
+
+    def job_output(self) -> str:
+        """Its end, without the agent's events."""
+        return self._job_tail.decode(errors="replace")
 
     def tail(self) -> list[str]:
-        return last_lines(self._tail)
+        """The job's last lines; or the agent's, if the job said nothing."""
+        return last_lines(self._job_tail or self._tail)
+
+    def tick(self) -> None:
+        """Let out what has waited: a sample of a flood, or a line that is still being drawn."""
+        with self._lock:
+            self._append(self._ration.feed(b""))
+            if (
+                time.monotonic() - self._line_at > SHOW_OPEN_LINE_S
+                and self.output_at > self._line_at
+            ):
+                self._take(f"{self.progress}\n".encode())
 
     def upload(self, store: Store, run_id: str) -> None:
         """Send what is new. Not for two threads at once."""
         if self._stored_before is None:
             self._stored_before = self._find_numbering(store, run_id)
+        self.tick()
         for segment in self._waiting():
             is_closed = int(segment.name) < self._number
-            data = segment.read_bytes()
-            if len(data) != self._sent_size:
+            if segment.stat().st_size != self._sent_size:
+                data = segment.read_bytes()
                 key = layout.log_segment(run_id, self._stored_before + int(segment.name))
                 put_confirmed(store, key, data)
                 self._sent_size = len(data)
@@ -94,24 +128,29 @@ class RunLog:
     def _waiting(self) -> list[Path]:
         return sorted(self._spool.glob("[0-9]*"))
 
+    def _take(self, lines: bytes) -> None:
+        if lines:
+            self._line_at = time.monotonic()
+            self._job_tail = (self._job_tail + lines[-TAIL_BYTES:])[-TAIL_BYTES:]
+            self._append(self._ration.feed(lines))
+
     def _append(self, data: bytes) -> None:
-        self._tail = (self._tail + data)[-TAIL_BYTES:]
+        if data:
+            self._tail = (self._tail + data)[-TAIL_BYTES:]
+            self.console.write(data)
+        # What a full disk refuses waits in memory.
+        self._unwritten = (self._unwritten + data)[-2 * END_BYTES :]
         with contextlib.suppress(OSError):
-            if self._size >= SEGMENT_BYTES:
+            if self._unwritten and self._size >= SEGMENT_BYTES:
                 self._number, self._size = self._number + 1, 0
-            with (self._spool / f"{self._number:06d}").open("ab") as segment:
-                segment.write(data)
-            self._size += len(data)
-        with contextlib.suppress(OSError):
-            sys.stdout.buffer.write(data)
-            sys.stdout.buffer.flush()
+            while self._unwritten:
+                with (self._spool / f"{self._number:06d}").open("ab", buffering=0) as segment:
+                    written = segment.write(self._unwritten)
+                self._unwritten, self._size = self._unwritten[written:], self._size + written
 
 
 def last_lines(data: bytes) -> list[str]:
-    text = data[-TAIL_BYTES:].decode(errors="replace").strip("\n")
-    return [line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n") if text][
-        -TAIL_LINES:
-    ]
+    return [printable(line)[:MAX_TAIL_LINE] for line in data.splitlines()[-TAIL_LINES:]]
 
 
 class _EventLogger:

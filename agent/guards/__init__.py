@@ -1,0 +1,1 @@
+"""What stops a run that should not go on, and what keeps it from starting on a bad host."""

@@ -1,0 +1,91 @@
+"""Asks the NVIDIA driver whether the GPUs work, and what they are doing."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import subprocess
+import sys
+from typing import NamedTuple
+
+from agent.records import Outcome
+
+PROBE_TIMEOUT_S = 120
+# cuInit, since NVML also counts a GPU that CUDA cannot use. In a process of its own, since it
+# can hang, and would otherwise hold memory in the agent for the whole run.
+_PROBE = """
+import ctypes, json
+count, version = ctypes.c_int(), ctypes.c_int()
+try:
+    cuda = ctypes.CDLL("libcuda.so.1")
+except OSError:
+    error = None
+else:
+    error = cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count))
+    if hasattr(cuda, "cuDriverGetVersion"):
+        cuda.cuDriverGetVersion(ctypes.byref(version))
+print(json.dumps([error, count.value, version.value // 1000]))
+"""
+_HOST_ADVICE = "The host is at fault, not the job: spawn it again."
+
+
+class Driver(NamedTuple):
+    error: int | None  # cuInit's result; None when there is no driver at all
+    gpus: int = 0
+    cuda_major: int = 0
+
+
+class GpuLoad(NamedTuple):
+    busy_percent: float
+    memory_busy_percent: float
+    power_share: float | None  # of the card's limit
+
+
+def probe_driver() -> Driver:
+    argv = [sys.executable, "-I", "-S", "-c", _PROBE]
+    try:
+        output = subprocess.run(argv, capture_output=True, timeout=PROBE_TIMEOUT_S).stdout
+        return Driver(*json.loads(output))
+    except (subprocess.TimeoutExpired, ValueError):
+        return Driver(error=-1)
+
+
+def judge_host(driver: Driver, gpus: int, min_cuda: str | None) -> Outcome | None:
+    if driver.error is None:
+        problem = "The pod has no NVIDIA driver (libcuda.so.1)."
+    elif driver.error:
+        how = "hung or crashed" if driver.error < 0 else f"returned {driver.error}"
+        problem = f"CUDA cannot use the GPU: cuInit {how}."
+    elif driver.gpus < gpus:
+        problem = f"CUDA sees {driver.gpus} of the {gpus} GPUs that were rented."
+    elif min_cuda and 0 < driver.cuda_major < int(min_cuda.partition(".")[0]):
+        problem = f"The driver runs CUDA {driver.cuda_major} at most, and the job needs {min_cuda}."
+    else:
+        return None
+    return Outcome("failed", "bad_host", f"{problem} {_HOST_ADVICE}")
+
+
+class GpuMeter:
+    """Reads nothing where there is no NVML."""
+
+    def __init__(self) -> None:
+        import pynvml
+
+        self._nvml = pynvml
+        self._devices = []
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            indexes = range(pynvml.nvmlDeviceGetCount())
+            self._devices = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in indexes]
+
+    def read(self) -> list[GpuLoad]:
+        nvml, loads = self._nvml, []
+        for device in self._devices:
+            share = None
+            with contextlib.suppress(nvml.NVMLError, ZeroDivisionError):
+                limit = nvml.nvmlDeviceGetEnforcedPowerLimit(device)
+                share = nvml.nvmlDeviceGetPowerUsage(device) / limit
+            with contextlib.suppress(nvml.NVMLError):
+                rates = nvml.nvmlDeviceGetUtilizationRates(device)
+                loads.append(GpuLoad(rates.gpu, rates.memory, share))
+        return loads

@@ -1,0 +1,36 @@
+"""Finds a binary's missing shared libraries before it is run."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+import structlog
+
+from agent.diagnosis import LIBRARY_ADVICE
+from agent.records import Outcome
+
+log = structlog.get_logger()
+
+TIMEOUT_S = 60
+
+
+def check_libraries(binaries: Path, command: str, env: Mapping[str, str]) -> Outcome | None:
+    """Only a binary that the command names fails the run: a script may set up for the others."""
+    ldd = shutil.which("ldd")
+    for binary in sorted(binaries.glob("*")) if ldd else ():
+        argv = [str(ldd), str(binary.resolve())]
+        listed = subprocess.run(argv, env=env, capture_output=True, timeout=TIMEOUT_S)
+        text = (listed.stdout + listed.stderr).decode(errors="replace")
+        found = re.findall(r"(\S+) => not found|version `(\S+)' not found", text)
+        if not (missing := ", ".join(dict.fromkeys(a or b for a, b in found))):
+            continue
+        log.warning("missing_library", binary=binary.name, needs=missing)
+        is_named = re.search(rf"(?<![\w.-]){re.escape(binary.name)}(?![\w.-])", command)
+        if is_named and "LD_LIBRARY_PATH" not in command:
+            detail = f"{binary.name} needs {missing}, which the image lacks. {LIBRARY_ADVICE}"
+            return Outcome("failed", "missing_library", detail)
+    return None

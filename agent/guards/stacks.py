@@ -1,0 +1,36 @@
+"""Where each process of a stalled job stands."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+
+MAX_PROCESSES = 16
+TIMEOUT_S = 10
+
+
+def dump_stacks(processes: Iterable[psutil.Process]) -> str:
+    oldest = sorted(processes, key=lambda process: process.pid)[:MAX_PROCESSES]
+    with ThreadPoolExecutor(MAX_PROCESSES) as pool:
+        return "".join(pool.map(_describe, oldest))
+
+
+def _describe(process: psutil.Process) -> str:
+    text = ""
+    with contextlib.suppress(psutil.Error, OSError):
+        text = f"--- process {process.pid} ({process.name()}) is {process.status()}"
+        text += f" in {Path(f'/proc/{process.pid}/wchan').read_text()}"
+    # py-spy reads a Python process's stack from outside, if the container allows that.
+    if spy := shutil.which("py-spy", path=sysconfig.get_path("scripts")) or shutil.which("py-spy"):
+        with contextlib.suppress(subprocess.SubprocessError, OSError):
+            argv = [spy, "dump", "--nonblocking", "--pid", str(process.pid)]
+            dump = subprocess.run(argv, capture_output=True, timeout=TIMEOUT_S, check=True).stdout
+            text += "\n" + dump.decode(errors="replace").partition("\n\n")[2].rstrip()
+    return f"{text}\n"

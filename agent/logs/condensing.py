@@ -1,0 +1,64 @@
+"""Turns what a terminal would show into lines worth keeping."""
+
+from __future__ import annotations
+
+import re
+
+MAX_LINE_BYTES = 64 * 1024
+MAX_PROGRESS_CHARACTERS = 200
+_CURSOR_UP = b"\x1b[A"
+_CUT = b" [...] "
+_CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+
+
+class Condenser:
+    """Of a progress bar only the last state stays. Holds one line at most."""
+
+    def __init__(self) -> None:
+        self._open = b""  # the line that has not ended yet
+        self._latest = b""
+
+    @property
+    def latest(self) -> str:
+        """What the job showed last, bar or line."""
+        return printable(self._latest[-4 * MAX_PROGRESS_CHARACTERS :]).strip()[
+            :MAX_PROGRESS_CHARACTERS
+        ]
+
+    def feed(self, data: bytes) -> bytes:
+        """The lines that this data ends, as valid UTF-8."""
+        ended, newline, rest = (self._open + data).rpartition(b"\n")
+        self._open = _shortened(_last_drawing(rest) + b"\r" * rest.endswith(b"\r"))
+        last_line = _last_drawing(ended[ended.rfind(b"\n") + 1 :])
+        self._latest = self._open.strip() or last_line.strip() or self._latest
+        lines = ended + newline
+        if b"\r" in lines:
+            drawn = map(_last_drawing, ended.split(b"\n"))
+            # A nested bar goes down a line, draws, and comes up again.
+            lines = b"".join(line + b"\n" for line in drawn if not _is_nested_bar(line))
+        return _as_utf8(lines)
+
+    def flush(self) -> bytes:
+        line, self._open = self._open.rstrip(b"\r"), b""
+        return _as_utf8(line + b"\n") if line else b""
+
+
+def printable(data: bytes) -> str:
+    return _CONTROLS.sub("", data.decode(errors="replace"))
+
+
+def _last_drawing(line: bytes) -> bytes:
+    return line.rstrip(b"\r").rpartition(b"\r")[2]
+
+
+def _is_nested_bar(line: bytes) -> bool:
+    return line.endswith(_CURSOR_UP)
+
+
+def _shortened(line: bytes) -> bytes:
+    half = MAX_LINE_BYTES // 2
+    return line if len(line) <= MAX_LINE_BYTES + len(_CUT) else line[:half] + _CUT + line[-half:]
+
+
+def _as_utf8(data: bytes) -> bytes:
+    return data if data.isascii() else data.decode(errors="replace").encode()

@@ -1,0 +1,165 @@
+"""One run, from its spec to its result."""
+
+from __future__ import annotations
+
+import errno
+import os
+import time
+from collections.abc import Collection
+
+import structlog
+
+from agent import pod_env
+from agent.diagnosis import DISK_FULL, diagnose
+from agent.errors import MayflyError, StoreError
+from agent.guards.budget import over_budget
+from agent.guards.gpu import judge_host, probe_driver
+from agent.guards.libraries import check_libraries
+from agent.history import START_PATIENCE_S, History, ending_of_earlier_attempt, patiently
+from agent.inputs.gather import gather
+from agent.job import Job, job_environment
+from agent.logs.run_log import RunLog
+from agent.pod_env import PodEnv
+from agent.process_tree import files_being_written
+from agent.records import Outcome, Result, Spec
+from agent.reporter import Reporter
+from agent.saving import MIN_SILENCE_S, Saver
+from agent.stopping import RunStoppedError, Stop, time_limit
+from agent.store.progress import Progress
+from agent.sync.syncer import Syncer
+from agent.workspace import BIN, Workspace
+
+log = structlog.get_logger()
+
+
+class Run:
+    def __init__(
+        self,
+        pod: PodEnv,
+        history: History,
+        spec: Spec,
+        workspace: Workspace,
+        run_log: RunLog,
+        stop: Stop,
+    ) -> None:
+        self._pod, self._history, self._spec, self._limits = pod, history, spec, spec.limits
+        self._workspace, self._log, self._stop = workspace, run_log, stop
+        self._reporter = Reporter(history.records, pod, spec, history.state, run_log, stop)
+        self._syncer = Syncer(history.records, spec, workspace)
+
+    def to_the_end(self) -> Result:
+        workspace, reporter = self._workspace, self._reporter
+        agent_exit, max_restarts = self._pod.get(pod_env.AGENT_EXIT), self._limits.max_restarts
+        ended = ending_of_earlier_attempt(
+            self._history, workspace.recall(), agent_exit, max_restarts
+        )
+        outcome = ended or self._attempt()
+        workspace.remember(outcome)
+        reporter.enter("saving", outcome)
+        reporter.start()
+        parts = (workspace, self._syncer, self._log, reporter, self._stop)
+        saver = Saver(self._history.records, self._limits, *parts, self._pod.upload_timeout_s)
+        return saver.save(outcome)
+
+    def _attempt(self) -> Outcome:
+        """However the work ends, that is an outcome to be saved."""
+        try:
+            self._report_for_duty()
+            self._check_host()
+            resumed = self._pull()
+            return self._set_up_and_train(resumed)
+        except RunStoppedError as stopped:
+            return stopped.outcome
+        except (MayflyError, OSError) as error:
+            detail = self._log.masker.mask(str(error))
+            if os.strerror(errno.ENOSPC) in detail and not isinstance(error, StoreError):
+                return Outcome("failed", "disk_full", DISK_FULL)
+            at_start = self._reporter.state.phase == "starting"
+            return Outcome("failed", "store_unwritable" if at_start else "pull_failed", detail)
+        except Exception as error:
+            log.exception("agent_error")
+            return Outcome("failed", "agent_crashed", f"A bug in Mayfly: {type(error).__name__}.")
+        finally:
+            self._syncer.halt()
+
+    def _report_for_duty(self) -> None:
+        reporter, stop = self._reporter, self._stop
+        reporter.state.attempt += self._history.state is not None
+        reporter.enter("starting")
+        self._workspace.forget()
+        patience_s = min(self._pod.upload_timeout_s, START_PATIENCE_S)
+        with stop.guarded(time_limit("pull", self._limits.pull_timeout_s)):
+            # The heartbeat proves the store writable, and counts this attempt before it can die.
+            stop.unless_stopped(lambda: patiently(reporter.beat, patience_s))
+            stop.unless_stopped(lambda: patiently(reporter.listen, patience_s))
+        stop.guard(self._check_budget)  # only now, since `extend` may have raised it
+        reporter.start()
+
+    def _check_budget(self) -> Outcome | None:
+        reporter = self._reporter
+        limits = reporter.control.applied_to(self._limits)
+        unsaved_bytes = self._syncer.unsaved_bytes
+        return over_budget(limits, reporter.price_per_hour, reporter.age_s(), unsaved_bytes)
+
+    def _check_host(self) -> None:
+        if not (gpus := int(self._pod.get(pod_env.GPUS) or 0)):
+            return
+        driver = self._stop.unless_stopped(probe_driver)
+        if driver.error is None and self._pod.get(pod_env.RUNPOD_API):
+            log.warning("no_gpu_driver", going_on="because this is not the real RunPod")
+        elif fault := judge_host(driver, gpus, self._pod.get(pod_env.MIN_CUDA)):
+            raise RunStoppedError(fault)
+
+    def _pull(self) -> bool:
+        """Whether checkpoints were restored."""
+        self._reporter.enter("pulling")
+        store, workspace, progress = self._history.records.store, self._workspace, Progress()
+
+        def pull() -> bool:
+            gather(store, self._spec, self._pod, workspace.project, progress)
+            return self._syncer.restore(progress)
+
+        def is_stuck() -> Outcome | None:
+            if time.monotonic() - progress.last_activity < max(self._limits.stall_s, MIN_SILENCE_S):
+                return None
+            return Outcome("failed", "pull_timeout", "The download stopped moving. Spawn it again.")
+
+        try:
+            with self._stop.guarded(time_limit("pull", self._limits.pull_timeout_s)):
+                self._stop.unless_stopped(workspace.create)
+                with self._stop.guarded(is_stuck):
+                    resumed = self._stop.unless_stopped(pull)
+        finally:
+            progress.cancel()
+        log.info("pulled", files=len(progress.moved), size_bytes=progress.total_bytes)
+        if resumed:
+            log.info("checkpoints_restored")
+        return resumed
+
+    def _set_up_and_train(self, resumed: bool) -> Outcome:
+        spec, workspace, reporter, stop = self._spec, self._workspace, self._reporter, self._stop
+        workspace.mark_unsaved()
+        reporter.state.job_started = True
+        env = job_environment(self._pod, spec, workspace, resumed)
+        step, exit_code = "setup", 0
+        with Job(env, self._limits, workspace, self._log, stop) as job:
+            if spec.setup:
+                reporter.enter("setup")
+                with stop.guarded(time_limit("setup", self._limits.setup_timeout_s)):
+                    exit_code = job.run(spec.setup, stop_on_error=True)
+            if exit_code == 0:
+                binaries = workspace.project / BIN
+                line = spec.command if isinstance(spec.command, str) else " ".join(spec.command)
+                if fault := stop.unless_stopped(lambda: check_libraries(binaries, line, env)):
+                    return fault
+                reporter.enter("training")
+                self._syncer.start(files_being_written)
+                step, exit_code = "command", job.run(spec.command, when_frozen=self._note_stop)
+                self._syncer.halt()
+                if exit_code == 0:  # at once: from here on, a restart must not train again
+                    workspace.remember(Outcome("succeeded", exit_code=0))
+        return diagnose(step, exit_code, job.evidence())
+
+    def _note_stop(self, open_files: Collection[str]) -> None:
+        self._syncer.halt()
+        self._syncer.checkpoints.note_stop(open_files)

@@ -1,0 +1,24 @@
+from typing import Any
+
+import click
+
+from launcher.commands.launching import launch_options, run_launch
+from launcher.fleet import Fleet
+from launcher.options import ListsCommand, current_project
+from launcher.resuming import plan_resume
+
+
+@click.command(cls=ListsCommand)
+@click.argument("run")
+@click.option("--update", is_flag=True, help="Use the project's code and config as they are now.")
+@click.option("--unproven", is_flag=True, help="Also use a last save that may be torn.")
+@launch_options
+def resume(run: str, update: bool, unproven: bool, **flags: Any) -> None:
+    """Continue RUN from its last whole checkpoint, as a new run on a new pod.
+
+    It keeps its code, inputs, command and settings, except where a flag says otherwise. Its
+    limits count afresh.
+    """
+    fleet = Fleet(current_project())
+    planned, payload = plan_resume(fleet, fleet.resolve(run), flags, update, unproven)
+    run_launch(fleet, [planned], payload, flags)

@@ -1,0 +1,89 @@
+"""Faults in a run's files that would otherwise show only on a rented GPU."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+from agent.store.scan import Source
+from launcher.console import size, warn
+from launcher.errors import ConfigError
+from launcher.planning import PlannedRun
+
+_MACH_O = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+_ELF_X86_64 = 62
+_ELF_MACHINES = {3: "32-bit x86", 40: "32-bit ARM", 183: "ARM64", 243: "RISC-V", 21: "POWER"}
+_SHELL_SCRIPT = (".sh", ".bash")
+_HEAD_BYTES = 4096
+
+
+def check_programs(binaries: Sequence[Source], code: Sequence[Source], run: PlannedRun) -> None:
+    for binary in binaries:
+        head = _head(binary)
+        if run.provider != "local" and (platform := foreign_platform(head)):
+            raise ConfigError(
+                f"{binary.local} is built for {platform}, and pods run Linux on x86-64. Build it "
+                "for that, as with `cargo build --target x86_64-unknown-linux-gnu`."
+            )
+        if _has_crlf(head, binary):
+            raise _crlf_error(binary)
+
+    lines = [run.command, run.settings.setup or ""]
+    text = "\n".join(line if isinstance(line, str) else " ".join(line) for line in lines)
+    if "\r" in text:
+        raise ConfigError("The command holds a carriage return. Remove it.")
+    for source in (source for source in code if source.entry.kind == "file"):
+        path = source.entry.path
+        is_shell = path.endswith(_SHELL_SCRIPT)
+        # `python train.py` reads CRLF well enough; `./train.py` and `sh train.sh` do not.
+        start = r"(?<![\w.-])" if is_shell else r"(?:^|[;&|(]|\b(?:ba)?sh )\s*"
+        is_run = posixpath.basename(path) in text and re.search(
+            rf"(?m){start}(?:\./)?{re.escape(path)}(?![\w.-])", text
+        )
+        if (is_run or is_shell) and _has_crlf(_head(source), source):
+            if is_run:
+                raise _crlf_error(source)
+            warn(f"{path} has Windows line ends (CRLF), and will fail if the job runs it.")
+
+
+def check_disk(total_bytes: int, run: PlannedRun) -> None:
+    pod = run.settings.pod
+    flag, gigabytes = (
+        ("--volume-size", pod.volume_size) if pod.volume_size else ("--disk", pod.disk)
+    )
+    if run.provider not in ("local", "docker") and total_bytes >= gigabytes * 10**9:
+        raise ConfigError(
+            f"The code and inputs of {run.model} take {size(total_bytes)}, and its disk has "
+            f"{gigabytes} GB. Raise {flag}, with room for outputs and checkpoints too."
+        )
+
+
+def foreign_platform(head: bytes) -> str | None:
+    if head.startswith(_MACH_O):
+        return "macOS"
+    if head.startswith(b"MZ"):
+        return "Windows"
+    if head.startswith(b"\x7fELF") and len(head) >= 20:
+        machine = int.from_bytes(head[18:20], "big" if head[5] == 2 else "little")
+        if machine not in (0, _ELF_X86_64):
+            return _ELF_MACHINES.get(machine, "another processor")
+        return "FreeBSD" if head[7] == 9 else None
+    return None
+
+
+def _head(source: Source) -> bytes:
+    with open(source.local, "rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def _has_crlf(head: bytes, source: Source) -> bool:
+    if source.entry.path.endswith(_SHELL_SCRIPT):
+        return b"\r\n" in head
+    first_line = head.removeprefix(b"\xef\xbb\xbf").partition(b"\n")[0]
+    return first_line.startswith(b"#!") and first_line.endswith(b"\r")
+
+
+def _crlf_error(source: Source) -> ConfigError:
+    return ConfigError(
+        f"{source.local} has Windows line ends (CRLF), which Linux cannot run. "
+        "Save it with LF, or convert it with dos2unix."
+    )

@@ -1,0 +1,68 @@
+"""Raises a live run's limits."""
+
+from datetime import timedelta
+
+from agent.errors import MayflyError
+from agent.guards.budget import allowance
+from agent.records import Control, Launch, Limits, now
+from launcher.console import dollars, duration
+from launcher.errors import ConfigError, ProviderError
+from launcher.fleet import Fleet
+
+
+def extend_run(
+    fleet: Fleet,
+    run_id: str,
+    by_s: float | None,
+    max_runtime_s: float | None,
+    max_cost: float | None,
+) -> str:
+    """Returns a sentence on where the run now stands."""
+    records, launch, run = fleet.records(run_id), fleet.launch(run_id), fleet.status(run_id)
+    spec, control = records.spec(), records.control() or Control()
+    if by_s and run.held_until and run.is_held:
+        control.hold_until = launch.held_until = run.held_until + timedelta(seconds=by_s)
+        _apply(fleet, run_id, launch, control, by_s)
+        return f"The pod of {run_id} is held until {launch.held_until.astimezone():%c}."
+    if run.is_over or run.phase == "saving" or control.cancel or spec is None:
+        raise MayflyError(f"{run_id} is ending or over. Go on with `launcher resume {run_id}`.")
+
+    price, before = launch.price_per_hour, control.applied_to(spec.limits)
+    allowed = allowance(before, price)
+    if by_s and allowed.reason == "max_cost":
+        max_cost = max_cost or before.max_cost + by_s * (price or 0) / 3600
+    elif by_s:
+        max_runtime_s = allowed.seconds + by_s
+    _require_raised(before, allowed.seconds, max_runtime_s, max_cost)
+    control.max_runtime_s = max_runtime_s or control.max_runtime_s
+    control.max_cost = max_cost or control.max_cost
+    after_s, reason = allowance(control.applied_to(spec.limits), price)
+    _apply(fleet, run_id, launch, control, after_s - allowed.seconds)
+
+    left_s = after_s - (now() - launch.created_at).total_seconds()
+    cost = f", for {dollars(price * after_s / 3600)} in all" if price else ""
+    return f"{run_id} may run for another {duration(max(0, left_s))}{cost}. Its limit is {reason}."
+
+
+def _require_raised(
+    before: Limits, allowed_s: float, max_runtime_s: float | None, max_cost: float | None
+) -> None:
+    if max_runtime_s is not None and max_runtime_s <= (before.max_runtime_s or allowed_s):
+        limit = duration(before.max_runtime_s or allowed_s)
+        raise ConfigError(f"The run already has {limit} in all. Give a higher total, or use --by.")
+    if max_cost is not None and max_cost <= before.max_cost:
+        raise ConfigError(f"The run already has ${before.max_cost:g} in all. Give a higher total.")
+
+
+def _apply(fleet: Fleet, run_id: str, launch: Launch, control: Control, more_s: float) -> None:
+    """The provider's deadline first: a run that went on past the old one would lose its disk."""
+    if launch.stop_at and launch.pod_id and more_s > 0:
+        launch.stop_at += timedelta(seconds=more_s)
+        try:
+            fleet.provider_of(launch).move_deadline(launch.pod_id, launch.stop_at)
+        except ProviderError as error:
+            raise ProviderError(
+                f"The pod's stopAt stays, so its limits stay too. {error}"
+            ) from None
+    fleet.records(run_id).write(control)
+    fleet.records(run_id).write(launch)

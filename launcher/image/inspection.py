@@ -1,0 +1,50 @@
+"""What can be learnt of an image before a pod is rented to pull it."""
+
+from typing import Any
+
+import requests
+
+from launcher.cuda import cuda_in_environment, cuda_in_name
+from launcher.errors import ConfigError
+from launcher.image.record import last_build
+from launcher.image.registry import RemoteImage
+from launcher.project import Project
+
+
+def cuda_of_image(project: Project, image: str, provider_has_login: bool) -> str | None:
+    """Also refuses an image that is missing or not amd64. A silent registry refuses nothing."""
+    if (built := last_build(project)) and built.reference == image:
+        return built.cuda
+    remote = RemoteImage(project, image)
+
+    def read(path: str) -> Any:
+        reply = remote.ask("GET", path, remote.login)
+        from_a_registry = "Docker-Distribution-Api-Version" in reply.headers
+        is_hidden = reply.status_code == 401 and not provider_has_login
+        if from_a_registry and (reply.status_code == 404 or is_hidden):
+            raise ConfigError(
+                f"The registry does not show {image}. Check its name; if it is private, run "
+                "`docker login` or set [image] registry_auth."
+            )
+        reply.raise_for_status()
+        return reply.json()
+
+    try:
+        manifest = read(remote.manifest)
+        if listed := manifest.get("manifests"):
+            digests = {item["platform"]["architecture"]: item["digest"] for item in listed}
+            _require_amd64(image, list(digests))
+            manifest = read(f"manifests/{digests['amd64']}")
+        config = read(f"blobs/{manifest['config']['digest']}")
+        _require_amd64(image, [config["architecture"]])
+        return cuda_in_environment((config.get("config") or {}).get("Env"))
+    except (requests.RequestException, KeyError):
+        return cuda_in_name(image)
+
+
+def _require_amd64(image: str, architectures: list[str]) -> None:
+    if "amd64" not in architectures:
+        raise ConfigError(
+            f"{image} is built for {architectures[0]}, and pods are amd64. "
+            "`launcher build-push` builds for amd64 on any machine."
+        )

@@ -1,0 +1,126 @@
+"""Finds pods that bill for nothing, and ends those that it safely can."""
+
+import socket
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from agent.errors import MayflyError, RecordError
+from agent.records import Launch, Outcome, now
+from launcher.console import warn
+from launcher.ending import record_ending, remove_pod
+from launcher.fleet import RUN_ID, Fleet
+from launcher.providers.base import POD_PREFIX, Pod
+from launcher.providers.runpod_api import find_api_key
+from launcher.run_status import RunStatus, may_hold_only_copy
+
+Action = Literal["remove", "stop", "keep"]
+
+
+class Judgement(NamedTuple):
+    why: str
+    action: Action
+
+
+class Reaped(msgspec.Struct, kw_only=True):
+    """One item of `--json`."""
+
+    run_id: str
+    model: str
+    provider: str
+    pod_id: str
+    why: str
+    action: Action
+    price_per_hour: float
+    cost: float | None
+    error: str | None = None
+
+
+def judge(
+    run: RunStatus, launch: Launch, silent_after_s: float, force: bool, moment: datetime
+) -> Judgement | None:
+    """None for a pod that is doing its work."""
+    quiet_s = (moment - (run.heartbeat_at or launch.created_at)).total_seconds()
+    if run.pod_state == "stopped":
+        why = "stopped"
+    elif run.is_over:
+        if run.held_until and run.held_until > moment:
+            return None
+        why = "finished"
+    elif run.heartbeat_at is None and quiet_s > launch.start_timeout_s:
+        why = "never_started"
+    elif run.heartbeat_at and quiet_s > silent_after_s:
+        why = "silent"
+    else:
+        return None
+    if force:
+        return Judgement(why, "remove")
+    if may_hold_only_copy(run, launch):
+        return Judgement(why, "keep" if why == "stopped" else "stop")
+    # Its job has ended and its agent is still trying the store, which a stop would cut short.
+    return Judgement(why, "keep" if why == "silent" and run.phase == "saving" else "remove")
+
+
+def reap_pods(fleet: Fleet, silent_after_s: float, force: bool, dry_run: bool) -> list[Reaped]:
+    """A pod is ours only if its name is that of a run in this store."""
+    run_ids, reaped = set(fleet.run_ids()), []
+    for provider in _providers_in_use(fleet, run_ids):
+        for pod in fleet.provider(provider).pods():
+            run_id = pod.name.removeprefix(POD_PREFIX)
+            if run_id in run_ids:
+                reaped += _reap(fleet, run_id, pod, silent_after_s, force, dry_run)
+            elif RUN_ID.fullmatch(run_id) and not fleet.provider(provider).site:
+                warn(f"Leaving {pod.name} ({pod.id}): its run is not in this store.")
+    return reaped
+
+
+def _providers_in_use(fleet: Fleet, run_ids: set[str]) -> list[str]:
+    here = ("", socket.gethostname())
+    names = {x.provider for x in fleet.launches(sorted(run_ids)).values() if x.site in here}
+    return sorted(names | ({"runpod"} if find_api_key(fleet.project) else set()))
+
+
+def _reap(
+    fleet: Fleet, run_id: str, pod: Pod, silent_after_s: float, force: bool, dry_run: bool
+) -> list[Reaped]:
+    try:
+        launch, run = fleet.launch(run_id), fleet.status(run_id)
+    except RecordError as error:
+        warn(f"Leaving {pod.id}. {error}")
+        return []
+    if pod.id != run.pod_id:  # a second pod of one create: it holds nothing
+        judgement: Judgement | None = Judgement("duplicate", "remove")
+    elif run.pod_state in ("gone", "unknown"):
+        judgement = None
+    else:
+        judgement = judge(run, launch, silent_after_s, force, now())
+    if judgement is None:
+        return []
+    item = Reaped(
+        run_id=run_id,
+        model=run.model,
+        provider=run.provider,
+        pod_id=pod.id,
+        price_per_hour=pod.price_per_hour,
+        cost=run.cost,
+        **judgement._asdict(),
+    )
+    try:
+        if not dry_run:
+            _act(fleet, run, launch, pod, judgement)
+    except MayflyError as error:
+        item.error = str(error)
+    return [item]
+
+
+def _act(fleet: Fleet, run: RunStatus, launch: Launch, pod: Pod, judgement: Judgement) -> None:
+    provider = fleet.provider_of(launch)
+    if judgement.action == "stop":
+        provider.stop(pod.id)
+    elif judgement.action == "remove":
+        remove_pod(provider, pod.name, pod.id)
+        if judgement.why in ("never_started", "silent"):
+            what = judgement.why.replace("_", " ")
+            outcome = Outcome("failed", judgement.why, f"Removed by `launcher reap` as {what}.")
+            record_ending(fleet, run.run_id, launch, outcome)
