@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from concurrent.futures import wait
 
 import structlog
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ log = structlog.get_logger()
 
 TICK_S = 2.0
 HEARTBEAT_S = 8.0
+LAST_LOG_S = 15.0
 
 
 class Reporter:
@@ -76,10 +78,14 @@ class Reporter:
         return round(self.price_per_hour * self.age_s() / 3600, 6)
 
     def close(self) -> None:
-        """Send the rest of the log. After this the reporter writes nothing."""
-        with self._writing:
-            self._send_log()
-            self._closed.set()
+        """Send the rest of the log if that can be done soon: the result has its last lines too."""
+        self._closed.set()
+
+        def finish() -> None:
+            with self._writing:
+                self._send_log()
+
+        wait([self._stop.in_background(Tolerant("log", finish))], LAST_LOG_S)
 
     def _learn_price(self) -> None:
         """What the provider charges for this pod can differ from its catalogue."""

@@ -58,7 +58,7 @@ class Run:
         reporter.enter("saving", outcome)
         reporter.start()
         parts = (workspace, self._syncer, self._log, reporter, self._stop)
-        saver = Saver(self._history.records, self._limits, *parts, self._pod.upload_timeout_s)
+        saver = Saver(self._history.records, self._limits, *parts, self._pod)
         return saver.save(outcome)
 
     def _attempt(self) -> Outcome:

@@ -45,14 +45,15 @@ def ladder(pod: PodEnv, keep_disk: bool) -> list[Rung]:
         return [Rung(f"runpodctl_{verb}", partial(_execute, argv, env))] if program else []
 
     stop = rungs("stop", "POST", f"{pod_url}/action", {"action": "stop"})
-    if keep_disk:
-        return [*stop, *graphql("graphql_stop", _STOP), *runpodctl("stop")]
-    return [
+    terminate = [
         *rungs("delete", "DELETE", pod_url),
         *graphql("graphql_terminate", _TERMINATE),
         *runpodctl("remove"),
-        *(rung._replace(last_resort=True) for rung in stop),
     ]
+    if keep_disk:
+        stop += [*graphql("graphql_stop", _STOP), *runpodctl("stop")]
+        return [*stop, *(rung._replace(loses_results=True) for rung in terminate)]
+    return [*terminate, *(rung._replace(last_resort=True) for rung in stop)]
 
 
 def _origin(pod: PodEnv) -> str:
@@ -65,7 +66,7 @@ def _headers(key: str) -> dict[str, str]:
 
 def _call(method: str, url: str, key: str, body: object) -> Answer:
     reply = requests.request(method, url, headers=_headers(key), json=body, timeout=TIMEOUT_S)
-    if reply.status_code >= 500 or reply.status_code in (408, 429):
+    if reply.status_code >= 500 or reply.status_code in (408, 409, 429):
         return Answer.UNAVAILABLE
     # GraphQL reports a refusal with status 200.
     if not reply.ok or (url.endswith("/graphql") and reply.json().get("errors")):

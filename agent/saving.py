@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Callable
 from concurrent.futures import wait
@@ -12,8 +11,10 @@ from datetime import datetime, timedelta
 import structlog
 from msgspec.structs import asdict
 
+from agent import pod_env
 from agent.guards.budget import hold_s
 from agent.logs.run_log import RunLog
+from agent.pod_env import PodEnv
 from agent.records import Limits, Outcome, Result, RunRecords, now
 from agent.reporter import Reporter
 from agent.stopping import Stop
@@ -26,7 +27,7 @@ log = structlog.get_logger()
 MAX_PAUSE_S = 15.0
 # Longer than the store's own timeouts, so that only a call that will never return is given up.
 MIN_SILENCE_S = 60.0
-LAST_WORD_S = 20.0
+LAST_WORD_S = 30.0
 
 
 @dataclass
@@ -38,7 +39,7 @@ class Saver:
     run_log: RunLog
     reporter: Reporter
     stop: Stop
-    timeout_s: float
+    pod: PodEnv
     _progress: Progress = field(default_factory=Progress)
 
     def save(self, outcome: Outcome) -> Result:
@@ -50,20 +51,30 @@ class Saver:
             except Exception as error:
                 problem = self.run_log.masker.mask(str(error) or repr(error))
             first_failure = first_failure or time.monotonic()
-            left_s = first_failure + self.timeout_s - time.monotonic()
+            left_s = first_failure + self.pod.upload_timeout_s - time.monotonic()
             if left_s <= 0 or self._is_stuck():
                 break
             log.warning("save_failed", error=problem, retrying_for_s=round(left_s))
             time.sleep(min(pause_s, left_s))
             pause_s = min(2 * pause_s, MAX_PAUSE_S)
 
-        log.error("results_not_saved", error=problem, directory=str(self.workspace.job_root))
-        result = self._result(_not_all_saved(outcome, problem), complete=False)
+        fate = self._fate_of_disk()
+        log.error("results_not_saved", error=problem, fate=fate)
+        result = self._result(_not_all_saved(outcome, f"{problem} {fate}"), complete=False)
         wait([self.stop.in_background(lambda: self._last_word(result))], LAST_WORD_S)
         return result
 
+    def _fate_of_disk(self) -> str:
+        if not self.pod.get(pod_env.KEEPS_DISK):
+            return "The pod is terminated and the rest is lost; --volume-size would have kept it."
+        if self.pod.provider == "runpod":
+            return "The pod is stopped with its disk: start it again and it saves them."
+        return f"They are kept in {self.workspace.job_root}."
+
     def _is_stuck(self) -> bool:
-        return time.monotonic() - self._progress.last_activity > max(self.timeout_s, MIN_SILENCE_S)
+        return time.monotonic() - self._progress.last_activity > max(
+            self.pod.upload_timeout_s, MIN_SILENCE_S
+        )
 
     def _watch(self, attempt: Callable[[], Result]) -> Result:
         self._progress = Progress()
@@ -106,8 +117,7 @@ class Saver:
 
     def _last_word(self, result: Result) -> None:
         """A full store may still take a small record."""
-        with contextlib.suppress(Exception):
-            self.reporter.close()
+        self.reporter.close()
         # The real result may be there after all, with only its confirmation lost.
         if not ((stored := self.records.result()) and stored.outputs_complete):
             self.records.write(result)

@@ -50,11 +50,17 @@ class Workspace:
         self._ballast.unlink(missing_ok=True)
 
     def scan(self, directory: Path) -> list[Source]:
-        return list(scan(str(directory), follow=self._is_ours)) if directory.is_dir() else []
+        try:
+            return list(scan(str(directory), follow=self._is_saved)) if directory.is_dir() else []
+        except PermissionError:
+            _open_up(directory)
+            return list(scan(str(directory), follow=self._is_saved))
 
-    def _is_ours(self, target: str) -> bool:
-        """A link to elsewhere on this disk would dangle once the pod is gone."""
-        if is_within(target, os.path.realpath(self.job_root)):
+    def _is_saved(self, target: str) -> bool:
+        """A link to elsewhere on this disk would dangle. A folder out there may be a data set."""
+        is_special = target.startswith(("/proc/", "/sys/")) or "/.env" in target
+        is_file = os.path.isfile(target) and os.access(target, os.R_OK) and not is_special
+        if is_file or is_within(target, os.path.realpath(self.job_root)):
             return True
         if target not in self._links_left:
             self._links_left.add(target)
@@ -86,7 +92,14 @@ class Workspace:
 
     def remove(self) -> None:
         for root in {self.root, self.job_root if self._owns_job_root else self.root}:
-            for folder, _, _ in os.walk(root):
-                with contextlib.suppress(OSError):
-                    os.chmod(folder, 0o700)  # inputs keep their modes, read-only ones too
+            _open_up(root)
             shutil.rmtree(root, ignore_errors=True)
+
+
+def _open_up(root: Path) -> None:
+    """Inputs keep their modes and a job sets its own, unreadable and read-only ones too."""
+    for folder, children, _ in os.walk(root):
+        for child in (Path(folder, name) for name in children):
+            with contextlib.suppress(OSError):
+                if not child.is_symlink():
+                    child.chmod(child.stat().st_mode | 0o700)

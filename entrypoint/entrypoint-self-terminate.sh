@@ -6,6 +6,7 @@ set -u
 
 readonly AGENT_DONE=86
 readonly ROUNDS_BEFORE_STOP=6
+readonly REFUSALS_BEFORE_LOSS=3
 here=$(dirname "${BASH_SOURCE[0]}")
 api=${MAYFLY_RUNPOD_API:-https://api.runpod.io}
 api=${api%/}
@@ -52,7 +53,7 @@ call() {
   say "$2 $3: ${status:-no answer}"
   case $status in
     2??) [[ $3 != /graphql || $reply != *'"errors"'* ]] ;;
-    '' | 000 | 408 | 429 | 5??) outage=1 && return 1 ;;
+    '' | 000 | 408 | 409 | 429 | 5??) outage=1 && return 1 ;;
     *) return 1 ;;
   esac
 }
@@ -103,13 +104,18 @@ end_runpod_pod() {
     say "RESULTS ARE NOT SAVED. Stopping the pod, which keeps its volume disk."
     ladder=(stop graphql_stop runpodctl_stop)
   fi
-  round=0 ignored=
+  round=0 refusals=0 ignored=
   while true; do
     if climb "${ladder[@]}"; then
       if [ -z "$signalled" ]; then supervise sleep 30; fi
       if [ -n "$signalled" ]; then exit 0; fi
       ignored=1
     else
+      if [ -z "$outage$ignored" ]; then refusals=$((refusals + 1)); else refusals=0; fi
+      if [ "$refusals" -eq $REFUSALS_BEFORE_LOSS ] && [ "${ladder[0]}" = stop ]; then
+        say "The pod may not stop itself. Terminating it, WITH ITS UNSAVED RESULTS."
+        ladder+=(delete graphql_terminate runpodctl_remove)
+      fi
       supervise sleep $((round < 5 ? 1 << round : 30))
     fi
     round=$((round + 1))

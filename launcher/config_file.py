@@ -52,6 +52,8 @@ def read_config_file(path: Path) -> Table:
         )
         line = f", line {text.count(chr(10), 0, found.start()) + 1}" if found else ""
         raise ConfigError(f"{path}{line}: {error}") from None
+    for name, job in table["models"].items() if isinstance(table.get("models"), dict) else ():
+        to_config(job, f"{path}: [models.{name}]")
     to_config(table, str(path))
     return table
 
@@ -142,7 +144,7 @@ def to_config(table: Table, source: str) -> Config:
                 place.rpartition(".")[2]
             ]
             problem += ". Use one of: " + ", ".join(re.findall(r"'(\w+)'", str(field)))
-        raise ConfigError(f"{source}: {place}: {problem}.") from None
+        raise ConfigError(": ".join(filter(None, (source, place, problem))) + ".") from None
 
 
 def _read_text(path: Path) -> str:

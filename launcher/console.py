@@ -1,5 +1,6 @@
 """Words for people go to stderr, so that stdout holds only what was asked for."""
 
+import contextlib
 import threading
 
 import click
@@ -10,7 +11,8 @@ _lock = threading.Lock()
 
 
 def say(message: str) -> None:
-    click.echo(message, err=True)
+    with contextlib.suppress(OSError):  # a closed terminal must not interrupt the care of a pod
+        click.echo(message, err=True)
 
 
 def warn(message: str) -> None:

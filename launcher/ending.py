@@ -53,9 +53,9 @@ def bring_down(fleet: Fleet, run_id: str, force: bool, timeout_s: float) -> None
         _wait_for_result(fleet, run_id, timeout_s)
         run, outcome = fleet.status(run_id), None
 
-    if run.pod_state == "stopped" and may_hold_only_copy(run, launch) and not force:
+    if run.pod_state != "gone" and may_hold_only_copy(run, launch) and not force:
         raise MayflyError(
-            f"The stopped pod {run.pod_id} may hold the only copy of the results. Start it again "
+            f"The pod {run.pod_id} may hold the only copy of the results. Start it again "
             "and it saves them and ends, or discard them with --force."
         )
     if run.status == "lost":

@@ -37,6 +37,8 @@ def extend_run(
     control.max_runtime_s = max_runtime_s or control.max_runtime_s
     control.max_cost = max_cost or control.max_cost
     after_s, reason = allowance(control.applied_to(spec.limits), price)
+    if after_s < allowed.seconds:
+        raise ConfigError("That would shorten the run. Give more, or end it with `launcher down`.")
     _apply(fleet, run_id, launch, control, after_s - allowed.seconds)
 
     left_s = after_s - (now() - launch.created_at).total_seconds()

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from agent import layout
 from agent.errors import MayflyError, RecordError
 from agent.records import Launch, RunRecords, now
+from agent.store.base import Store
 from launcher.console import warn
 from launcher.errors import ConfigError, ProviderError, did_you_mean
 from launcher.project import Project
@@ -27,9 +28,15 @@ Listings = dict[str, list[Pod] | MayflyError]
 class Fleet:
     def __init__(self, project: Project) -> None:
         self.project = project
-        self.store = project.store
         self._providers: dict[str, Provider] = {}
+        self._opening = threading.Lock()
         self._lock = threading.RLock()
+
+    @property
+    def store(self) -> Store:
+        """Opened when first used: a pod must be removable without it."""
+        with self._opening:
+            return self.project.store
 
     def records(self, run_id: str) -> RunRecords:
         return RunRecords(self.store, run_id)
@@ -58,7 +65,7 @@ class Fleet:
         folders = (item.key for item in self.store.children(layout.RUNS) if item.key.endswith("/"))
         return sorted(folder.split("/")[1] for folder in folders)
 
-    def resolve(self, name: str) -> str:
+    def resolve(self, name: str, this_project: bool = False) -> str:
         """A run's id, from all or part of it, a pod's id, or a model's name (its latest run)."""
         if RUN_ID.fullmatch(name) and self.store.stat(layout.record(name, "launch")):
             return name
@@ -67,6 +74,9 @@ class Fleet:
         named = [i for i, x in launches.items() if name in (x.model, x.pod_id, x.pod_name)]
         if named:
             ours = [i for i in named if launches[i].project == self.project.name]
+            if this_project and not ours and name == launches[named[-1]].model:
+                other = launches[named[-1]].project
+                raise ConfigError(f"{name} is a run of {other}. Name it by its id: {named[-1]}.")
             return max(ours or named, key=lambda i: launches[i].created_at)
         partial = [i for i in ids if len(name) >= MIN_PARTIAL_ID and name.lower() in i]
         if len(partial) == 1:
@@ -110,6 +120,9 @@ class Fleet:
         records, launch = self.records(run_id), self.launch(run_id)
         result = records.result()
         is_over = bool(result or launch.ended)
+        state = None if result and result.outputs_complete else records.state()
+        if state:  # of two pods from one create, the run is the one's that reported first
+            launch.pod_id = state.pod_id
         pod_state: PodState
         try:
             pod = self._find_pod(launch, listings, confirm=not is_over)
@@ -120,7 +133,9 @@ class Fleet:
                 warn(f"Cannot tell whether {launch.provider} pods still exist. {error}")
         if result is None and pod_state in ("gone", "stopped"):
             result = records.result()  # it may have finished between the two questions
-        state = None if result else records.state()
+        is_unsaved = result and not result.outputs_complete and pod_state == "running"
+        if is_unsaved and result and state and state.heartbeat_at > result.finished_at:
+            result = None  # started again, to save what the store would not take before
         run = derive_status(run_id, launch, state, result, pod_state, now())
         run.pod_id = run.pod_id or (pod.id if pod else None)
         return run
@@ -130,7 +145,8 @@ class Fleet:
         if provider and launch.pod_id:
             return provider.get(launch.pod_id)
         listed = self._listing(launch, {} if listings is None else listings)
-        pod = next((pod for pod in listed if pod.name == launch.pod_name), None)
+        named = (pod for pod in listed if pod.name == launch.pod_name)
+        pod = min(named, key=lambda pod: pod.id != launch.pod_id, default=None)
         if pod is None and launch.pod_id and confirm:  # a list can lag behind
             return self.provider_of(launch).get(launch.pod_id)
         return pod

@@ -67,6 +67,8 @@ class FolderIndex:
                 and source.entry.kind == "file"
             ):
                 source.entry.key = old.key
+        if not options.dry_run:
+            self._make_way(sources, known, index.pinned)
         journal = local_state.journal(self._store.name, self._folder, origin)
         push = Push(
             self._store,
@@ -95,6 +97,20 @@ class FolderIndex:
         hashes = {entry.hash for entry in entries if entry.is_plain and entry.hash}
         if not hashes <= self.read().pinned:
             self._add([], hashes)
+
+    def _make_way(
+        self, sources: Sequence[Source], known: dict[str, Entry], pinned: set[str]
+    ) -> None:
+        """On a volume, a path is a file or a folder: one that has changed kind must go first."""
+        changed = [
+            s.entry.path for s in sources if known.get(s.entry.path, s.entry).kind != s.entry.kind
+        ]
+        in_the_way = [e for top in changed for e in known.values() if is_within(e.path, top)]
+        for old in sorted(in_the_way, key=lambda entry: entry.path, reverse=True):
+            if old.hash in pinned:
+                self._set_aside(old)
+            if old.is_plain or old.kind == "dir":
+                self._store.delete(old.key or f"{old.path}/")
 
     def _list_packs(self, sources: Sequence[Source]) -> dict[str, Stored]:
         """One page tells of most packs at once; the engine asks after any others."""

@@ -11,14 +11,16 @@ from pathlib import Path
 from agent import layout
 from agent.inputs.archives import is_archive
 from agent.store.push import SMALL_FILE_BYTES, plain_key
-from agent.store.scan import Source, describe, scan
+from agent.store.scan import Source, describe, leaves_tree, scan
 from launcher.config import DataInput
+from launcher.console import warn
 from launcher.errors import ConfigError, MissingInputError
 from launcher.project import Project
 
 # A tree with this many small files is slower to send file by file than it is worth.
 MIN_FILES_TO_PACK = 500
 
+_PRIVATE_NAMES = (".git", ".ssh", ".aws", ".runpod", ".netrc", ".git-credentials")
 _CARGO_COPY = re.compile(r"(.+)-[0-9a-f]{16}")
 
 
@@ -37,7 +39,7 @@ class LocalInput:
 def is_private(project: Project, item: os.DirEntry[str]) -> bool:
     """What never leaves this machine, whether as code or as data."""
     name = item.name.lower()
-    if name.startswith(".env") or name == ".git":
+    if name.startswith(".env") or name in _PRIVATE_NAMES:
         return True
     if item.is_dir():
         return os.path.realpath(item.path) == project.address.url
@@ -134,12 +136,20 @@ def scan_input(project: Project, local: Path, key: str, follow: bool) -> list[So
         if not local.is_file():
             raise ConfigError(f"{local} is neither a file nor a folder.")
         return [top]
-    below = scan(
-        str(local),
-        f"{key}/",
-        skip=lambda _, item: is_private(project, item),
-        follow=(lambda _: True) if follow else None,
+
+    def skip(_: str, item: os.DirEntry[str]) -> bool:
+        if (private := is_private(project, item)) and item.name != ".git":
+            warn(f"{item.path} may hold keys, so it is not sent.")
+        return private
+
+    below = list(
+        scan(str(local), f"{key}/", skip=skip, follow=(lambda _: True) if follow else None)
     )
+    for source in below if follow else ():
+        folder = posixpath.dirname(source.entry.path[len(key) + 1 :])
+        leads_out = source.entry.link and leaves_tree(folder, source.entry.link)
+        if leads_out and not os.path.exists(source.local):
+            raise ConfigError(f"{source.local} links to nothing. Mend the link, or remove it.")
     return [top, *below]
 
 

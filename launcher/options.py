@@ -75,4 +75,11 @@ class ListsCommand(click.Command):
             elif flag and spread[-1] != flag:
                 spread.append(flag)
             spread.append(word)
-        return super().parse_args(ctx, spread)
+        rest = super().parse_args(ctx, spread)
+        after_dashes = len(args) - args.index("--") - 1 if "--" in args else 0
+        if len(ctx.params.get("command") or ()) > after_dashes and not ctx.resilient_parsing:
+            stray = ctx.params["command"][0]
+            ctx.fail(
+                f"{stray!r} belongs to no option. Models follow --models; a command follows --."
+            )
+        return rest

@@ -56,6 +56,8 @@ class Payload:
         local = [item for inputs in distinct.values() for item in inputs.local]
         self._sources = distinct_sources(local)
         elsewhere = {item.path for item in local if item.path}
+        elsewhere.update(place for inputs in distinct.values() for place in inputs.remote.places)
+        elsewhere.update(f"{item.unpack_to}/" for item in local if item.unpack_to)
         jobs_in_file = (project.config, *project.config.models.values())
         if project.config.webhook or any(
             has_credentials(item) for job in jobs_in_file for item in job.inputs.data

@@ -137,6 +137,13 @@ def _model_names(project: Project, given: Sequence[str]) -> list[str]:
 def _check_command(command: Command) -> None:
     if "\0" in "".join(command):
         raise ConfigError("The command holds a NUL character. Remove it.")
+    if re.search("[\udc80-\udcff]", "".join(command)):
+        raise ConfigError("The command holds a byte that is not UTF-8. Type it again.")
+    if isinstance(command, list) and re.match(r"[^/]* ", command[0]):
+        raise ConfigError(
+            f"A list is one program and its arguments, and {command[0]!r} is no program. "
+            "Write several commands in one string, a line each."
+        )
     # Braces within quotes, or within a longer text, may be awk's or Python's.
     if isinstance(command, str):
         words = [found[1] for found, quote in braces_in_shell(command) if not quote]

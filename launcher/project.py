@@ -9,6 +9,7 @@ from agent.store.address import StoreAddress
 from agent.store.base import Store
 from launcher.config import Config
 from launcher.config_file import Table, merge, normalise, read_config_file, read_env_file, to_config
+from launcher.console import warn
 from launcher.errors import ConfigError
 from launcher.store_location import StoreLocation, locate_store
 
@@ -47,6 +48,10 @@ class Project:
         self.config_file = config or self.root / CONFIG_FILE
         self.env_file = env_file or self.root / ENV_FILE
         self.has_config = self.config_file.exists()
+        if not (self.has_config or store):
+            above = next((f for f in self.root.parents if (f / CONFIG_FILE).is_file()), None)
+            if above:
+                warn(f"{above / CONFIG_FILE} is not used from here. Go there, or give --config.")
         self._table = read_config_file(self.config_file) if self.has_config else {}
         self._store_flag = store
         from_file = read_env_file(self.env_file) if self.env_file.exists() else {}

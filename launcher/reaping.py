@@ -1,13 +1,16 @@
 """Finds pods that bill for nothing, and ends those that it safely can."""
 
+import contextlib
 import socket
 from datetime import datetime
 from typing import Literal, NamedTuple
 
 import msgspec
 
-from agent.errors import MayflyError, RecordError
+from agent import layout
+from agent.errors import MayflyError, StoreError
 from agent.records import Launch, Outcome, now
+from agent.store.base import put_bytes
 from launcher.console import warn
 from launcher.ending import record_ending, remove_pod
 from launcher.fleet import RUN_ID, Fleet
@@ -62,17 +65,38 @@ def judge(
     return Judgement(why, "keep" if why == "silent" and run.phase == "saving" else "remove")
 
 
-def reap_pods(fleet: Fleet, silent_after_s: float, force: bool, dry_run: bool) -> list[Reaped]:
-    """A pod is ours only if its name is that of a run in this store."""
-    run_ids, reaped = set(fleet.run_ids()), []
-    for provider in _providers_in_use(fleet, run_ids):
-        for pod in fleet.provider(provider).pods():
+def reap_pods(
+    fleet: Fleet, silent_after_s: float, force: bool, dry_run: bool
+) -> tuple[list[Reaped], list[str]]:
+    """A pod is ours only if its name is that of a run in this store. Also returns what failed."""
+    run_ids, reaped, problems = set(fleet.run_ids()), list[Reaped](), []
+    if run_ids and not (force or dry_run or _takes_writes(fleet)):
+        warn("The store takes no writes, so a silent pod may well be working and is left.")
+        silent_after_s = float("inf")
+    for name in _providers_in_use(fleet, run_ids):
+        try:
+            provider = fleet.provider(name)
+            pods = provider.pods()
+        except MayflyError as error:
+            problems.append(f"{name}: {error}")
+            continue
+        for pod in pods:
             run_id = pod.name.removeprefix(POD_PREFIX)
-            if run_id in run_ids:
-                reaped += _reap(fleet, run_id, pod, silent_after_s, force, dry_run)
-            elif RUN_ID.fullmatch(run_id) and not fleet.provider(provider).site:
-                warn(f"Leaving {pod.name} ({pod.id}): its run is not in this store.")
-    return reaped
+            try:
+                if run_id in run_ids:
+                    reaped += _reap(fleet, run_id, pod, silent_after_s, force, dry_run)
+                elif RUN_ID.fullmatch(run_id) and not provider.site:
+                    warn(f"Leaving {pod.name} ({pod.id}): its run is not in this store.")
+            except MayflyError as error:
+                problems.append(f"Leaving {pod.id}: {error}")
+    return reaped, problems + [f"{item.run_id}: {item.error}" for item in reaped if item.error]
+
+
+def _takes_writes(fleet: Fleet) -> bool:
+    with contextlib.suppress(StoreError):
+        put_bytes(fleet.store, f"{layout.INTERNAL}/reaped", now().isoformat().encode())
+        return True
+    return False
 
 
 def _providers_in_use(fleet: Fleet, run_ids: set[str]) -> list[str]:
@@ -84,14 +108,11 @@ def _providers_in_use(fleet: Fleet, run_ids: set[str]) -> list[str]:
 def _reap(
     fleet: Fleet, run_id: str, pod: Pod, silent_after_s: float, force: bool, dry_run: bool
 ) -> list[Reaped]:
-    try:
-        launch, run = fleet.launch(run_id), fleet.status(run_id)
-    except RecordError as error:
-        warn(f"Leaving {pod.id}. {error}")
-        return []
-    if pod.id != run.pod_id:  # a second pod of one create: it holds nothing
+    launch, run = fleet.launch(run_id), fleet.status(run_id)
+    state = fleet.records(run_id).state()
+    if state and pod.id != state.pod_id:  # a second pod of one create: it holds nothing
         judgement: Judgement | None = Judgement("duplicate", "remove")
-    elif run.pod_state in ("gone", "unknown"):
+    elif run.pod_state == "unknown" or (run.pod_state == "gone" and not run.outputs_complete):
         judgement = None
     else:
         judgement = judge(run, launch, silent_after_s, force, now())

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from urllib.parse import unquote, urlsplit
 
-from agent import pod_env
+from agent import layout, pod_env
 from agent.errors import MissingObjectError
 from agent.records import Archive, Download
 from agent.store.manifest import Entry
@@ -58,11 +58,17 @@ class RemoteInputs:
                 )
 
     @property
+    def places(self) -> list[str]:
+        """Paths in the project that these inputs fill."""
+        files = [entry.path for entry in self._placed if entry.kind != "dir"]
+        return [*files, *(d.path for d in self.downloads), *(f"{a.to}/" for a in self.archives)]
+
+    @property
     def size_bytes(self) -> int:
         return sum(e.size for e in self._placed) + sum(d.size or 0 for d in self.downloads)
 
     def pin_stored(self) -> list[Entry]:
-        for folder in {folder_of(entry) for entry in self._stored}:
+        for folder in {folder_of(entry) for entry in self._stored} - {layout.MODELS}:
             members = [entry for entry in self._stored if folder_of(entry) == folder]
             FolderIndex(self._project.store, folder).pin(members)
         return self._placed
@@ -84,7 +90,7 @@ class RemoteInputs:
 
     def _add_stored(self, item: DataInput, prefix: str) -> None:
         store = self._project.store
-        entries = stored_tree(store, prefix)
+        entries = stored_tree(store, prefix, with_outputs=True)
         files = [entry for entry in entries if entry.kind == "file"]
         if not files:
             raise ConfigError(f"No file is under {prefix!r} in {store.name}. See `launcher ls`.")
@@ -95,7 +101,10 @@ class RemoteInputs:
         from agent.inputs.web import Link, Web
 
         url, sha256 = item.source.strip(), (item.sha256 or "").strip().lower()
-        parts = urlsplit(url)
+        try:
+            parts = urlsplit(url)
+        except ValueError as error:
+            raise ConfigError(f"An input's URL cannot be read: {error}.") from None
         shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
         if sha256 and not re.fullmatch("[0-9a-f]{64}", sha256):
             raise ConfigError(f"The sha256 of {shown} is not 64 hexadecimal digits.")

@@ -86,6 +86,8 @@ def _source_of_checkpoints(fleet: Fleet, spec: Spec, unproven: bool) -> Resumes 
         if checkpoints.unproven and not source.unproven:
             warn("The job's last save may be torn, so it is left out. --unproven would use it.")
         if usable := checkpoints.usable(source.unproven):
+            if not usable[0].can_resume:
+                warn("Only logs and settings were saved, so the job starts from the beginning.")
             say(f"Resuming from checkpoints saved at {usable[0].committed_at.astimezone():%c}.")
             return source
     warn(f"{spec.run_id} has no whole checkpoint, so the job starts from the beginning.")

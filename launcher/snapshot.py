@@ -26,11 +26,15 @@ def snapshot(project: Project, inputs: Collection[str]) -> list[Source]:
     """`inputs` are paths within the project that travel by another way."""
     ignores = Ignores(project.root, project.config.exclude)
 
+    is_home = project.root == Path.home().resolve()
+
     def skip(path: str, item: os.DirEntry[str]) -> bool:
         is_folder = item.is_dir(follow_symlinks=False)
         return (
             item.name in _NEVER
             or path in inputs
+            or (item.is_symlink() and any(place.startswith(f"{path}/") for place in inputs))
+            or (is_home and path.startswith("."))
             or is_private(project, item)
             or ignores.match(path, is_folder)
             or (is_folder and any(Path(item, mark).exists() for mark in _MARKS_OF_WHAT_IS_NOT_CODE))
@@ -82,10 +86,20 @@ class Ignores:
                 break
         return False
 
+    def _global(self, folder: Path) -> list[Path]:
+        config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+        return [config / "git/ignore"] if folder == self._top else []
+
     def _rules(self, folder: Path) -> GitIgnoreSpec:
         if folder not in self._by_folder:
             files = [
-                f for f in (folder / ".git/info/exclude", folder / ".gitignore") if f.is_file()
+                f
+                for f in (
+                    *self._global(folder),
+                    folder / ".git/info/exclude",
+                    folder / ".gitignore",
+                )
+                if f.is_file()
             ]
             text = "\n".join(f.read_text("utf-8-sig", errors="replace") for f in files)
             if "\0" in text:

@@ -135,7 +135,7 @@ class Spawn:
         def on_signal(*_: object) -> None:
             if not self.interrupted.is_set():
                 self.interrupted.set()
-                with contextlib.suppress(OSError, RuntimeError):  # no terminal, or amid a write
+                with contextlib.suppress(RuntimeError):  # amid another write
                     say("Interrupted. Recording the pods that were already asked for...")
 
         numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

@@ -1,5 +1,6 @@
 """Works out which store a project uses, and the keys to it."""
 
+import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -29,7 +30,7 @@ def locate_store(project: "Project", given: str | None, base: Path) -> StoreLoca
         raise ConfigError(f"The store {given!r} is neither s3://BUCKET/PREFIX nor a directory.")
     if not given and any(map(project.variable, ("RUNPOD_VOLUME_ID", *_VOLUME_KEYS))):
         return _volume(project)
-    directory = base / Path(given).expanduser() if given else project.root / DEFAULT_DIRECTORY
+    directory = base / os.path.expanduser(given) if given else project.root / DEFAULT_DIRECTORY
     directory = directory.resolve()
     if project.root.is_relative_to(directory) or directory.is_file():
         raise ConfigError(f"{directory} cannot be the store. Give it a directory of its own.")
@@ -56,6 +57,8 @@ def _volume(project: "Project") -> StoreLocation:
             f"The RunPod volume needs {', '.join(missing)}. "
             f"Set {'them' if len(missing) > 1 else 'it'} in {project.env_file} or the environment."
         )
+    if not re.fullmatch(r"[\w-]*", region):
+        raise ConfigError(f"RUNPOD_S3_REGION is {region!r}. Write the id, like EU-RO-1.")
     endpoint = endpoint or f"https://s3api-{region.lower()}.runpod.io"
     if named := _RUNPOD_ENDPOINT.fullmatch(urlsplit(endpoint).hostname or ""):
         if region and region.lower() != named[1]:
@@ -119,4 +122,6 @@ def _endpoint(project: "Project", name: str) -> str:
         r"(?i)https?://(\[[0-9a-f:]+\]|[a-z0-9.-]+)(:\d+)?(/\S*)?", value
     ):
         raise ConfigError(f"{name} is not an address like https://s3api-eu-ro-1.runpod.io.")
+    if urlsplit(value).path and _RUNPOD_ENDPOINT.search(value):
+        raise ConfigError(f"{name} ends with a path. Keep only the part up to .runpod.io.")
     return value

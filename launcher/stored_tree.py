@@ -1,7 +1,8 @@
 """What the store holds under a prefix, whichever tool put it there."""
 
 import posixpath
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -20,6 +21,8 @@ from launcher.folder_index import FolderIndex
 def clean_prefix(text: str) -> str:
     """The top of the store is ""."""
     parts = [part for part in text.split("/") if part not in ("", ".")]
+    if re.search("[\udc80-\udcff]", text):
+        raise ConfigError("A path in the store is UTF-8 text, and this one is not.")
     if ".." in parts:
         raise ConfigError(f"{text!r} leads out of the store. Write the path without '..'.")
     return "/".join(parts)
@@ -38,8 +41,11 @@ def indexes_of(store: Store, prefix: str) -> list[FolderIndex]:
     return [FolderIndex(store, folder) for folder in folders]
 
 
-def stored_tree(store: Store, prefix: str) -> list[Entry]:
-    """Paths are whole keys. A file that another tool stored has a version and no hash."""
+def stored_tree(store: Store, prefix: str, with_outputs: bool = False) -> list[Entry]:
+    """Paths are whole keys. A file that another tool stored has a version and no hash.
+
+    `with_outputs` also reads the manifest of each run whose outputs are under the prefix.
+    """
     with ThreadPoolExecutor() as pool:
         listing = pool.submit(_list, store, prefix)
         indexes = [index for index in indexes_of(store, prefix) if not index.is_code]
@@ -57,17 +63,19 @@ def stored_tree(store: Store, prefix: str) -> list[Entry]:
         warn(f"Only what Mayfly uploaded to {prefix} is seen, no other tool's files. {error}")
         return list(indexed.values())
 
+    if with_outputs and is_under(layout.MODELS, prefix.partition("/")[0]):
+        indexed |= {e.path: e for e in _outputs_among(store, listed) if is_under(e.path, prefix)}
     stat = cache(store.stat)
     tree, vanished = {}, []
     for path, entry in indexed.items():
-        found = listed.pop(path, None)
+        found = listed.pop(entry.key if entry.is_plain else path, None)
         if entry.kind != "file":
             tree[path] = entry
         elif not entry.is_plain:
             holder = stat(entry.key) if found else None
             overlaid = found and not (holder and holder.mtime >= found.mtime)
             tree[path] = _foreign(found) if found and overlaid else entry
-        elif found := found or stat(path):
+        elif found := found or stat(entry.key):
             tree[path] = entry if found.still_is(entry.size, entry.version) else _foreign(found)
         else:
             vanished.append(path)
@@ -90,6 +98,16 @@ def moved(entries: Iterable[Entry], prefix: str, to: str) -> list[Entry]:
         (f"{to}/{entry.path[len(prefix) :].lstrip('/')}".strip("/"), entry) for entry in entries
     )
     return [replace(entry, path=path) for path, entry in paths if path]
+
+
+def _outputs_among(store: Store, keys: Iterable[str]) -> Iterator[Entry]:
+    from agent.records import RunRecords
+    from agent.sync.outputs import read_outputs
+
+    in_runs = (key.split("/") for key in keys if key.startswith(f"{layout.MODELS}/"))
+    for *folder, run_id in {tuple(parts[:3]) for parts in in_runs if len(parts) > 3}:
+        if outputs := read_outputs(RunRecords(store, run_id)):
+            yield from moved(outputs.entries, "", "/".join([*folder, run_id]))
 
 
 def _list(store: Store, prefix: str) -> dict[str, Stored]:

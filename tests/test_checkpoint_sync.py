@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shutil
 import struct
 import time
@@ -114,6 +115,10 @@ TORN = {
         {"global_step2/mp_model_states.pt": b"PK\3\4", "latest": b"global_step2"},
     ),
     "Orbax before its rename": ({"1/a": b"1"}, {"2.orbax-checkpoint-tmp-0/a": b"2"}),
+    "weights without their optimizer": (
+        {"model/w.pt": zipped(1), "optimizer.pt": zipped(1)},
+        {"model/w.pt": zipped(2), "optimizer.pt": zipped(2)[:99]},
+    ),
     "a temporary name": ({"step_1/a": b"1"}, {"step_2/a": b"2", "step_2/b.tmp": b""}),
     "fewer files than before": ({"step_1/a": b"1", "step_1/b": b"1"}, {"step_2/a": b"2"}),
 }
@@ -155,6 +160,50 @@ def test_after_a_kill_only_a_marked_save_is_trusted_and_the_rest_is_kept_aside(p
     assert pod.restored() == {"state": b"1", **trainer(5)}
     (state,) = pod.sync.record.unproven.units[""]
     assert pod.records.store.get(state.key) == b"2"
+
+
+def test_a_report_that_stays_open_and_a_stale_temporary_file_hold_nothing_up(pod):
+    pod.open = {"metrics.json"}
+    pod.write({"old.tmp": b"x"})
+    os.utime(pod.root / "old.tmp", (1, 1))
+    pod.save({"model_1.pth": zipped(1), "metrics.json": b"{}\n{"})
+    assert pod.restored().keys() == {"model_1.pth", "metrics.json"}
+
+
+def test_a_numbered_file_beside_the_last_one_is_no_half_rewrite(pod):
+    for step in (1, 2):
+        pod.save({"last.pt": zipped(step), f"epoch_{step}.pt": zipped(step)})
+    assert pod.restored()["last.pt"] == zipped(2)
+
+
+@pytest.mark.parametrize("weights", ["last/w.pt", "ckpt_1.pt"])
+def test_a_small_note_does_not_displace_deleted_weights(pod, weights):
+    pod.save({weights: zipped(1), "note.json": b"1"})
+    (pod.root / weights).unlink()
+    for note in (b"2", b"3", b"4"):
+        pod.save({"note.json": note})
+    assert pod.restored()[weights] == zipped(1)
+
+
+def test_a_ready_save_survives_the_next_one_being_cut(pod):
+    pod.write({"step_2.pt": zipped(2)})
+    for _ in range(2):  # judged, but the store is slow
+        pod.sync._readiness.ready_now(pod.sync.scan(), set)
+        time.sleep(0.02)
+    pod.write({"step_3.pt.tmp": b"PK"})
+    pod.sync.finish(KILLED, Progress())
+    assert pod.restored() == {"step_2.pt": zipped(2)}
+
+
+def test_logs_and_settings_come_back_but_are_nothing_to_resume_from(pod):
+    pod.save({"args.json": b"{}", "metrics.csv": b"1"})
+    assert not pod.sync.restore([], Progress())
+    assert files_of(pod.root).keys() == {"args.json", "metrics.csv"}
+
+
+def test_saves_kept_for_their_score_are_never_pruned(pod):
+    pod.save({f"epoch={n}-loss=0.{n}.ckpt": zipped(n) for n in range(5)})
+    assert len(pod.restored()) == 5
 
 
 def test_after_success_the_last_save_counts(pod):
@@ -259,7 +308,35 @@ def test_outputs_sync_whole_and_a_torn_one_never_replaces_its_last_state(pod, ou
     make_tree(out, {"best.pt": zipped(2)[:99]})
     outputs.tick(set, Progress())
     outputs.finish(KILLED, Progress())
-    assert files_of(stored) == {"best.pt": zipped(1), "run.log": b"a", "open.bin": b"half"}
+    assert files_of(stored)["best.pt"] == zipped(1)
+    assert files_of(stored)["best.pt.torn"] == zipped(2)[:99]
+
+
+def test_a_deleted_output_stays_until_its_successor_is_stored(pod, outputs):
+    out, stored = pod.workspace.output, pod.directory / "store/models/A/run"
+    make_tree(out, {"best_1.pt": zipped(1), "model": b"file"})
+    outputs.tick(set, Progress())
+    for name in ("best_1.pt", "model"):
+        (out / name).unlink()
+    make_tree(out, {"best_2.pt": b"", "run.log": b"a", "model/w": b"inside"})
+    outputs.tick(set, Progress())
+    assert files_of(stored).keys() == {"best_1.pt", "run.log", "model/w"}
+    make_tree(out, {"best_2.pt": zipped(2)})
+    outputs.tick(set, Progress())
+    assert files_of(stored).keys() == {"best_2.pt", "run.log", "model/w"}
+
+
+def test_a_restart_mends_a_torn_output_and_drops_a_half_synced_checkpoint(pod, outputs):
+    out = pod.workspace.output
+    make_tree(out, {"model.pkl": noise(500), **without(trainer(2), "state.json")})
+    outputs.tick(set, Progress())
+    time.sleep(0.01)
+    make_tree(out, {"model.pkl": noise(50)})
+    outputs.mend(Progress())
+    assert (out / "model.pkl").read_bytes() == noise(500)
+    shutil.rmtree(out)
+    outputs.restore(None, Progress())
+    assert files_of(out) == {"model.pkl": noise(500)}
 
 
 def test_an_output_that_is_newer_than_its_manifest_can_still_be_fetched(pod, outputs, tmp_path):

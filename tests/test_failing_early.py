@@ -1,9 +1,10 @@
 """Faults found before renting, faults of the host, and the reason for a failure."""
 
-import io
+import json
 import os
 import re
 import subprocess
+from hashlib import sha256
 
 import pytest
 
@@ -13,6 +14,7 @@ from agent.guards.gpu import Driver, judge_host
 from launcher.cuda import cuda_in_name
 from tests.support.docker_host import PASSWORD, USERNAME
 from tests.support.processes import until
+from tests.support.trees import make_tree
 
 
 def elf(machine):
@@ -91,10 +93,21 @@ def test_cuda_from_an_images_name(image, cuda):
 def test_the_registry_tells_an_images_architecture_and_cuda(user, docker, runpod):
     docker.equip(user)
     auth = {"username": USERNAME, "password": PASSWORD}
-    for tag, platform in (("good", "linux/amd64"), ("mac", "linux/arm64")):
-        dockerfile = io.BytesIO(b"FROM scratch\nENV CUDA_VERSION=12.6.3\nCOPY Dockerfile /")
-        name = f"{docker.registry}/me/probe:{tag}"
-        list(docker.client.api.build(fileobj=dockerfile, tag=name, platform=platform, rm=True))
+    for tag, architecture in (("good", "amd64"), ("mac", "arm64")):
+        name, layer = f"{docker.registry}/me/probe:{tag}", bytes(1024)
+        config = {
+            "architecture": architecture,
+            "os": "linux",
+            "config": {"Env": ["CUDA_VERSION=12.6.3"]},
+            "rootfs": {"type": "layers", "diff_ids": [f"sha256:{sha256(layer).hexdigest()}"]},
+        }
+        manifest = [{"Config": "config", "RepoTags": [name], "Layers": ["layer"]}]
+        files = {
+            "config": json.dumps(config).encode(),
+            "manifest.json": json.dumps(manifest).encode(),
+        }
+        folder = make_tree(user.scratch / tag, files | {"layer": layer})
+        docker.client.images.load(subprocess.check_output(["tar", "-cC", folder, "."]))
         docker.client.images.push(name, auth_config=auth)
 
     def dry_run(tag, code):

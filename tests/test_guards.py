@@ -70,6 +70,7 @@ def test_extend_moves_stop_at_first_and_the_run_outlives_its_old_limit(user, run
 
     assert abs(runpod.pod.stop_at - stop_at - timedelta(hours=1)) < timedelta(seconds=2)
     assert "already has 1h" in user.run("extend", "A", "--max-runtime", "1m", code=2).stderr
+    assert "would shorten" in user.run("extend", "A", "--max-cost", "0.01", code=2).stderr
     until(lambda: runpod.pod.billed_s > 15)
     assert user.status()["phase"] == "training"
 
@@ -90,7 +91,8 @@ def test_a_cheaper_pod_gets_a_later_stop_at(user, runpod):
         (Usage(), [GpuLoad(100, 0, 0.9)], True),
         (Usage(), [GpuLoad(100, 40, 0.3)], True),
         (Usage(), [GpuLoad(100, 0, None)], True),
-        (Usage(cpu_s=8, file_bytes=10), [SPIN, SPIN, GpuLoad(0, 0, 0.1)], False),
+        (Usage(cpu_s=4, file_bytes=10), [SPIN, SPIN, GpuLoad(0, 0, 0.1)], False),
+        (Usage(cpu_s=16), [SPIN], True),
         (Usage(), [SPIN, GpuLoad(60, 30, 0.7)], True),
         (Usage(moved_bytes=5e6), [SPIN], True),
     ],

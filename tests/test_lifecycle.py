@@ -122,12 +122,17 @@ def test_a_models_name_stays_text_in_commands_keys_and_tables(user):
 def test_an_output_that_links_to_the_pods_disk_is_saved_as_its_content(user):
     user.spawn(
         "cd {output}; echo best > {checkpoints}/9.pt; ln -s {checkpoints}/9.pt best.pt;"
+        "echo far > $SCRATCH/far; ln -s $SCRATCH/far far; echo twin > %FF; ln -s far near;"
         "ln -s {output}/best.pt alias; mkfifo pipe; echo odd > $'\\xff'; echo nl > $'a\\nb'",
         "--wait",
     )
     outputs = user.outputs()
     assert outputs.pop("alias") == b"best\n"
-    assert outputs == {"best.pt": b"best\n", "%FF": b"odd\n", "a\nb": b"nl\n"}
+    assert outputs.pop(next(name for name in outputs if name.startswith("%FF-"))) == b"odd\n"
+    assert outputs.pop("near") == b"far\n"
+    user.run("download", f"models/A/{user.status()['run_id']}", "plain")
+    assert (user.project / "plain/near").is_symlink()
+    assert outputs == {"best.pt": b"best\n", "far": b"far\n", "%FF": b"twin\n", "a\nb": b"nl\n"}
 
 
 def test_logs_can_be_followed_across_segments_while_the_job_runs(user):
@@ -153,3 +158,12 @@ def test_a_local_run_on_a_rented_machine_never_ends_that_machine(user, runpod):
     user.env |= {"RUNPOD_POD_ID": "the-users-own-pod", "MAYFLY_PROVIDER": "local"}
     assert user.spawn("true", "--wait")["status"] == "succeeded"
     assert runpod.calls == []
+
+
+def test_an_input_below_a_linked_folder_arrives(user):
+    (user.scratch / "train").mkdir()
+    (user.scratch / "train/rows").write_text("1")
+    (user.project / "data").symlink_to(user.scratch)
+    user.write("launcher.toml", 'inputs.data = ["data/train"]')
+    user.spawn("test ! -L data && cp data/train/rows {output}", "--wait")
+    assert user.outputs() == {"rows": b"1"}

@@ -230,3 +230,31 @@ def test_the_mounted_volume_is_used_in_place_of_s3(user, runpod, proxy, s3, volu
 
     assert (mount / "models/A" / run["run_id"] / "model").read_text() == "weights\n"
     assert proxy.requests == []
+
+
+def test_down_waits_for_a_pod_that_is_saving_again(user, runpod, proxy):
+    user.write("launcher.toml", "limits.upload_timeout = 0")
+    proxy.faults.add("PUT .*/models/", FULL)
+    pod = run_to_the_end(user, runpod, TRAIN, "--volume-size", "20")
+    assert "start it again" in user.status()["detail"]
+    proxy.faults.clear()
+    proxy.faults.add("PUT .*/models/", s3_proxy.stall)
+    pod.start()
+    user.run("down", "A", "--timeout", "0.1s", code=1)
+    until(lambda: user.status()["phase"] == "saving")
+    assert user.json("reap") == []
+    assert pod.status == "RUNNING"
+
+
+def test_an_unsaved_pod_that_may_not_stop_is_terminated_after_all(user, runpod, proxy):
+    user.write("launcher.toml", "limits.upload_timeout = 0")
+    proxy.faults.add("PUT .*/models/", FULL)
+    runpod.pod_key_may = {"delete"}
+    assert run_to_the_end(user, runpod, TRAIN, "--volume-size", "20").status == "TERMINATED"
+
+
+def test_a_log_that_the_store_refuses_fails_no_run(user, runpod, proxy):
+    proxy.faults.add("PUT .*/logs/", FULL)
+    run_to_the_end(user, runpod, f"{TRAIN}; echo last words")
+    assert (user.status()["status"], user.outputs()) == ("succeeded", SAVED)
+    assert "last words" in user.ask("status", "A")

@@ -1,3 +1,4 @@
+import json
 from datetime import datetime, timedelta
 
 from tests.support import s3_proxy
@@ -57,6 +58,10 @@ def test_a_silent_pod_with_a_disk_is_stopped_and_an_unreadable_store_stops_reap(
     user.run("reap", "--silent-after", "0", code=1)
     assert runpod.pod.status == "RUNNING"
     proxy.faults.clear()
+    proxy.faults.add("PUT", s3_proxy.error(507, "InsufficientStorage"))
+    assert "takes no writes" in user.run("reap", "--silent-after", "0").stderr
+    assert runpod.pod.status == "RUNNING"
+    proxy.faults.clear()
     user.run("reap", "--silent-after", "0")
     assert runpod.pod.status == "EXITED"
 
@@ -67,3 +72,21 @@ def test_a_held_pod_is_left_and_its_hold_can_be_extended(user, runpod):
     (extended,) = user.json("extend", "A", "--by", "1h")
     hours = [datetime.fromisoformat(run["held_until"]) for run in (held, extended)]
     assert hours[1] - hours[0] == timedelta(hours=1)
+
+
+def test_of_twin_pods_the_one_that_works_stays_and_a_dead_daemon_hides_nothing(
+    user, runpod, s3, volume
+):
+    runpod.will_start = lambda request: len(runpod.pods) > 1
+    run = user.spawn("sleep 600", "--detach")
+    twin = runpod.create(runpod.creates()[0])
+    until(lambda: user.status()["phase"] == "training")
+    launch = json.loads(s3.contents(volume)[f"runs/{run['run_id']}/launch.json"])
+    rehearsal = json.dumps(launch | {"provider": "docker", "model": "old"})
+    s3.client.put_object(
+        Bucket=volume, Key="runs/20200101-000000-old-0/launch.json", Body=rehearsal
+    )
+    user.env["DOCKER_HOST"] = f"unix://{user.scratch}/none.sock"
+
+    assert [item["why"] for item in user.json("reap", code=1)] == ["duplicate"]
+    assert runpod.billing() == [twin]

@@ -1,5 +1,6 @@
 """Inputs from the store, the web, a hub and archives."""
 
+import gzip
 import hashlib
 import io
 import json
@@ -132,6 +133,7 @@ def test_a_foreign_file_that_changes_after_the_spawn_stops_the_run(user, runpod,
     ("data", "said"),
     [
         ('"{url}/absent?sig=hidden"', "answered 404"),
+        ('"https://[::1/x"', "cannot be read"),
         ('"store:absent"', "No file is under 'absent'"),
         ('"gs://bucket/x"', "cannot fetch this gs://"),
         ('"hf://no-owner"', "is not like hf://"),
@@ -224,6 +226,8 @@ def test_an_archive_keeps_inner_links_and_modes_but_not_setuid(tmp_path):
         lambda outside: tar_of(("a", "b/..", tarfile.SYMTYPE), ("b", ".", tarfile.SYMTYPE)),
         lambda outside: tar_of(("hard", f"{outside}/../archive", tarfile.LNKTYPE)),
         lambda outside: tar_of(("cut", noise(100_000)))[:50_000],
+        lambda outside: tar_of(("a", noise(9000)))[:-8] + bytes(8),
+        lambda outside: gzip.decompress(tar_of(("a", b"1"), ("b", b"2")))[:1100],
     ],
 )
 def test_an_archive_that_leads_outside_or_is_damaged_is_refused(tmp_path, make):

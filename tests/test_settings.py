@@ -45,7 +45,7 @@ def test_a_model_overrides_only_what_it_names(user):
         """,
     )
     a, b = plan_runs(Project(), [], [], {})
-    assert (a.command, a.settings.limits.max_runtime) == ("train {model}", 24 * 3600)
+    assert (a.command, a.settings.limits.max_runtime) == ("train {model}", None)
     assert (b.command, b.settings.limits.max_runtime) == (["other", "--flag"], 5400)
     assert b.settings.env == {"KEPT": "1", "CHANGED": "true"}
 
@@ -94,6 +94,9 @@ def test_an_aws_profile_serves_an_s3_store(user):
         ("launcher.toml", "[pod]\ncommand = 'x'", "at the top of the file"),
         ("launcher.toml", "pod.provider = 'aws'", "Use one of: runpod"),
         ("launcher.toml", "pod.disk = 'big'", "pod.disk"),
+        ("launcher.toml", "models.B.disk = 0", "[models.B]: pod.disk"),
+        ("launcher.toml", "setup = ['echo a', 'echo b']", "a line each"),
+        (".env.runpod", VOLUME + "RUNPOD_S3_REGION=EU RO 1", "like EU-RO-1"),
         ("launcher.toml", "pod = 3", "pod: Expected"),
         ("launcher.toml", "limits.max_runtime = 'soon'", "not a duration"),
         ("launcher.toml", "limits.max_runtime = 0", "more than zero"),

@@ -21,6 +21,10 @@ def test_ignored_and_private_files_stay_behind(user):
     user.write(".gitignore", b"\xef\xbb\xbf*.log\r\n/out/\r\nbuilt.json\r\n!.env\r\n")
     user.write("sub/.gitignore", "!keep.log\nlocal.txt\n")
     user.write(".git/info/exclude", "mine.txt")
+    (user.home / ".config/git").mkdir(parents=True)
+    (user.home / ".config/git/ignore").write_text("creds.json")
+    for path in ("creds.json", ".ssh/id", ".aws/credentials"):
+        user.write(path, "")
     travelling = ["train.py", "built.json", "sub/keep.log", "sub/out/a", "local.txt", "env/gym.py"]
     staying = [
         *("a.log", "out/a", "sub/local.txt", "mine.txt", "notes.ipynb", ".env", "sub/.ENV.prod"),
@@ -69,6 +73,9 @@ def test_data_follows_links_out_of_its_tree_and_leaves_keys_behind(user):
     (found,) = find_data(Project(), [DataInput(source="test_data/")], plain=False)
     kinds = {source.entry.path: source.entry.kind for source in found.sources}
     assert kinds == {"test_data": "dir", "test_data/rows": "file", "test_data/loop": "link"}
+    (user.scratch / "blob").unlink()
+    with pytest.raises(ConfigError, match="links to nothing"):
+        find_data(Project(), [DataInput(source="test_data")], plain=False)
 
 
 def test_two_inputs_cannot_share_a_key(user):

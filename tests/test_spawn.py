@@ -225,3 +225,17 @@ def test_the_key_of_a_runpod_profile_is_the_last_resort(user, idle):
     (user.home / ".runpod").mkdir()
     (user.home / ".runpod/config.toml").write_text(f'[default]\napi_key = "{ACCOUNT_KEY}"\n')
     assert user.spawn("true", "--detach")["pod_id"] == idle.pod.id
+
+
+def test_a_closed_terminal_does_not_end_the_care_of_a_pod(user, idle):
+    user.write("launcher.toml", "limits = {start_timeout = 0.3, max_replacements = 0}")
+    launcher = user.start("spawn", "--models", "A", "--", "true")
+    launcher.stderr.close()
+    launcher.wait()
+    assert (user.status()["pod_id"], idle.pod.status) == (idle.pod.id, "TERMINATED")
+
+
+@pytest.mark.parametrize("words", ["A B C", "--max-runtime 6 h", "--disk 5 GB -- true"])
+def test_a_stray_word_is_never_taken_for_the_command(user, words):
+    user.write("launcher.toml", 'command = "true"')
+    assert "belongs to no option" in user.run("spawn", *words.split(), code=2).stderr

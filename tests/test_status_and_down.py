@@ -71,7 +71,9 @@ def test_an_accepted_deletion_is_not_yet_a_gone_pod(user, runpod, as_user, monke
 def test_a_forced_down_needs_no_store(user, runpod, proxy, live):
     proxy.faults.add("", s3_proxy.error(404, "NoSuchBucket"))
     assert "--force" in user.run("down", live["run_id"], code=1).stderr
-    user.run("down", live["run_id"], "--force")
+    del user.env["RUNPOD_S3_SECRET"]
+    assert live["pod_id"] in user.run("down", "--all", "--force", code=1).stderr
+    user.run("down", live["pod_id"], "--force")
     assert runpod.billing() == []
 
 
@@ -81,6 +83,7 @@ def test_down_all_leaves_other_projects_and_other_peoples_pods(user, runpod):
     user.write("launcher.toml", 'name = "theirs"')
     theirs = user.spawn("true", "--detach")
     user.write("launcher.toml", 'name = "ours"')
+    assert "a run of theirs" in user.run("down", "A", code=2).stderr
     user.spawn("true", "--detach")
 
     assert "Leaving 1 run" in user.run("down", "--all").stderr
@@ -99,6 +102,7 @@ def test_a_run_is_found_by_model_or_part_of_its_id_and_a_damaged_one_hides_no_ot
     listed = user.run("status")
     assert second in listed.stdout
     assert "format 2" in listed.stderr
+    assert "may still have a pod" in user.run("down", "--all", code=1).stderr
 
 
 def test_a_killed_local_pod_is_lost_and_down_ends_what_it_left(user):

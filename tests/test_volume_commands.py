@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shutil
 import subprocess
 
 import pytest
@@ -166,3 +167,20 @@ def test_rm_leaves_what_a_live_run_needs_and_clears_it_afterwards(user):
     user.run("rm", "--unused", "--yes")
     assert not set_aside.exists()
     assert (store / "test_data/rows").read_text() == "version 2"
+
+
+def test_a_file_can_become_a_folder_and_back(user):
+    user.write("set/x", "file")
+    user.run("upload", "set")
+    (user.project / "set/x").unlink()
+    user.write("set/x/y", "inside")
+    user.run("upload", "set")
+    shutil.rmtree(user.project / "set/x")
+    user.write("set/x", "again")
+    user.run("upload", "set")
+    assert user.json("ls") == [{"key": "set/x", "size": 5, "packed": False}]
+
+
+def test_a_stale_aws_profile_does_not_concern_a_volume(user, volume):
+    user.env["AWS_PROFILE"] = "gone"
+    assert user.json("ls") == []

@@ -45,9 +45,9 @@ def is_working(per_second: Usage, gpus: Sequence[GpuLoad]) -> bool:
         return True
     if any(gpu.busy_percent >= BUSY_GPU_PERCENT and not is_spinning(gpu) for gpu in gpus):
         return True
-    # Such a hang also spins a core, and a metrics thread goes on scribbling beside it.
-    if any(map(is_spinning, gpus)):
-        return False
+    # Such a hang also spins up to two cores a GPU, and a metrics thread goes on scribbling.
+    if spinning := sum(map(is_spinning, gpus)):
+        return per_second.cpu_s > 2 * spinning + 1
     return per_second.cpu_s >= BUSY_CORES or per_second.file_bytes > 0
 
 

@@ -5,6 +5,7 @@ tarfile's own "data" filter is missing from the Python of many base images.
 
 from __future__ import annotations
 
+import gzip
 import lzma
 import os
 import shutil
@@ -24,7 +25,7 @@ from agent.store.scan import is_within
 
 # RuntimeError is zipfile's word for an encrypted member, KeyError tarfile's for a broken link.
 _DAMAGE = (
-    *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+    *(tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError),
     *(EOFError, KeyError, RuntimeError),
 )
 
@@ -97,6 +98,7 @@ def _members(archive: Path) -> Iterator[Member]:
                     yield Member(info.name, info.mode, info.mtime, link=info.linkname)
                 elif info.isfile() or info.islnk():
                     yield Member(info.name, info.mode, info.mtime, tar.extractfile(info))
+            _require_whole(tar)
         return
     with zipfile.ZipFile(archive) as zipped:
         for item in zipped.infolist():
@@ -109,3 +111,13 @@ def _members(archive: Path) -> Iterator[Member]:
             else:
                 with zipped.open(item) as content:
                     yield member._replace(content=content)
+
+
+def _require_whole(tar: tarfile.TarFile) -> None:
+    """tarfile takes a cut for the end, and stops reading before a compressor's checksum."""
+    assert tar.fileobj
+    tar.fileobj.seek(tar.offset)
+    if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise tarfile.ReadError("it has no end marker")
+    while tar.fileobj.read(BLOCK_BYTES):
+        pass

@@ -32,7 +32,7 @@ class Condenser:
         last_line = _last_drawing(ended[ended.rfind(b"\n") + 1 :])
         self._latest = self._open.strip() or last_line.strip() or self._latest
         lines = ended + newline
-        if b"\r" in lines:
+        if b"\r" in lines or _CURSOR_UP in lines:
             drawn = map(_last_drawing, ended.split(b"\n"))
             # A nested bar goes down a line, draws, and comes up again.
             lines = b"".join(line + b"\n" for line in drawn if not _is_nested_bar(line))

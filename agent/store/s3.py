@@ -14,7 +14,7 @@ import boto3
 import botocore.session
 import tenacity
 from botocore.config import Config
-from botocore.exceptions import ClientError, HTTPClientError
+from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
 from botocore.handlers import add_expect_header
 from botocore.utils import parse_timestamp
 
@@ -53,12 +53,16 @@ class S3Store:
         self._prefix = f"{prefix.strip('/')}/" if prefix.strip("/") else ""
         self.name = f"{address.url} at {address.endpoint}" if address.endpoint else address.url
         self._address = address
-        core = botocore.session.Session()
+        # The keys are given, so whatever profile the environment names is of no concern.
+        core = botocore.session.Session({"profile": (None, None, None, None)})
         parsers = core.get_component("response_parser_factory")
         parsers.set_parser_defaults(timestamp_parser=_parse_time)
         keys = address.access_key, address.secret_key, address.session_token or None
         self._session = boto3.Session(*keys, botocore_session=core)
-        self._client = self._connect(STALL_TIMEOUT_S)
+        try:
+            self._client = self._connect(STALL_TIMEOUT_S)
+        except (BotoCoreError, ValueError) as error:
+            raise StoreError(f"{self.name} cannot be opened: {error}") from None
         self._assembly_lock = threading.Lock()
         self._assembly_client: S3Client | None = None
 

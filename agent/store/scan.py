@@ -6,9 +6,10 @@ import contextlib
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from agent.store.hashing import hash_bytes
 from agent.store.manifest import Entry
 
 # Size, mtime, ctime and inode. No program can set ctime back, so an edit always shows.
@@ -56,7 +57,7 @@ def scan(
         with os.scandir(folder) as listing:
             items = sorted(listing, key=lambda item: item.name)
         for item in items:
-            path = above + _as_text(item.name)
+            path = above + _name_as_text(item.name, items)
             if skip and skip(path, item):
                 continue
             local = item.path
@@ -94,6 +95,13 @@ def is_within(path: str, folder: str) -> bool:
 def leaves_tree(folder: str, link: str) -> bool:
     """Whether a link in this folder of a tree would break if the tree were moved."""
     return os.path.normpath(os.path.join(folder, link)).split("/")[0] in ("", "..")
+
+
+def _name_as_text(name: str, beside: Sequence[os.DirEntry[str]]) -> str:
+    text = _as_text(name)
+    if text != name and (len(text.encode()) > 255 or any(item.name == text for item in beside)):
+        return f"{text[:50]}-{hash_bytes(os.fsencode(name))}"
+    return text
 
 
 def _as_text(name: str) -> str:

@@ -48,7 +48,7 @@ class CheckpointSync:
         self._readiness, self._cache, self._journal = Readiness(), HashCache(), Journal()
         self._logs_seen: object = []
         self._logs_at = self._settled_at = time.monotonic()
-        self._copy_first = False
+        self._copy_first = self._job_is_gone = False
         self.unsaved_bytes = 0
 
     @property
@@ -59,14 +59,14 @@ class CheckpointSync:
 
     def restore(self, inherited: list[Generation], progress: Progress) -> bool:
         """This run's own checkpoints, or else those of the run that it resumes."""
-        own = self.record.usable()
+        own, self._job_is_gone = self.record.usable(), False
         intact = restore(
             self._records.store, own or inherited, self._workspace.checkpoints, progress
         )
         if intact != own:
             self._write(Checkpoints(generations=intact[:KEPT_GENERATIONS]))
         self._readiness = self._recall(self.scan())
-        return bool(intact)
+        return bool(intact) and intact[0].can_resume
 
     def scan(self) -> Tree:
         """Without the saves that are too old to be kept."""
@@ -98,13 +98,13 @@ class CheckpointSync:
 
     def finish(self, outcome: Outcome | None, progress: Progress) -> None:
         """Once no process of the job is left. Repeatable."""
-        tree, self._copy_first = self.scan(), False
+        tree, self._copy_first, self._job_is_gone = self.scan(), False, True
         if not (tree.units or tree.growing):
             return
         if not self._readiness.stored and self.record.generations:  # another agent's job
             self._readiness = self._recall(tree)
         self._commit(tree, self._readiness.ready_at_end(tree, outcome), progress)
-        doubted = self._readiness.changed(tree)
+        doubted = self._readiness.changed(tree := self.scan())
         doubted = [name for name in doubted if self._readiness.verdict(tree, name) > Verdict.BROKEN]
         if doubted:
             generation = self._next_generation(tree, self._upload(tree, doubted, progress), None)
@@ -160,8 +160,10 @@ class CheckpointSync:
             unit = tree.units[name]
 
             def is_unchanged(name: str = name) -> bool:
-                now_there = self.scan().units.get(name)
-                return bool(now_there and now_there.fingerprint == tree.units[name].fingerprint)
+                there, wanted = self.scan().units.get(name), tree.units[name].fingerprint
+                if there and self._job_is_gone:
+                    return wanted.items() <= there.fingerprint.items()
+                return bool(there and there.fingerprint == wanted)
 
             with self._steady(unit.sources) as sources:
                 is_copy = sources is not unit.sources
@@ -218,13 +220,28 @@ class CheckpointSync:
             for name, entries in latest.units.items()
             if name in tree.units or not _is_replaced(name, newer, saves)
         } | saves
+        # A note of the step beside weights that the job has deleted is no save to replace them.
+        before = {(e.path, e.hash) for e in latest.entries}
+        new_bytes = sum(
+            e.size for es in saves.values() for e in es if (e.path, e.hash) not in before
+        )
+        for name, entries in latest.units.items():
+            kept = {entry.path for entry in units.get(name, ())}
+            gone = [entry for entry in entries if entry.path not in kept]
+            if not series_of(name) and max((e.size for e in gone), default=0) > 4 * new_bytes:
+                units[name] = units.get(name, []) + gone
         for name in self._too_old(tree, units):
+            log.info("checkpoint_pruned", where=name, setting="keep_checkpoints")
             del units[name]
         paths = [entry.path for entries in units.values() for entry in entries]
         for name, unit in tree.units.items():
             if unit.target and name in sent and holds(paths, unit.target):
                 units[name] = sent[name]
-            elif unit.target and name in units:
+            elif (
+                unit.target
+                and name in units
+                and unit.fingerprint != self._readiness.stored.get(name)
+            ):
                 # The old pointer stays for now, and so must what it points to.
                 units = {n: e for n, e in latest.units.items() if series_of(n)} | units
         logs = latest.logs

@@ -13,13 +13,18 @@ from pathlib import Path
 from agent.store.scan import Source
 
 MAX_JSON_BYTES = 32 * 1024 * 1024
+DATA_FROM_BYTES = 1024 * 1024
 TRAINER_STATE = "trainer_state.json"
 
 _TEMPORARY = re.compile(
     r"(^|/)(\.tmp|tmp-checkpoint-)|\.(tmp|temp|part|partial|incomplete)(/|$|\.)|\.orbax-checkpoint-tmp"
 )
-_DATA = re.compile(r"\.(pt|pth|ckpt|bin|safetensors|distcp|h5|keras|npz|npy|pkl|msgpack)$")
-_LOG = re.compile(r"\.(log|out|err|wandb)$|tfevents|(^|/)[^/]*log[^/]*\.txt$")
+_DATA = re.compile(
+    r"\.(pt|pth|ckpt|bin|safetensors|distcp|h5|keras|npz|npy|pkl|msgpack|onnx|gguf)$"
+)
+_LOG = re.compile(r"\.(log|out|err|wandb)$|tfevents|(^|/)(wandb|mlruns)/|(^|/)[^/]*log[^/]*\.txt$")
+_REPORT = re.compile(r"(^|/)(metrics|progress|results|history|status)[^/]*\.(json|txt)$")
+_SETTING = re.compile(r"(?i)(config|args|hparams|vocab|token|readme).*\.(json|ya?ml|txt|md|toml)$")
 _TABLE = re.compile(r"\.(jsonl|csv|tsv)$")
 _HF_WEIGHTS = re.compile(
     r"(pytorch_|adapter_)?model[\w-]*\.(safetensors|bin)|config\.json|optimizer\.pt"
@@ -32,6 +37,19 @@ class Verdict(enum.IntEnum):
     UNKNOWN = 2
     SOUND = 3  # each file is whole by its format; more may be to come
     MARKED = 4  # the trainer's last write is there
+
+
+def is_data(source: Source) -> bool:
+    return bool(_DATA.search(source.entry.path)) or source.entry.size >= DATA_FROM_BYTES
+
+
+def is_report(path: str) -> bool:
+    """Beside real weights, a file like this is for people, and may be rewritten at every step."""
+    return bool(_REPORT.search(path))
+
+
+def is_setting(path: str) -> bool:
+    return bool(_SETTING.search(posixpath.basename(path)))
 
 
 def is_log(path: str) -> bool:

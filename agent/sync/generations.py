@@ -16,7 +16,7 @@ from agent.store.base import Store, load
 from agent.store.manifest import Entry
 from agent.store.progress import Progress
 from agent.store.pull import Pull
-from agent.sync.formats import is_log
+from agent.sync.formats import is_setting
 
 log = structlog.get_logger()
 
@@ -37,7 +37,9 @@ class Generation(msgspec.Struct, kw_only=True):
 
     @property
     def can_resume(self) -> bool:
-        return any(entry.kind == "file" and not is_log(entry.path) for entry in self.entries)
+        """Logs and settings alone are brought back too, but are nothing to resume from."""
+        files = (e for entries in self.units.values() for e in entries if e.kind == "file")
+        return not all(is_setting(entry.path) for entry in files)
 
 
 class Checkpoints(Record, kw_only=True):
@@ -49,7 +51,7 @@ class Checkpoints(Record, kw_only=True):
 
     def usable(self, with_unproven: bool = False) -> list[Generation]:
         extra = [self.unproven] if with_unproven and self.unproven else []
-        return [generation for generation in extra + self.generations if generation.can_resume]
+        return [generation for generation in extra + self.generations if generation.entries]
 
     @property
     def keys(self) -> set[str]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import shutil
 import time
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -20,8 +22,9 @@ from agent.store.manifest import Entry, Manifest
 from agent.store.progress import Progress
 from agent.store.pull import Pull
 from agent.store.push import Push, plain_key
-from agent.store.scan import Signature, Source
-from agent.sync.formats import Verdict, is_temporary, judge_file, may_grow
+from agent.store.scan import Signature, Source, is_within
+from agent.sync.formats import Verdict, is_data, is_temporary, judge, judge_file, may_grow
+from agent.sync.units import is_step, split
 from agent.workspace import Workspace
 
 log = structlog.get_logger()
@@ -84,6 +87,14 @@ class OutputSync:
                 self._records.store, outputs, self._workspace.output, progress, self._cache
             )
             progress.raise_if_failed()
+            self._drop_half_synced_checkpoints()
+
+    def _drop_half_synced_checkpoints(self) -> None:
+        """Outputs sync file by file, and a trainer that saves there would resume from any folder."""
+        for name, unit in split(self._scan()).units.items():
+            if is_step(name) and judge(unit.sources, trainer_marks=False) <= Verdict.DOUBTFUL:
+                log.warning("torn_checkpoint_in_outputs", where=name, advice="use {checkpoints}")
+                shutil.rmtree(self._workspace.output / name)
 
     def tick(self, being_written: Callable[[], Collection[str]], progress: Progress) -> None:
         if (started := time.monotonic()) < self._next_at:
@@ -99,9 +110,11 @@ class OutputSync:
             for source in changed
             if may_grow(source.entry.path) or (source.local in quiet and _looks_whole(source))
         ]
+        # A file that the job has deleted stays in the store until one of its kind is there too.
+        kinds = {Path(s.entry.path).suffix for s in ready} if len(ready) == len(changed) else set()
         if ready:
             try:
-                self._send(ready, sources, None, progress)
+                self._send(ready, sources, None, progress, lambda e: Path(e.path).suffix in kinds)
             finally:
                 gap_s = max(MIN_GAP_S, (time.monotonic() - started) / MAX_DUTY)
                 self._next_at = time.monotonic() + gap_s
@@ -110,23 +123,47 @@ class OutputSync:
         self, outcome: Outcome, progress: Progress, up_to_bytes: float = float("inf")
     ) -> None:
         """Once no process of the job is left. Repeatable."""
-        sources = self._scan()
-        synced = {entry.path for entry in self.stored.entries}
-        wanted = []
-        for source in sources:
-            if source.entry.kind != "file":
-                continue
-            was_cut = outcome.exit_code != 0 and source.entry.path in synced
-            if was_cut and not self._is_sent(source) and judge_file(source) is Verdict.BROKEN:
+        if outcome.exit_code != 0:
+            for source in self._torn():
                 log.warning("torn_output", path=source.entry.path, keeping="its last whole state")
-            else:
-                wanted.append(source)
-        now = [source for source in wanted if source.entry.size <= up_to_bytes]
-        self._send(now, sources, outcome if len(now) == len(wanted) else None, progress)
+                os.replace(source.local, f"{source.local}.torn")
+        sources = self._scan()
+        files = [source for source in sources if source.entry.kind == "file"]
+        now = [source for source in files if source.entry.size <= up_to_bytes]
+        is_all = len(now) == len(files)
+        succeeded = is_all and outcome.status == "succeeded"
+        self._send(now, sources, outcome if is_all else None, progress, lambda _: succeeded)
+
+    def mend(self, progress: Progress) -> None:
+        """After a restart that kept the disk: a torn file gets its last whole state back."""
+        torn = {source.entry.path for source in self._torn()}
+        whole = Outputs(entries=[entry for entry in self.stored.entries if entry.path in torn])
+        pull_outputs(self._records.store, whole, self._workspace.output, progress, self._cache)
+        progress.raise_if_failed()
+
+    def _torn(self) -> list[Source]:
+        """Files that the job was rewriting when it died, and of which the store has a whole state."""
+        stored = {entry.path: entry for entry in self.stored.entries}
+        torn = []
+        for source in self._scan():
+            new, old = source.entry, stored.get(source.entry.path)
+            if (
+                new.kind == "file"
+                and old
+                and old.mtime_ns != new.mtime_ns
+                and not may_grow(new.path)
+            ):
+                verdict = judge_file(source)
+                is_stump = new.size < old.size and (is_data(source) or not new.size)
+                if verdict is Verdict.BROKEN or (
+                    is_stump and (verdict < Verdict.SOUND or not new.size)
+                ):
+                    torn.append(source)
+        return torn
 
     def finish_empty(self, outcome: Outcome) -> None:
         """For a run whose job never started."""
-        self._send([], [], outcome, Progress())
+        self._send([], [], outcome, Progress(), lambda _: False)
 
     def _scan(self) -> list[Source]:
         sources = self._workspace.scan(self._workspace.output)
@@ -147,9 +184,17 @@ class OutputSync:
         everything: Sequence[Source],
         outcome: Outcome | None,
         progress: Progress,
+        may_drop: Callable[[Entry], bool],
     ) -> None:
         store = self._records.store
         before = {entry.path: entry for entry in self.stored.entries}
+        kinds = {source.entry.path: source.entry.kind for source in everything}
+        changed_kind = [
+            path for path, old in before.items() if kinds.get(path, old.kind) != old.kind
+        ]
+        for path in sorted(before, reverse=True) if changed_kind else ():
+            if any(is_within(path, top) for top in changed_kind):  # it is in the way
+                store.delete(before.pop(path).key or f"{self._folder}/{path}/")
         push = Push(store, before, progress, self._cache, self._journal, read_back=True)
         sent = {entry.path: entry for entry in push.run(files)}
         known = before | sent
@@ -158,6 +203,8 @@ class OutputSync:
             for source in everything
             if (path := source.entry.path) in known or source.entry.kind != "file"
         ]
+        gone = [entry for entry in before.values() if entry.key and entry.path not in kinds]
+        entries += [entry for entry in gone if progress.failed or not may_drop(entry)]
         # Even when some files failed: `launcher fetch` then gets the rest.
         outputs = Outputs(entries=entries, outcome=None if progress.failed else outcome)
         if outputs != self._stored:

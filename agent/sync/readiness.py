@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 
 from agent.records import Outcome
 from agent.sync import formats
-from agent.sync.formats import TRAINER_STATE, Verdict
+from agent.sync.formats import TRAINER_STATE, Verdict, is_setting
 from agent.sync.units import Fingerprint, Tree, series_of
 
 # How long a checkpoint must stand unchanged and closed, by how it looks.
 QUIET_S = {Verdict.DOUBTFUL: 60.0, Verdict.UNKNOWN: 1.0, Verdict.SOUND: 1.0, Verdict.MARKED: 0.4}
-_RARE = re.compile("(?i)best|config|args|hparams|vocab|token|readme")  # not written at every save
 
 
 @dataclass
@@ -53,7 +52,7 @@ class Readiness:
         """While the job runs. Call it again and again: it is time that tells."""
         moment, quiet = time.monotonic(), []
         self._seen = {name: seen for name, seen in self._seen.items() if name in tree.units}
-        for name in self.changed(tree):
+        for name in (changed := self.changed(tree)):
             fingerprint, seen = tree.units[name].fingerprint, self._seen.get(name)
             if seen is None or seen.fingerprint != fingerprint:
                 before = seen.fingerprint if seen else {}
@@ -65,14 +64,22 @@ class Readiness:
             if seen.verdict and moment - seen.since >= self._quiet_s(seen, seen.verdict):
                 quiet.append(name)
         open_files = being_written() if quiet else ()
-        for name in quiet:
+        for name in list(quiet):
             seen = self._seen[name]
             is_open = any(source.local in open_files for source in tree.units[name].files)
             if is_open or seen.was_open:  # a writer that has just died has closed its files too
                 seen.since, seen.was_open = moment, is_open
-            else:
-                self._ready[name] = seen.fingerprint
-        return [name for name in quiet if self._was_ready(tree, name)]
+                quiet.remove(name)
+        # Weights in one folder and the optimizer beside it are one save, unless it is numbered.
+        is_saving = any(
+            name not in quiet and moment - self._seen[name].since < QUIET_S[Verdict.DOUBTFUL]
+            for name in changed
+        )
+        ready = [
+            name for name in quiet if not is_saving or series_of(name) or tree.units[name].target
+        ]
+        self._ready.update((name, self._seen[name].fingerprint) for name in ready)
+        return ready
 
     def note_stop(self, tree: Tree, open_files: Collection[str]) -> None:
         """Called with the job frozen, just before it is signalled."""
@@ -98,7 +105,24 @@ class Readiness:
             cut_into = name in self._unfinished_when_stopped
             return left_in_order and not cut_into and verdict > Verdict.DOUBTFUL
 
-        return list(filter(is_whole, self.changed(tree)))
+        changed = self.changed(tree)
+        whole = list(filter(is_whole, changed))
+        if len(whole) < len(changed):  # the others may be parts of the save that was cut
+            whole = [name for name in whole if self._stands_alone(tree, name)]
+        for name in set(changed) - set(whole):
+            # A save that was ready, and to which the cut one has only added files.
+            unit, ready = tree.units[name], self._ready.get(name)
+            if (
+                ready
+                and ready != self.stored.get(name)
+                and ready.items() <= unit.fingerprint.items()
+            ):
+                unit.sources = [source for source in unit.sources if source.entry.path in ready]
+                whole.append(name)
+        return whole
+
+    def _stands_alone(self, tree: Tree, name: str) -> bool:
+        return bool(series_of(name) or tree.units[name].target or self._was_ready(tree, name))
 
     def verdict(self, tree: Tree, name: str) -> Verdict:
         unit = tree.units[name]
@@ -116,7 +140,12 @@ class Readiness:
     def _is_half_rewritten(self, name: str, fingerprint: Fingerprint) -> bool:
         """Whether files that were saved together last time have not all been saved again."""
         old, together = self.stored.get(name, {}), self._last_changed.get(name, set())
-        together = {path for path in together if path in fingerprint and not _RARE.search(path)}
+        renumbered = {_without_numbers(path) for path in fingerprint if path not in old}
+        together = {
+            path
+            for path in together & fingerprint.keys()
+            if not ("best" in path or is_setting(path) or _without_numbers(path) in renumbered)
+        }
         rewritten = {path for path in together if fingerprint[path] != old[path]}
         return bool(rewritten) and rewritten != together
 
@@ -140,3 +169,7 @@ class Readiness:
             if new[0] and (verdict is Verdict.SOUND or new[3] != old[3]):
                 return 0
         return QUIET_S[verdict]
+
+
+def _without_numbers(path: str) -> str:
+    return re.sub(r"[\d.]*\d", "", path)

@@ -59,7 +59,9 @@ class Syncer:
         )
         resumed = self.checkpoints.restore(inherited, progress)
         self.outputs.reopen()
-        if not disk_survived:
+        if disk_survived:
+            self.outputs.mend(progress)
+        else:
             self.outputs.restore(read_outputs(earlier) if earlier and resumed else None, progress)
         return resumed
 

@@ -11,11 +11,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent.store.scan import Signature, Source, is_within
-from agent.sync.formats import TRAINER_STATE, may_grow
+from agent.sync.formats import TRAINER_STATE, is_data, is_report, is_temporary, may_grow
 
 _STEP_FOLDER = re.compile(r"((?:checkpoint|ckpt|global_step|step|epoch|iter)[-_=]?)(\d+)")
 # Not ckpt_N.pt, which is as often one rank's shard as one step's save.
 _STEP_FILE = re.compile(r"(.*?(?:step|epoch|iter)[-_=]?)(\d+)")
+
+LEFTOVER_AFTER_NS = 10 * 10**9  # a temporary file that later saves have passed by
 
 Fingerprint = dict[str, tuple[Signature, str]]
 
@@ -55,6 +57,8 @@ def split(sources: Sequence[Source]) -> Tree:
         holders.update("/".join(parts[:n]) for n in range(first_step + 1))
 
     tree = Tree({}, [])
+    data = (s for s in sources if is_data(s) and not is_temporary(s.entry.path))
+    newest_data_ns = max((source.entry.mtime_ns for source in data), default=0)
     for source in sources:
         entry = source.entry
         name = entry.path if entry.kind == "dir" else posixpath.dirname(entry.path)
@@ -63,7 +67,12 @@ def split(sources: Sequence[Source]) -> Tree:
             continue
         while name not in holders and posixpath.dirname(name) not in holders:
             name = posixpath.dirname(name)
-        if entry.kind == "file" and may_grow(entry.path):
+        is_passed_by = entry.mtime_ns < newest_data_ns - LEFTOVER_AFTER_NS
+        if is_passed_by and is_temporary(entry.path) and not series_of(name):
+            continue
+        if entry.kind == "file" and (
+            may_grow(entry.path) or (newest_data_ns and is_report(entry.path))
+        ):
             tree.growing.append((name, source._replace(may_grow=True)))
         else:
             tree.units.setdefault(name, Unit()).sources.append(source)
@@ -84,7 +93,8 @@ def outdated(names: Iterable[str], keep: int, folders: bool) -> set[str]:
     for name in names:
         folder, base = posixpath.split(name)
         found = _STEP_FOLDER.fullmatch(base) if folders else _STEP_FILE.match(base)
-        if found and keep and "best" not in base:
+        # A score in the name shows that the trainer keeps this one for its merit.
+        if found and keep and not re.search(r"best|\d\.\d", base):
             numbered[name] = (f"{folder}/{found[1]}", int(found[2]))
     steps = sorted(set(numbered.values()), reverse=True)
     newest = {step for s, _ in steps for step in [x for x in steps if x[0] == s][:keep]}

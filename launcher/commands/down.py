@@ -6,7 +6,8 @@ import click
 from agent.errors import MayflyError, RecordError, StoreError
 from launcher.console import count, print_json, say, warn
 from launcher.ending import bring_down, remove_pod
-from launcher.fleet import READERS, RUN_ID, Fleet
+from launcher.errors import ConfigError
+from launcher.fleet import READERS, Fleet
 from launcher.options import DURATION, current_project, json_option, project_options
 from launcher.providers.base import POD_PREFIX
 
@@ -14,6 +15,7 @@ from launcher.providers.base import POD_PREFIX
 @click.command()
 @click.argument("runs", nargs=-1, metavar="[RUN]...")
 @click.option("--all", "everything", is_flag=True, help="Every run of this project that has a pod.")
+@click.option("--every-project", is_flag=True, help="Like --all, for the whole store.")
 @click.option("--force", is_flag=True, help="Delete at once; unsaved outputs are lost.")
 @click.option(
     "--timeout", type=DURATION, default="2m", show_default=True, help="For the agent to respond."
@@ -21,59 +23,85 @@ from launcher.providers.base import POD_PREFIX
 @json_option
 @project_options
 def down(
-    runs: tuple[str, ...], everything: bool, force: bool, timeout: float, as_json: bool
+    runs: tuple[str, ...],
+    everything: bool,
+    every_project: bool,
+    force: bool,
+    timeout: float,
+    as_json: bool,
 ) -> None:
     """Stop RUN, save its outputs, delete its pod and confirm that it is gone."""
-    if bool(runs) == everything:
+    if bool(runs) == (everything or every_project):
         raise click.UsageError("Name the runs to end, or give --all.")
     fleet = Fleet(current_project())
+    try:
+        names, unreadable = (
+            (list(dict.fromkeys(runs)), []) if runs else _with_pods(fleet, every_project)
+        )
+        fleet.store.stat("runs/any")  # fails once here, and not for each run
+    except (StoreError, ConfigError) as problem:
+        _without_store(fleet, runs if force else (), problem)
+        if as_json:
+            print_json([])
+        return
 
     def end(name: str) -> str:
         try:
-            name = fleet.resolve(name)
+            name = fleet.resolve(name, this_project=True)
             bring_down(fleet, name, force, timeout)
         except (StoreError, RecordError) as error:
-            if not (force and RUN_ID.fullmatch(name)):
-                raise MayflyError(
-                    f"{error} `launcher down --force RUN_ID` needs no store."
-                ) from None
-            warn(str(error))
-            _remove_by_name(fleet, name)
-        say(f"{name}: its pod is gone.")
+            _without_store(fleet, (name,) if force else (), error)
+        else:
+            say(f"{name}: its pod is gone.")
         return name
 
-    names = _with_pods(fleet) if everything else list(dict.fromkeys(runs))
     with ThreadPoolExecutor(READERS) as pool:
         endings = {name: pool.submit(end, name) for name in names}
     errors = {name: error for name, ending in endings.items() if (error := ending.exception())}
-    if not names:
-        say("No run has a pod.")
+    errors |= dict.fromkeys(unreadable, RecordError("It cannot be read, and may still have a pod."))
+    if not (names or errors):
+        say(f"No run of {fleet.project.name} in {fleet.store.name} has a pod.")
     if as_json:
         print_json(fleet.statuses([e.result() for n, e in endings.items() if n not in errors]))
     for name, error in errors.items():
-        if len(names) == 1 or not isinstance(error, MayflyError):
+        if len(runs) == 1 or not isinstance(error, MayflyError):
             raise error
         say(f"Error: {name}: {error}")
     click.get_current_context().exit(int(bool(errors)))
 
 
-def _with_pods(fleet: Fleet) -> list[str]:
-    here = ("", socket.gethostname())
+def _with_pods(fleet: Fleet, every_project: bool) -> tuple[list[str], list[str]]:
+    """The runs to end, and those of which nothing can be said."""
+    here, run_ids = ("", socket.gethostname()), fleet.run_ids()
+    statuses = fleet.statuses(run_ids)
     runs = [
         run
-        for run in fleet.statuses(fleet.run_ids())
+        for run in statuses
         # A finished run on somebody else's machine cannot be seen, and costs nothing.
         if not run.is_over or (run.pod_state != "gone" and fleet.launch(run.run_id).site in here)
     ]
-    name = fleet.project.config.name
-    if others := [r for r in runs if name and r.project != name and not r.is_over]:
-        warn(f"Leaving {count(len(others), 'run')} of other projects in this store.")
-    return [run.run_id for run in runs if not name or run.project == name]
+    ours = [run.run_id for run in runs if every_project or run.project == fleet.project.name]
+    if others := len(runs) - len(ours):
+        warn(f"Leaving {count(others, 'run')} of other projects; --every-project would end them.")
+    return ours, sorted(set(run_ids) - {run.run_id for run in statuses})
 
 
-def _remove_by_name(fleet: Fleet, run_id: str) -> None:
-    settings = fleet.project.settings().pod
-    provider = fleet.provider(settings.provider or "runpod")
-    if not any(pod.name == POD_PREFIX + run_id for pod in provider.pods()):
-        raise MayflyError("No such pod was found. Name its provider in MAYFLY_PROVIDER.")
-    remove_pod(provider, POD_PREFIX + run_id, None)
+def _without_store(fleet: Fleet, names: tuple[str, ...], problem: MayflyError) -> None:
+    """Whose pods these are cannot be known, so only those that are named outright go."""
+    try:
+        provider = fleet.provider(fleet.project.settings().pod.provider or "runpod")
+        pods = provider.pods()
+    except MayflyError:
+        raise problem from None
+    by_name = {
+        n: pod for pod in pods for n in (pod.id, pod.name, pod.name.removeprefix(POD_PREFIX))
+    }
+    if not names or not set(names) <= by_name.keys():
+        listed = "".join(f"\n  {pod.id}  {pod.name}" for pod in pods) or " none"
+        raise MayflyError(
+            f"{problem} `launcher down --force POD_ID` needs no store. The pods are:{listed}"
+        ) from None
+    warn(str(problem))
+    for pod in {by_name[name] for name in names}:
+        remove_pod(provider, pod.name, pod.id)
+        say(f"{pod.name}: the pod is gone.")

@@ -22,7 +22,7 @@ def download(prefix: str, directory: Path | None, as_json: bool) -> None:
     DIRECTORY is by default the folder's name, and for a file the current one.
     """
     store, prefix = current_project().store, clean_prefix(prefix)
-    entries = stored_tree(store, prefix)
+    entries = stored_tree(store, prefix, with_outputs=True)
     if not entries:
         raise ConfigError(f"Nothing is under {prefix!r} in {store.name}. See `launcher ls`.")
     name = posixpath.basename(prefix)

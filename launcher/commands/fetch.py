@@ -1,8 +1,10 @@
+import os
 from pathlib import Path
 
 import click
 
 from agent.errors import MayflyError
+from agent.store.scan import leaves_tree
 from agent.sync.generations import read_checkpoints
 from agent.sync.outputs import Outputs, pull_outputs, read_outputs
 from launcher import local_state
@@ -49,6 +51,10 @@ def fetch(run: str, output: Path | None, checkpoints: bool, unproven: bool, as_j
         pull_outputs(fleet.store, outputs, output, progress, cache)
     say(summary("Fetched", progress))
     progress.raise_if_failed()
+
+    for entry in outputs.entries:
+        if entry.link and leaves_tree(os.path.dirname(entry.path), entry.link):
+            warn(f"{entry.path} is a link to {entry.link}, which was not saved.")
 
     complete = what == "checkpoints" or bool(result and result.outputs_complete)
     if as_json:

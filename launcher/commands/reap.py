@@ -26,20 +26,19 @@ def reap(silent_after: float, force: bool, dry_run: bool, as_json: bool) -> None
 
     It asks nothing, and prints nothing on stdout when there is nothing to do, so it suits cron.
     """
-    reaped = reap_pods(Fleet(current_project()), silent_after, force, dry_run)
+    reaped, problems = reap_pods(Fleet(current_project()), silent_after, force, dry_run)
     if as_json:
         print_json(reaped)
     elif reaped:
         headers = ("RUN", "POD", "WHY", "PRICE", "COST", "ACTION")
         print_table(headers, [_row(item, dry_run) for item in reaped])
-    if not reaped:
+    if not (reaped or problems):
         say("No pod needs reaping.")
     if any(item.action != "remove" for item in reaped):
         say("A pod that is kept may hold the only copy of results. Start it again, or use --force.")
-    for item in reaped:
-        if item.error:
-            say(f"Error: {item.run_id}: {item.error}")
-    click.get_current_context().exit(int(any(item.error for item in reaped)))
+    for problem in problems:
+        say(f"Error: {problem}")
+    click.get_current_context().exit(int(bool(problems)))
 
 
 def _row(item: Reaped, dry_run: bool) -> tuple[str, ...]:

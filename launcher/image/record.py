@@ -1,5 +1,6 @@
 """Remembers the image that build-push made, so that spawn runs exactly that one."""
 
+import re
 from pathlib import Path
 
 import agent
@@ -44,7 +45,9 @@ def last_build(project: Project) -> BuiltImage | None:
 
 def image_for(project: Project, settings: Image, pushed: bool) -> str:
     if settings.reference:
-        return settings.reference.strip()
+        if not re.fullmatch(r"\w[\w.:/@-]*", reference := settings.reference.strip(), re.ASCII):
+            raise ConfigError(f"{reference!r} is not an image. Write it like ghcr.io/me/job:tag.")
+        return reference
     if not (built := last_build(project)):
         raise ConfigError(
             "No image has been built here. Run `launcher build-push`, or name one that it "

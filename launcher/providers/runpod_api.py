@@ -10,6 +10,7 @@ import tenacity
 
 from agent import USER_AGENT, pod_env
 from agent.logs.masking import Masker
+from launcher.console import warn
 from launcher.errors import ConfigError, ProviderError
 
 if TYPE_CHECKING:
@@ -49,8 +50,10 @@ def find_api_key(project: "Project") -> str:
 
         profile = runpod.get_credentials(project.variable("RUNPOD_PROFILE") or "default") or {}
     except KeyError:  # the package reads [default] when it is imported
-        return ""
-    return str(profile.get("api_key", "")).strip()
+        profile = {}
+    if not (key := str(profile.get("api_key", "")).strip()):
+        warn("~/.runpod/config.toml has no api_key under that profile, or is not valid TOML.")
+    return key
 
 
 class RunPodApi:

@@ -19,6 +19,7 @@ class Rule:
 class Faults:
     def __init__(self):
         self._rules = []
+        self._watches = []
         self._lock = threading.Lock()
 
     def add(self, pattern, action, times=math.inf, skip=0):
@@ -29,9 +30,18 @@ class Faults:
     def clear(self):
         self._rules = []
 
+    def watch(self, pattern, callback, skip=0):
+        """Call back once, before the rules are asked about that request."""
+        self._watches.append(Rule(pattern, callback, 1, skip))
+
     def take(self, request):
+        while callback := self._first(self._watches, request):
+            callback()
+        return self._first(self._rules, request)
+
+    def _first(self, rules, request):
         with self._lock:
-            for rule in self._rules:
+            for rule in rules:
                 if rule.hits < rule.times and re.search(rule.pattern, request):
                     if rule.skip:
                         rule.skip -= 1

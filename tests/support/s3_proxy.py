@@ -5,6 +5,7 @@ An action takes an Exchange and answers it.
 
 import http.client
 import threading
+import time
 from urllib.parse import unquote
 
 from tests.support.faults import Faults
@@ -25,6 +26,8 @@ class Exchange:
             data = reply.read()
         finally:
             upstream.close()
+        if request.command == "PUT" and reply.status == 200 and request.path.endswith(".json"):
+            self.proxy.stored.append((time.time(), request.path, self.body))
         dropped = ("transfer-encoding", "connection", "date", "server")
         headers = {k.title(): v for k, v in reply.getheaders() if k.lower() not in dropped}
         if request.command != "HEAD":
@@ -37,6 +40,7 @@ class S3Proxy:
         self.upstream_port = upstream_port
         self.faults = Faults()
         self.requests = []  # ("METHOD /path?query", bytes sent)
+        self.stored = []  # (when, path, body) of each record that reached the server
         self.closing = threading.Event()
         self._server = LoopbackServer(self._handle)
         self.url = self._server.url

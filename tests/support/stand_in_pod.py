@@ -1,5 +1,6 @@
 """A pod of the stand-in: the real entrypoint as a process, restarted whenever it exits."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -7,6 +8,8 @@ import threading
 import time
 import uuid
 from datetime import UTC, datetime
+
+import psutil
 
 from tests.support.processes import BIN, REPOSITORY, kill_marked, with_variable
 
@@ -49,8 +52,11 @@ class StandInPod:
         return self.console.read_text(errors="replace")
 
     def agent(self):
-        processes = with_variable("RUNPOD_POD_ID", self.id)
-        return next((p for p in processes if p.cmdline()[-2:] == ["-m", "agent"]), None)
+        for process in with_variable("RUNPOD_POD_ID", self.id):
+            with contextlib.suppress(psutil.Error):
+                if process.cmdline()[-2:] == ["-m", "agent"]:
+                    return process
+        return None
 
     def start(self):
         with self._lock:
