@@ -90,7 +90,7 @@ class OutputSync:
             self._drop_half_synced_checkpoints()
 
     def _drop_half_synced_checkpoints(self) -> None:
-        """Outputs sync file by file, and a trainer that saves there would resume from any folder."""
+        """Outputs sync file by file, and a trainer that saves there resumes from any folder."""
         for name, unit in split(self._scan()).units.items():
             if is_step(name) and judge(unit.sources, trainer_marks=False) <= Verdict.DOUBTFUL:
                 log.warning("torn_checkpoint_in_outputs", where=name, advice="use {checkpoints}")
@@ -142,7 +142,7 @@ class OutputSync:
         progress.raise_if_failed()
 
     def _torn(self) -> list[Source]:
-        """Files that the job was rewriting when it died, and of which the store has a whole state."""
+        """Files that the job was rewriting when it died, of which the store has a whole state."""
         stored = {entry.path: entry for entry in self.stored.entries}
         torn = []
         for source in self._scan():
