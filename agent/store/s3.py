@@ -6,19 +6,11 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import datetime
-from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-import boto3
-import botocore.session
 import tenacity
-from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
-from botocore.handlers import add_expect_header
-from botocore.utils import parse_timestamp
 
-from agent import USER_AGENT
 from agent.errors import (
     CorruptObjectError,
     MayflyError,
@@ -27,7 +19,8 @@ from agent.errors import (
     UploadGoneError,
 )
 from agent.store import s3_faults
-from agent.store.base import BLOCK_BYTES, CONNECTIONS, Body, Stored, Unfinished
+from agent.store.base import BLOCK_BYTES, Body, Stored, Unfinished
+from agent.store.s3_client import connect, open_session
 
 if TYPE_CHECKING:
     from botocore.response import StreamingBody
@@ -53,12 +46,7 @@ class S3Store:
         self._prefix = f"{prefix.strip('/')}/" if prefix.strip("/") else ""
         self.name = f"{address.url} at {address.endpoint}" if address.endpoint else address.url
         self._address = address
-        # The keys are given, so whatever profile the environment names is of no concern.
-        core = botocore.session.Session({"profile": (None, None, None, None)})
-        parsers = core.get_component("response_parser_factory")
-        parsers.set_parser_defaults(timestamp_parser=_parse_time)
-        keys = address.access_key, address.secret_key, address.session_token or None
-        self._session = boto3.Session(*keys, botocore_session=core)
+        self._session = open_session(address)
         try:
             self._client = self._connect(STALL_TIMEOUT_S)
         except (BotoCoreError, ValueError) as error:
@@ -165,28 +153,7 @@ class S3Store:
         ]
 
     def _connect(self, read_timeout_s: float) -> S3Client:
-        client = self._session.client(
-            "s3",
-            endpoint_url=self._address.endpoint or None,
-            region_name=self._address.region or "us-east-1",
-            config=Config(
-                connect_timeout=min(10, STALL_TIMEOUT_S),
-                read_timeout=read_timeout_s,
-                retries={"total_max_attempts": 1},
-                max_pool_connections=CONNECTIONS,
-                user_agent_extra=USER_AGENT,
-                # RunPod refuses aws-chunked checksums, and the engine hashes every byte anyway.
-                request_checksum_calculation="when_required",
-                response_checksum_validation="when_required",
-                s3={
-                    "payload_signing_enabled": False,
-                    "addressing_style": "path" if self._address.endpoint else "auto",
-                },
-            ),
-        )
-        # Waiting for "100 Continue" costs a round trip for every object and part.
-        client.meta.events.unregister("before-call.s3", add_expect_header)
-        return client
+        return connect(self._session, self._address, read_timeout_s)
 
     def _patient_client(self) -> S3Client:
         with self._assembly_lock:
@@ -276,13 +243,3 @@ class S3Store:
 def _stored(key: str, size: int, reply: Mapping[str, Any]) -> Stored:
     modified = reply.get("LastModified")
     return Stored(key, size, reply.get("ETag", ""), modified.timestamp() if modified else 0)
-
-
-def _parse_time(text: str) -> datetime:
-    """botocore's own parser takes a fifth of the CPU time of a whole request."""
-    try:
-        if text.endswith("Z"):
-            return datetime.fromisoformat(f"{text[:-1]}+00:00")
-        return parsedate_to_datetime(text)
-    except (TypeError, ValueError):
-        return parse_timestamp(text)
