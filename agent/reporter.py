@@ -19,8 +19,8 @@ from agent.stopping import CANCELLED, Stop
 
 log = structlog.get_logger()
 
-TICK_S = 2.0
-HEARTBEAT_S = 8.0
+TICK_S = 2.5
+HEARTBEAT_S = 9.0
 LAST_LOG_S = 15.0
 
 
@@ -83,7 +83,7 @@ class Reporter:
 
         def finish() -> None:
             with self._writing:
-                self._send_log()
+                self._send_log(final=True)
 
         wait([self._stop.in_background(Tolerant("log", finish))], LAST_LOG_S)
 
@@ -99,8 +99,8 @@ class Reporter:
         if price:
             self.price_per_hour, self._price_is_real = price, True
 
-    def _send_log(self) -> None:
-        self._log.upload(self._records.store, self._records.run_id)
+    def _send_log(self, final: bool = False) -> None:
+        self._log.upload(self._records.store, self._records.run_id, final)
 
     def _keep_reporting(self) -> None:
         beat, send_log = Tolerant("heartbeat", self.beat), Tolerant("log", self._send_log)

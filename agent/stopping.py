@@ -19,7 +19,7 @@ INTERRUPTED = Outcome(
     "failed", "interrupted", "The pod was told to shut down. Go on with `launcher resume RUN`."
 )
 CANCELLED = Outcome("cancelled", "cancelled", "Stopped by `launcher down`.")
-POLL_S = 0.25
+POLL_S = 0.5
 
 Guard = Callable[[], Optional[Outcome]]
 

@@ -14,7 +14,7 @@ from agent.logs.condensing import Condenser, printable
 from agent.logs.console import Console
 from agent.logs.masking import Masker
 from agent.logs.rationing import END_BYTES, SAMPLE_BYTES, Ration
-from agent.store.base import Store, put_confirmed
+from agent.store.base import Store, put_bytes, put_confirmed
 
 # S3 cannot append, so the last segment is sent again until it is full.
 SEGMENT_BYTES = 256 * 1024
@@ -96,17 +96,18 @@ class RunLog:
             ):
                 self._take(f"{self.progress}\n".encode())
 
-    def upload(self, store: Store, run_id: str) -> None:
+    def upload(self, store: Store, run_id: str, final: bool = False) -> None:
         """Send what is new. Not for two threads at once."""
         if self._stored_before is None:
             self._stored_before = self._find_numbering(store, run_id)
         self.tick()
         for segment in self._waiting():
             is_closed = int(segment.name) < self._number
-            if segment.stat().st_size != self._sent_size:
+            is_last_time = is_closed or final
+            if is_last_time or segment.stat().st_size != self._sent_size:
                 data = segment.read_bytes()
                 key = layout.log_segment(run_id, self._stored_before + int(segment.name))
-                put_confirmed(store, key, data)
+                (put_confirmed if is_last_time else put_bytes)(store, key, data)
                 self._sent_size = len(data)
             if not is_closed:
                 return
