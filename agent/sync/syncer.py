@@ -23,8 +23,8 @@ from agent.workspace import Workspace
 
 log = structlog.get_logger()
 
-POLL_S = 0.5
-MAX_SCANNING_SHARE = 0.004  # of one core, however large the directories grow
+POLL_S = {"checkpoints": 0.5, "outputs": 1.5}
+MAX_SCANNING_SHARE = 0.003  # of one core for each, however large the directories grow
 MAX_POLL_S = 30.0
 NICENESS = 10
 
@@ -119,10 +119,10 @@ class Syncer:
                 if not self._halted.is_set():
                     tick(files_of_the_living_job, progress)
 
-        sync, pause_s = Tolerant(f"sync_{name}", once), POLL_S
+        sync, pause_s = Tolerant(f"sync_{name}", once), POLL_S[name]
         while not self._halted.wait(pause_s):
             cpu_before = time.thread_time()
             sync()
             if not self._transfers[name].total_bytes:  # a round that only looked
                 wanted_s = (time.thread_time() - cpu_before) / MAX_SCANNING_SHARE
-                pause_s = min(max(POLL_S, wanted_s), 1.5 * pause_s, MAX_POLL_S)
+                pause_s = min(max(POLL_S[name], wanted_s), 1.5 * pause_s, MAX_POLL_S)
