@@ -57,7 +57,11 @@ def is_key(name: str) -> bool:
 
 def is_private(name: str) -> bool:
     """Whether a variable is kept from the job."""
-    return is_key(name) or name.startswith(VARIABLE_PREFIX) or name in (POD_NAME, PULSE_FD)
+    return (
+        is_key(name)
+        or name.startswith(VARIABLE_PREFIX)
+        or name in (POD_NAME, PULSE_FD, LINEAGE, AGENT_EXIT)
+    )
 
 
 @dataclass(frozen=True)

@@ -45,4 +45,4 @@ def duration(seconds: float) -> str:
 
 
 def dollars(amount: float) -> str:
-    return f"${amount:,.2f}"
+    return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"

@@ -28,6 +28,7 @@ def test_reap_ends_what_bills_for_nothing_and_nothing_else(user, runpod):
 
     shown = user.run("reap", "--dry-run")
     assert "$0.40/h" in shown.stdout
+    assert "$0.0027/h" in shown.stdout, "a stopped pod's 10 GB are not free"
     assert "not in this store" in shown.stderr
     assert left() == set(pods)
 

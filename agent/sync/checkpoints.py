@@ -19,7 +19,7 @@ from agent.store.journal import Journal
 from agent.store.manifest import Entry
 from agent.store.progress import Progress
 from agent.store.push import Push
-from agent.store.scan import Source, is_within, signature_of
+from agent.store.scan import Source, signature_of
 from agent.sync.formats import Verdict
 from agent.sync.generations import (
     KEPT_GENERATIONS,
@@ -29,7 +29,8 @@ from agent.sync.generations import (
     restore,
 )
 from agent.sync.readiness import Readiness
-from agent.sync.units import Tree, holds, is_step, outdated, series_of, split, wanted_by_trainer
+from agent.sync.retention import next_units, too_old
+from agent.sync.units import Tree, is_step, outdated, series_of, split, wanted_by_trainer
 from agent.workspace import Workspace
 
 log = structlog.get_logger()
@@ -152,11 +153,11 @@ class CheckpointSync:
 
     def _upload(self, tree: Tree, names: list[str], progress: Progress) -> dict[str, list[Entry]]:
         """The entries of each unit that was still the same after its last byte was sent."""
-        too_old = self._too_old(tree, {*names, *self._latest().units})
-        for name in too_old.intersection(names):
+        outgrown = too_old(tree, {*names, *self._latest().units}, self._keep)
+        for name in outgrown.intersection(names):
             self._readiness.note_stored(name, tree.units[name].fingerprint)
         sent = {}
-        for name in (name for name in names if name not in too_old):
+        for name in (name for name in names if name not in outgrown):
             unit = tree.units[name]
 
             def is_unchanged(name: str = name) -> bool:
@@ -211,39 +212,8 @@ class CheckpointSync:
     def _next_generation(
         self, tree: Tree, sent: dict[str, list[Entry]], progress: Progress | None
     ) -> Generation:
-        """What is unfinished keeps its last good state; what is gone goes only for a newer save."""
         latest = self._latest()
-        saves = {name: entries for name, entries in sent.items() if not tree.units[name].target}
-        newer = {(series_of(name) or [name])[0] for name in saves}
-        units = {
-            name: entries
-            for name, entries in latest.units.items()
-            if name in tree.units or not _is_replaced(name, newer, saves)
-        } | saves
-        # A note of the step beside weights that the job has deleted is no save to replace them.
-        before = {(e.path, e.hash) for e in latest.entries}
-        new_bytes = sum(
-            e.size for es in saves.values() for e in es if (e.path, e.hash) not in before
-        )
-        for name, entries in latest.units.items():
-            kept = {entry.path for entry in units.get(name, ())}
-            gone = [entry for entry in entries if entry.path not in kept]
-            if not series_of(name) and max((e.size for e in gone), default=0) > 4 * new_bytes:
-                units[name] = units.get(name, []) + gone
-        for name in self._too_old(tree, units):
-            log.info("checkpoint_pruned", where=name, setting="keep_checkpoints")
-            del units[name]
-        paths = [entry.path for entries in units.values() for entry in entries]
-        for name, unit in tree.units.items():
-            if unit.target and name in sent and holds(paths, unit.target):
-                units[name] = sent[name]
-            elif (
-                unit.target
-                and name in units
-                and unit.fingerprint != self._readiness.stored.get(name)
-            ):
-                # The old pointer stays for now, and so must what it points to.
-                units = {n: e for n, e in latest.units.items() if series_of(n)} | units
+        units = next_units(latest, tree, sent, self._readiness.stored, self._keep)
         logs = latest.logs
         if progress:
             growing = [
@@ -252,11 +222,6 @@ class CheckpointSync:
             logs = self._push(growing, progress) if growing else logs
             progress.raise_if_failed()
         return Generation(committed_at=now(), units=units, logs=logs)
-
-    def _too_old(self, tree: Tree, names: Collection[str]) -> set[str]:
-        old = outdated(names, self._keep, folders=True)
-        wanted = wanted_by_trainer(tree) if old else ()
-        return {name for name in old if not any(is_within(path, name) for path in wanted)}
 
     def _write(self, record: Checkpoints) -> None:
         self._record = None  # if the write fails, it may or may not have happened
@@ -272,12 +237,6 @@ class CheckpointSync:
             for key, begun in list(self._journal.uploads.items()):
                 store.abort_parts(key, begun.upload_id)
             self._journal = Journal()
-
-
-def _is_replaced(name: str, newer_series: Collection[str], saves: Collection[str]) -> bool:
-    """A numbered save is replaced by a later one of its series; any other by any new save."""
-    series = series_of(name)
-    return series[0] in newer_series if series else bool(saves)
 
 
 def _has_new_data(tree: Tree, name: str, new: Generation, old: Generation) -> bool:

@@ -29,6 +29,7 @@ from launcher.providers.runpod_placement import (
 from launcher.providers.runpod_registry import RegistryCredential
 
 MOUNT_PATH = "/workspace"
+STOPPED_DISK_PER_GB_HOUR = 0.20 / 730  # the list price is by the month
 MAX_VARIABLES = 50
 MAX_BODY_BYTES = 100_000
 
@@ -220,9 +221,11 @@ def _pod(reply: dict[str, Any]) -> Pod | None:
         return None
     ssh = (reply.get("ssh") or {}).get("direct") or {}
     state = _STATES.get(reply["status"], "starting")
-    return Pod(
-        reply["id"], reply["name"], state, reply.get("cost") or 0, ssh.get("host"), ssh.get("port")
-    )
+    price = reply.get("cost") or 0
+    if state == "stopped":  # the API says 0, but a volume disk bills on
+        disk = (reply.get("mounts") or {}).get("persistent") or {}
+        price = price or disk.get("size", 0) * STOPPED_DISK_PER_GB_HOUR
+    return Pod(reply["id"], reply["name"], state, price, ssh.get("host"), ssh.get("port"))
 
 
 def _is_local(url: str) -> bool:
