@@ -4,6 +4,7 @@ import io
 import re
 import tomllib
 import typing
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -44,7 +45,9 @@ def read_config_file(path: Path) -> Table:
     try:
         table: Table = normalise(tomllib.loads(text), Config)
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}.") from None
+        pasted = re.search("[\u00a0\u200b\u201c\u201d\u2018\u2019]", text)
+        hint = f" Retype the {unicodedata.name(pasted[0]).lower()} in it." if pasted else ""
+        raise ConfigError(f"{path} is not valid TOML: {error}.{hint}") from None
     except UnknownKeyError as error:
         word = re.escape(error.key)
         found = re.search(

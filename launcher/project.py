@@ -1,6 +1,7 @@
 """A user's project: its settings from every source, and its store."""
 
 import os
+import unicodedata
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -86,7 +87,7 @@ class Project:
 
     @property
     def name(self) -> str:
-        return self.config.name or self.root.name
+        return unicodedata.normalize("NFC", self.config.name or self.root.name)
 
     def variable(self, name: str) -> str:
         """A key or an address, without the white space that pasting adds; "" if unset."""
