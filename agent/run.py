@@ -8,6 +8,7 @@ import time
 from collections.abc import Collection
 
 import structlog
+import tenacity
 
 from agent import pod_env
 from agent.diagnosis import DISK_FULL, diagnose
@@ -30,6 +31,8 @@ from agent.sync.syncer import Syncer
 from agent.workspace import BIN, Workspace
 
 log = structlog.get_logger()
+
+PULL_ATTEMPTS = 6
 
 
 class Run:
@@ -115,7 +118,16 @@ class Run:
         self._reporter.enter("pulling")
         store, workspace, progress = self._history.records.store, self._workspace, Progress()
 
+        @tenacity.retry(  # what has arrived stays, so an outage costs only its own time
+            retry=tenacity.retry_if_exception(lambda error: type(error) is StoreError),
+            stop=tenacity.stop_after_attempt(PULL_ATTEMPTS),
+            wait=tenacity.wait_exponential(max=15),
+            reraise=True,
+        )
         def pull() -> bool:
+            progress.failed.clear()
+            progress.met_outage = False
+            progress.advance()
             gather(store, self._spec, self._pod, workspace.project, progress)
             return self._syncer.restore(progress)
 

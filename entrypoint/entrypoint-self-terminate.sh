@@ -145,10 +145,11 @@ run_agent() {
 }
 
 run_agent
-if [ $status -ne $AGENT_DONE ]; then
+for _ in 1 2 3; do
+  if [ $status -eq $AGENT_DONE ]; then break; fi
   say "the agent exited with code $status; calling it back to save what there is"
   MAYFLY_AGENT_EXIT=$status run_agent
-fi
+done
 
 if [ $status -eq $AGENT_DONE ] && { [ "$provider" != runpod ] || [ -n "$signalled" ]; }; then
   exit 0

@@ -258,3 +258,20 @@ def test_a_log_that_the_store_refuses_fails_no_run(user, runpod, proxy):
     run_to_the_end(user, runpod, f"{TRAIN}; echo last words")
     assert (user.status()["status"], user.outputs()) == ("succeeded", SAVED)
     assert "last words" in user.ask("status", "A")
+
+
+def test_a_pull_outlasts_an_outage(user, runpod, proxy):
+    user.write("code.txt", "")
+    proxy.faults.add("GET .*/packs/", s3_proxy.error(400, "Outage"), times=2)
+    run_to_the_end(user, runpod, TRAIN)
+    assert user.status()["status"] == "succeeded"
+
+
+def test_an_agent_that_is_killed_again_while_saving_is_called_back_again(user, runpod, proxy):
+    user.spawn(TRAIN_AND_LINGER)
+    user.wait_for("pid")
+    proxy.faults.watch("GET .*/spec.json", lambda: runpod.pod.agent().kill())
+    runpod.pod.agent().kill()
+    until(lambda: not runpod.billing())
+    assert runpod.pod.output().count("calling it back") == 2
+    assert user.outputs() == SAVED

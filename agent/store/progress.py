@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from agent.errors import MayflyError, TransferError
+from agent.errors import MayflyError, StoreError, TransferError
 from agent.store.manifest import Entry
 
 
@@ -23,6 +23,7 @@ class Progress:
         self.skipped: list[Entry] = []
         self.failed: dict[str, str] = {}  # path, and why
         self.damaged: set[str] = set()  # failed paths that are wrong or missing in the store
+        self.met_outage = False
         self.started = self.last_activity = time.monotonic()
         self._cancelled = False
         self._lock = threading.Lock()
@@ -47,4 +48,5 @@ class Progress:
         if self.failed:
             path, why = next(iter(self.failed.items()))
             more = f" ({len(self.failed) - 1} more files failed.)" if len(self.failed) > 1 else ""
-            raise TransferError(f"{path}: {why}{more}")
+            kind = StoreError if self.met_outage else TransferError
+            raise kind(f"{path}: {why}{more}")

@@ -81,4 +81,5 @@ class Workers:
             if isinstance(error, (CorruptObjectError, MissingObjectError)):
                 self._progress.damaged.update(paths)
             elif type(error) is StoreError:
+                self._progress.met_outage = True
                 self._store_failures.append(str(error))

@@ -22,7 +22,7 @@ class S3Server:
         self.port, self.is_minio = port, is_minio
         self.url = f"http://127.0.0.1:{port}"
         self.client = boto3.Session(ACCESS_KEY, SECRET_KEY, region_name="us-east-1").client(
-            "s3", endpoint_url=self.url, config=Config(retries={"total_max_attempts": 1})
+            "s3", endpoint_url=self.url, config=Config(retries={"total_max_attempts": 3})
         )
 
     def new_bucket(self):
