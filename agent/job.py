@@ -170,6 +170,7 @@ class Job:
         self._was_stopped = True
         processes = process_tree.descendants()
         if outcome.reason == "stall":
+            self._log.end_output()  # the stacks start on a line of their own
             dump = self._stop.in_background(
                 lambda: self._log.write(dump_stacks(processes).encode())
             )
