@@ -122,14 +122,14 @@ def test_a_models_name_stays_text_in_commands_keys_and_tables(user):
 def test_an_output_that_links_to_the_pods_disk_is_saved_as_its_content(user):
     user.spawn(
         "cd {output}; echo best > {checkpoints}/9.pt; ln -s {checkpoints}/9.pt best.pt;"
-        "echo far > $SCRATCH/far; ln -s $SCRATCH/far far; echo twin > %FF; ln -s far near;"
+        "echo far > $SCRATCH/far; ln -s $SCRATCH/far far; echo twin > %FF; ln -s %FF near;"
         "ln -s {output}/best.pt alias; mkfifo pipe; echo odd > $'\\xff'; echo nl > $'a\\nb'",
         "--wait",
     )
     outputs = user.outputs()
     assert outputs.pop("alias") == b"best\n"
     assert outputs.pop(next(name for name in outputs if name.startswith("%FF-"))) == b"odd\n"
-    assert outputs.pop("near") == b"far\n"
+    assert outputs.pop("near") == b"twin\n"
     user.run("download", f"models/A/{user.status()['run_id']}", "plain")
     assert (user.project / "plain/near").is_symlink()
     assert outputs == {"best.pt": b"best\n", "far": b"far\n", "%FF": b"twin\n", "a\nb": b"nl\n"}
