@@ -31,6 +31,13 @@ class Limits(msgspec.Struct, kw_only=True):
     keep_on_failure_s: float = 0
     max_restarts: int = 0
     keep_checkpoints: int = 0
+    start_timeout_s: float = 0
+    stop_on_nan: bool = False
+
+
+class Phase(msgspec.Struct, frozen=True, array_like=True):
+    name: str
+    began_at: datetime
 
 
 class Outcome(msgspec.Struct, frozen=True):

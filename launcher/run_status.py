@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from agent.records import Launch, Outcome, Result, State, now
+from agent.records import Launch, Outcome, Phase, Result, State, now
 
 Status = Literal["starting", "running", "succeeded", "failed", "cancelled", "lost"]
 PodState = Literal["starting", "running", "stopped", "gone", "unknown"]
@@ -20,6 +20,9 @@ class RunStatus(msgspec.Struct, kw_only=True):
     run_id: str
     project: str
     model: str
+    name: str = ""  # tells the runs of a group apart: the model and its parameters
+    group: str | None = None
+    params: dict[str, str] = {}
     provider: str
     pod_id: str | None
     pod_name: str
@@ -34,6 +37,10 @@ class RunStatus(msgspec.Struct, kw_only=True):
     detail: str = ""
     exit_code: int | None = None
     cost: float | None = None
+    shared_pod: str | None = None  # the run that pulled and set up for this one
+    pod_cost: float | None = None  # of the whole pod, which several runs may share
+    nodes: int = 1
+    phases: list[Phase] = []
     created_at: datetime
     heartbeat_at: datetime | None = None
     finished_at: datetime | None = None
