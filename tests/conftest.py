@@ -30,6 +30,7 @@ def s3(tmp_path_factory):
 
 @pytest.fixture
 def bucket(s3):
+    s3.abort_unfinished_uploads()  # of earlier tests, whose senders were killed
     return s3.new_bucket()
 
 

@@ -30,6 +30,19 @@ class S3Server:
         self.client.create_bucket(Bucket=bucket)
         return bucket
 
+    def abort_unfinished_uploads(self):
+        """MinIO lists the uploads of all buckets under each, and does not say whose they are."""
+        buckets = self.client.list_buckets()["Buckets"]
+        buckets.sort(key=lambda bucket: bucket["CreationDate"], reverse=True)
+        for bucket in (bucket["Name"] for bucket in buckets):
+            if not (uploads := self.client.list_multipart_uploads(Bucket=bucket).get("Uploads")):
+                return
+            for upload in uploads:
+                with contextlib.suppress(self.client.exceptions.NoSuchUpload):
+                    self.client.abort_multipart_upload(
+                        Bucket=bucket, Key=upload["Key"], UploadId=upload["UploadId"]
+                    )
+
     def address(self, bucket, endpoint=None):
         return StoreAddress(f"s3://{bucket}", endpoint or self.url, "", ACCESS_KEY, SECRET_KEY)
 
