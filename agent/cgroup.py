@@ -1,4 +1,4 @@
-"""The container's memory limit. `free` and psutil show the whole host's."""
+"""The container's memory and its limit. `free` and psutil show the whole host's."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 _FILES = (("memory.events", "memory.max"), ("memory.oom_control", "memory.limit_in_bytes"))
 _NO_LIMIT_FROM = 2**60
+_ROOT = Path("/sys/fs/cgroup")
+_RESIDENT = re.compile(r"(?m)^(?:anon|file_mapped|total_rss|total_mapped_file) (\d+)")
 
 
 class Memory(NamedTuple):
@@ -16,11 +18,8 @@ class Memory(NamedTuple):
     limit_bytes: int | None = None
 
 
-def read_memory(root: Path = Path("/sys/fs/cgroup")) -> Memory:
-    own: list[str] = []
-    with contextlib.suppress(OSError):
-        own = re.findall(r"(?m)^\d+:(?:memory)?:/(.*)$", Path("/proc/self/cgroup").read_text())
-    for folder in (top / path for top in (root, root / "memory") for path in (*own, "")):
+def read_memory(root: Path = _ROOT) -> Memory:
+    for folder in _folders(root):
         for events, limit in _FILES:
             with contextlib.suppress(OSError):
                 kills = re.search(r"(?m)^oom_kill (\d+)", (folder / events).read_text())
@@ -28,3 +27,18 @@ def read_memory(root: Path = Path("/sys/fs/cgroup")) -> Memory:
                 is_limited = text.isdigit() and int(text) < _NO_LIMIT_FROM
                 return Memory(int(kills[1]) if kills else 0, int(text) if is_limited else None)
     return Memory()
+
+
+def resident_bytes(root: Path = _ROOT) -> int | None:
+    """What processes hold, without the file cache."""
+    for folder in _folders(root):
+        with contextlib.suppress(OSError):
+            return sum(map(int, _RESIDENT.findall((folder / "memory.stat").read_text()))) or None
+    return None
+
+
+def _folders(root: Path) -> list[Path]:
+    own: list[str] = []
+    with contextlib.suppress(OSError):
+        own = re.findall(r"(?m)^\d+:(?:memory)?:/(.*)$", Path("/proc/self/cgroup").read_text())
+    return [top / path for top in (root, root / "memory") for path in (*own, "")]

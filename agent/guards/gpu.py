@@ -6,6 +6,7 @@ import contextlib
 import json
 import subprocess
 import sys
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from agent.records import Outcome
@@ -39,6 +40,8 @@ class GpuLoad(NamedTuple):
     busy_percent: float
     memory_busy_percent: float
     power_share: float | None  # of the card's limit
+    watts: float | None = None
+    memory_bytes: int | None = None
 
 
 def probe_driver() -> Driver:
@@ -66,26 +69,28 @@ def judge_host(driver: Driver, gpus: int, min_cuda: str | None) -> Outcome | Non
 
 
 class GpuMeter:
-    """Reads nothing where there is no NVML."""
+    """Reads nothing where there is no NVML. Reads every GPU, or those of `only`."""
 
-    def __init__(self) -> None:
+    def __init__(self, only: Sequence[int] | None = None) -> None:
         import pynvml
 
         self._nvml = pynvml
         self._devices = []
         with contextlib.suppress(pynvml.NVMLError):
             pynvml.nvmlInit()
-            indexes = range(pynvml.nvmlDeviceGetCount())
+            indexes = range(pynvml.nvmlDeviceGetCount()) if only is None else only
             self._devices = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in indexes]
 
     def read(self) -> list[GpuLoad]:
         nvml, loads = self._nvml, []
         for device in self._devices:
-            share = None
+            share = watts = memory_bytes = None
             with contextlib.suppress(nvml.NVMLError, ZeroDivisionError):
-                limit = nvml.nvmlDeviceGetEnforcedPowerLimit(device)
-                share = nvml.nvmlDeviceGetPowerUsage(device) / limit
+                watts = nvml.nvmlDeviceGetPowerUsage(device) / 1000
+                share = 1000 * watts / nvml.nvmlDeviceGetEnforcedPowerLimit(device)
+            with contextlib.suppress(nvml.NVMLError):
+                memory_bytes = nvml.nvmlDeviceGetMemoryInfo(device).used
             with contextlib.suppress(nvml.NVMLError):
                 rates = nvml.nvmlDeviceGetUtilizationRates(device)
-                loads.append(GpuLoad(rates.gpu, rates.memory, share))
+                loads.append(GpuLoad(rates.gpu, rates.memory, share, watts, memory_bytes))
         return loads

@@ -12,8 +12,15 @@ int cuDeviceGetCount(int *count) { *count = setting("FAKE_GPUS", 1); return 0; }
 int cuDriverGetVersion(int *version) { *version = setting("FAKE_CUDA", 12080); return 0; }
 
 int nvmlInitWithFlags(unsigned flags) { return 0; }
-int nvmlDeviceGetCount_v2(unsigned *count) { *count = 1; return 0; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device) { *device = device; return 0; }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = setting("FAKE_GPUS", 1); return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, size_t *device) { *device = index + 1; return 0; }
+/* GPU 0 holds 1 GiB, GPU 1 holds 2 GiB, and so on. */
+int nvmlDeviceGetMemoryInfo(size_t device, unsigned long long total_free_used[3]) {
+  total_free_used[0] = 48ULL << 30;
+  total_free_used[2] = (unsigned long long)device << 30;
+  total_free_used[1] = total_free_used[0] - total_free_used[2];
+  return 0;
+}
 int nvmlDeviceGetEnforcedPowerLimit(void *device, unsigned *mw) { *mw = 300000; return 0; }
 int nvmlDeviceGetPowerUsage(void *device, unsigned *mw) {
   *mw = 1000 * setting("FAKE_WATTS", 20);

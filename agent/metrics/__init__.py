@@ -1,0 +1,1 @@
+"""What a job logs about itself, and what it uses of the machine."""

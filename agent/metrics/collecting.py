@@ -1,0 +1,77 @@
+"""Files the job's rows into series, within a fixed room."""
+
+from __future__ import annotations
+
+import math
+
+from agent.metrics.names import COUNTERS, TOTALS, UNITS, is_score
+from agent.metrics.parsing import Row
+from agent.metrics.series import Series
+from agent.metrics.stored import Metrics
+
+MAX_SERIES = 100
+# Beyond those, so that a thousand gradient norms crowd out neither the loss nor a NaN.
+SPARE_SERIES = 14
+MAX_TEXTS = 32
+_PRECEDENCE = {name: number for number, name in enumerate(COUNTERS)}
+
+
+class Collector:
+    def __init__(self, metrics: Metrics) -> None:
+        self.metrics = metrics
+        self.first_nan: str | None = None  # in words; never one that was stored before
+        self._may_rewind: set[str] = set()
+
+    def begin_attempt(self) -> None:
+        self._may_rewind = set(self.metrics.job)
+
+    def add(self, row: Row) -> None:
+        metrics = self.metrics
+        unit = self._take_progress(row)
+        for name, value in row.items():
+            if isinstance(value, str):
+                if name in metrics.texts or len(metrics.texts) < MAX_TEXTS:
+                    metrics.texts[name] = value
+                continue
+            if value != value and self.first_nan is None:
+                where = f" at {unit} {metrics.counters[unit]:.10g}" if unit else ""
+                self.first_nan = f"{name} was NaN{where}"
+            series = metrics.job.get(name) or self._new_series(name, value, unit)
+            if series is None:
+                continue
+            x = metrics.counters.get(series.axis, series.count + 1)
+            if name in self._may_rewind:
+                self._may_rewind.remove(name)
+                if unit == series.axis:
+                    series.rewind(x)
+            series.add(x, value)
+
+    def _take_progress(self, row: Row) -> str:
+        """Moves counters and totals out of the row. Returns the finest unit that it counts."""
+        counted = set()
+        for name in sorted(row.keys() & COUNTERS.keys(), key=_PRECEDENCE.__getitem__):
+            if (value := _count(row.pop(name))) is not None:
+                self.metrics.counters[COUNTERS[name]] = value
+                counted.add(COUNTERS[name])
+        for name in sorted(row.keys() & TOTALS.keys()):
+            if value := _count(row.pop(name)):
+                self.metrics.totals[TOTALS[name]] = value
+        unit = min(counted, key=UNITS.index, default="")
+        # A bare "total" can also be a sum of losses.
+        total = _count(row["total"]) if unit and "total" in row else None
+        if total and total.is_integer() and total >= self.metrics.counters[unit]:
+            self.metrics.totals[unit] = total
+            del row["total"]
+        return unit
+
+    def _new_series(self, name: str, value: float, unit: str) -> Series | None:
+        job = self.metrics.job
+        room = MAX_SERIES + SPARE_SERIES * (2 if is_score(name) else not math.isfinite(value))
+        if len(job) >= room:
+            return None
+        job[name] = Series(unit)
+        return job[name]
+
+
+def _count(value: float | str) -> float | None:
+    return value if isinstance(value, float) and 0 <= value < 2**63 else None

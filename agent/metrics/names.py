@@ -1,0 +1,55 @@
+"""What the usual names of metrics mean."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+UNITS = ("step", "epoch", "trial")  # the finest first
+_PREFIXES = ("", "train/", "trainer/")
+# Of two spellings in one line, the later one counts.
+_COUNTERS = {
+    "step": ("iter", "iteration", "_step", "step", "global_step"),
+    "epoch": ("current_epoch", "epoch"),
+    "trial": ("trial",),
+}
+_PLURALS = {"step": ("steps", "iters", "iterations"), "epoch": ("epochs",), "trial": ("trials",)}
+_OF_ALL = ("", "total_", "max_", "num_", "n_", "num_train_", "num_training_")
+
+COUNTERS = {
+    prefix + name: unit for unit in UNITS for name in _COUNTERS[unit] for prefix in _PREFIXES
+}
+TOTALS = {
+    prefix + word + name: unit
+    for unit in UNITS
+    for name in _PLURALS[unit]
+    for word in _OF_ALL
+    for prefix in _PREFIXES
+}
+
+_LOWER = r"loss|error|(?<![a-z])(?:err|r?mse|mae|[wc]er|ppl|nll|fid)(?![a-z])|perplexity"
+_HIGHER = r"accuracy|score|reward|recall|precision|(?<![a-z])(?:acc|f1|auc|bleu|m?iou|map)(?![a-z])"
+_HEADLINES = (f"best.*(?:{_LOWER}|{_HIGHER}|value)", r"^(?:train.)?loss$", _LOWER, _HIGHER)
+
+
+def is_lower_better(name: str) -> bool | None:
+    """None where the name does not say, as for a learning rate."""
+    if re.search(_LOWER, name.lower()):
+        return True
+    return False if re.search(_HIGHER, name.lower()) else None
+
+
+def is_score(name: str) -> bool:
+    return rank(name) < len(_HEADLINES)
+
+
+@lru_cache(4096)
+def rank(name: str) -> int:
+    """Lower for what people look at first."""
+    fitting = (n for n, pattern in enumerate(_HEADLINES) if re.search(pattern, name.lower()))
+    return next(fitting, len(_HEADLINES))
+
+
+def headline_of(names: Iterable[str]) -> str | None:
+    return min(names, key=rank, default=None)

@@ -1,0 +1,213 @@
+"""Records a run's metrics in the background, and keeps them in the store."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import structlog
+from msgspec.structs import replace
+
+from agent import codec
+from agent.errors import RecordError, StoreError
+from agent.logs.masking import Masker
+from agent.metrics.collecting import Collector
+from agent.metrics.parsing import Parser
+from agent.metrics.sensors import GpuSensor, ProcessSensor, Readings
+from agent.metrics.series import Series
+from agent.metrics.stored import Cursor, Metrics, metrics_key, read_metrics
+from agent.metrics.summarising import Pace, summarise
+from agent.metrics.summary import Summary
+from agent.metrics.tailing import new_lines
+from agent.records import Outcome, RunRecords
+from agent.repeating import Tolerant
+from agent.store.base import put_bytes, put_confirmed
+
+log = structlog.get_logger()
+
+READ_EVERY_S = 3.0
+FIRST_SAMPLES_S = (1.0, 2.0, 4.0, 8.0)  # so that a short job has a curve too
+SAMPLE_EVERY_S = 15.0
+STALE_AFTER_S = 60.0
+UPLOAD_EVERY_S = 30.0
+UPLOAD_BYTES_PER_S = 500
+BUSY_STORE_S = 30.0
+
+
+class Recorder:
+    """The file, each sensor and the store have a thread each, so one that hangs stops no other."""
+
+    def __init__(
+        self,
+        records: RunRecords,
+        metrics_file: Path,
+        masker: Masker,
+        stop_on_nan: bool,
+        gpu_indexes: Sequence[int] | None,
+    ) -> None:
+        self._records, self._file, self._parser = records, metrics_file, Parser(masker)
+        self._stop_on_nan, self._gpu_indexes = stop_on_nan, gpu_indexes
+        self._inherited: RunRecords | None = None
+        self._collector: Collector | None = None  # once the store has said what it holds
+        self._earlier_bytes: int | None = None  # what earlier attempts left in the file
+        self._summary: Summary | None = None
+        self._pace = Pace()
+        self._gpu: Readings = {}
+        self._gpu_at = 0.0
+        self._changes = self._confirmed_changes = self._sent_changes = self._sent_bytes = 0
+        self._is_started = False
+        self._finished = threading.Event()
+        self._data, self._reading, self._talking = (threading.Lock() for _ in range(3))
+
+    def start(self, inherited: RunRecords | None) -> None:
+        """Before the job starts. Repeatable."""
+        if self._is_started:
+            return
+        self._is_started, self._inherited, self._earlier_bytes = True, inherited, 0
+        with contextlib.suppress(OSError):
+            self._earlier_bytes = self._file.stat().st_size
+        gpus, processes = GpuSensor(self._gpu_indexes), ProcessSensor(self._file.parent)
+        self._repeat("metrics", self._follow, _pauses([0], READ_EVERY_S))
+        self._repeat("metrics_upload", self._upload, iter(self._upload_pause_s, None))
+        for name, sensor in (("gpu_metrics", gpus), ("process_metrics", processes)):
+            self._repeat(name, self._sampler(sensor), _pauses(FIRST_SAMPLES_S, SAMPLE_EVERY_S))
+
+    @property
+    def summary(self) -> Summary | None:
+        """None while there is nothing to show."""
+        gpu = self._gpu if time.monotonic() - self._gpu_at < STALE_AFTER_S else {}
+        summary = replace(
+            self._summary or Summary(),
+            gpu_percent=gpu.get("gpu_percent"),
+            gpu_memory_bytes=gpu.get("gpu_memory_bytes"),
+        )
+        return None if summary == Summary() else summary
+
+    def check(self) -> Outcome | None:
+        if not (self._stop_on_nan and self._collector and self._collector.first_nan):
+            return None
+        advice = "Lower the learning rate or check the data, or turn off [limits] stop_on_nan."
+        return Outcome("failed", "nan", f"{self._collector.first_nan}. {advice}")
+
+    def finish(self) -> None:
+        """Once the job has ended. Repeatable; StoreError when the metrics are not stored."""
+        self._finished.set()
+        collector = self._load()
+        with self._reading:
+            with contextlib.suppress(OSError):  # what the job made of its file costs no results
+                self._read_earlier_attempts(collector)
+                self._read(collector, ends_at=sys.maxsize)
+            with self._data:
+                self._summary = summarise(collector.metrics)
+        self._upload(final=True)
+
+    def _repeat(self, name: str, task: Callable[[], None], pauses: Iterable[float]) -> None:
+        tolerant = Tolerant(name, task)
+
+        def loop() -> None:
+            for pause_s in pauses:
+                if self._finished.wait(pause_s):
+                    return
+                tolerant()
+
+        threading.Thread(target=loop, name=name, daemon=True).start()
+
+    def _load(self) -> Collector:
+        if self._collector is None:
+            metrics = _readable(self._records)
+            is_inherited = False
+            if metrics is None and self._inherited and (earlier := _readable(self._inherited)):
+                metrics, is_inherited = replace(earlier, system={}, cursor=Cursor()), True
+            with self._data:
+                if self._collector is None:  # `finish` and the thread can both get here
+                    self._collector = Collector(metrics or Metrics())
+                    self._summary = summarise(self._collector.metrics)
+                    self._changes += is_inherited
+        return self._collector
+
+    def _follow(self) -> None:
+        collector = self._load()
+        with self._reading:
+            if self._finished.is_set():
+                return
+            self._read_earlier_attempts(collector)
+            if self._read(collector):
+                self._summarise(collector)
+
+    def _read_earlier_attempts(self, collector: Collector) -> None:
+        if self._earlier_bytes is not None:
+            self._read(collector, ends_at=self._earlier_bytes)
+            self._earlier_bytes = None
+            collector.begin_attempt()
+            self._summary = summarise(collector.metrics)
+
+    def _read(self, collector: Collector, ends_at: int | None = None) -> bool:
+        """Whether anything was new."""
+        metrics, before = collector.metrics, collector.metrics.cursor
+        for lines, cursor in new_lines(self._file, before, ends_at):
+            with self._data:  # the cursor is only ever stored with the lines before it
+                for rows in map(self._parser.rows, lines):
+                    metrics.unreadable_lines += rows is None
+                    for row in rows or ():
+                        collector.add(row)
+                metrics.cursor = cursor
+                self._changes += 1
+        return metrics.cursor != before
+
+    def _summarise(self, collector: Collector) -> None:
+        summary = summarise(collector.metrics)
+        summary.eta_s = self._pace.eta_s(summary, time.monotonic())
+        self._summary = summary
+
+    def _sampler(self, sensor: Callable[[], Readings]) -> Callable[[], None]:
+        def sample() -> None:
+            readings = sensor()
+            if "gpu_percent" in readings:
+                self._gpu, self._gpu_at = readings, time.monotonic()
+            with self._data:
+                if readings and self._collector and not self._finished.is_set():
+                    system, moment = self._collector.metrics.system, round(time.time(), 1)
+                    for name, value in readings.items():
+                        system.setdefault(name, Series("time")).add(moment, value)
+                    self._changes += 1
+
+        return sample
+
+    def _upload_pause_s(self) -> float:
+        return max(UPLOAD_EVERY_S, self._sent_bytes / UPLOAD_BYTES_PER_S)
+
+    def _upload(self, final: bool = False) -> None:
+        # One at a time, or an older record could land on top of the last one.
+        if not self._talking.acquire(timeout=BUSY_STORE_S):
+            raise StoreError(f"{self._records.store.name} is not answering.")
+        try:
+            with self._data:
+                changes, key = self._changes, metrics_key(self._records)
+                stored = self._confirmed_changes if final else self._sent_changes
+                if changes == stored or not self._collector:
+                    return
+                data = codec.encode(self._collector.metrics, key)
+            self._sent_bytes = len(data)
+            (put_confirmed if final else put_bytes)(self._records.store, key, data)
+            self._sent_changes = changes
+            if final:
+                self._confirmed_changes = changes
+        finally:
+            self._talking.release()
+
+
+def _pauses(first: Iterable[float], then_s: float) -> Iterable[float]:
+    return itertools.chain(first, itertools.repeat(then_s))
+
+
+def _readable(records: RunRecords) -> Metrics | None:
+    try:
+        return read_metrics(records)
+    except RecordError as error:
+        log.warning("earlier_metrics_unreadable", error=str(error))
+        return None

@@ -1,0 +1,68 @@
+"""One metric's points, thinned so that a week of them takes the room of a minute."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
+from typing import TypeVar
+
+import msgspec
+
+MAX_POINTS = 800
+MAX_MARKS = 64
+
+Point = tuple[int, float, float]  # its number in the series, x, value
+Mark = tuple[int, float, str]  # the same for "nan", "inf" and "-inf"
+P = TypeVar("P", Point, Mark)
+
+_value = itemgetter(2)
+
+
+class Series(msgspec.Struct):
+    axis: str = ""  # what x is: "step", "epoch", "trial", "time", or "" for the point's number
+    count: int = 0
+    points: list[Point] = []
+    marks: list[Mark] = []
+
+    def add(self, x: float, value: float) -> None:
+        self.count += 1
+        if math.isfinite(value):
+            self.points.append((self.count, x, value))
+            if len(self.points) > MAX_POINTS:
+                self.points = _thinned(self.points, MAX_POINTS // 2)
+        else:
+            self.marks.append((self.count, x, str(value)))
+            if len(self.marks) > MAX_MARKS:
+                self.marks = _thinned(self.marks, MAX_MARKS // 2)
+
+    def rewind(self, x: float) -> None:
+        """A job that goes back to a checkpoint logs its steps from `x` again."""
+        steps = [point[1] for point in self.points]
+        if steps == sorted(steps):  # a step that starts afresh each epoch says nothing of that
+            self.points = [point for point in self.points if point[1] < x]
+            self.marks = [mark for mark in self.marks if mark[1] < x]
+            self.count = max((row[0] for row in (*self.points, *self.marks)), default=0)
+
+    @property
+    def latest(self) -> float | str:
+        is_marked = self.marks and self.marks[-1][0] == self.count
+        return self.marks[-1][2] if is_marked else self.points[-1][2]
+
+    def in_order(self) -> list[Point | Mark]:
+        return sorted((*self.points, *self.marks))
+
+
+def _thinned(rows: list[P], at_most: int) -> list[P]:
+    """The first, the last, and the lowest and highest of each stretch."""
+    # A power of two, so that each stretch is made of whole stretches of earlier rounds.
+    width = 1 << (2 * rows[-1][0] // at_most).bit_length()
+
+    def kept() -> Iterator[P]:
+        yield from (rows[0], rows[-1])
+        for _, group in groupby(rows, lambda row: row[0] // width):
+            stretch = list(group)
+            yield from (min(stretch, key=_value), max(stretch, key=_value))
+
+    return sorted(set(kept()))

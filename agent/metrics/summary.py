@@ -1,0 +1,22 @@
+"""The little of a run's metrics that travels with every heartbeat."""
+
+from __future__ import annotations
+
+import msgspec
+
+
+class Summary(msgspec.Struct, kw_only=True):
+    """JSON has no NaN, so such a value is the text "nan", "inf" or "-inf"."""
+
+    latest: dict[str, float | str] = {}
+    left_out: int = 0  # metrics that `latest` has no room for
+    non_finite: list[str] = []  # metrics that were ever NaN or infinite
+    headline: str | None = None  # a key of `latest`
+    history: list[float | None] = []  # of the headline; None where it was not finite
+    unit: str = "step"  # or "epoch" or "trial": what `step` and `total` count
+    step: float | None = None
+    total: float | None = None
+    eta_s: float | None = None
+    gpu_percent: float | None = None
+    gpu_memory_bytes: float | None = None
+    unreadable_lines: int = 0
