@@ -1,97 +1,62 @@
-"""A stand-in for RunPod's API, whose pods really run.
+"""A stand-in for RunPod's API, whose pods really run."""
 
-A fault's action is a status code, "hang up", "lose reply", "ignore" (accept and do nothing),
-or a function that is called before the request is served.
-"""
-
-import json
 import re
 import threading
 import uuid
 from datetime import UTC, datetime
-from http import HTTPStatus
-from urllib.parse import parse_qs, urlsplit
 
-from tests.support import runpod_spec
-from tests.support.faults import Faults
-from tests.support.processes import LoopbackServer
-from tests.support.stand_in_pod import StandInPod
+from tests.support import runpod_catalogue, runpod_spec, runpod_templates
+from tests.support.runpod_catalogue import DATA_CENTERS, GPUS
+from tests.support.runpod_cluster import Cluster, member_request
+from tests.support.runpod_pod import RunPodPod
+from tests.support.runpod_quota import MinuteQuota
+from tests.support.stand_in import RefusalError, StandIn, page_after
 
 ACCOUNT_KEY = "rpa_account-key-0123456789"
-PAGE_SIZE = 2
-DATA_CENTERS = ("EU-RO-1", "US-KS-2", "US-TX-3")
-# RunPod's ids and names. The prices are made up.
-GPUS = [
-    {
-        "id": gpu_id,
-        "name": name,
-        "pool": None,
-        "manufacturer": "NVIDIA",
-        "memory": memory,
-        "secure": True,
-        "community": name != "A40",
-        "price": {"secure": price, "community": round(price * 0.7, 2)},
-        "maxCount": {"secure": 8, "community": 4},
-    }
-    for gpu_id, name, memory, price in [
-        ("NVIDIA A100 80GB PCIe", "A100 PCIe", 80, 1.6),
-        ("NVIDIA A100-SXM4-80GB", "A100 SXM", 80, 1.9),
-        ("NVIDIA A40", "A40", 48, 0.4),
-        ("NVIDIA GeForce RTX 3090", "RTX 3090", 24, 0.45),
-        ("NVIDIA GeForce RTX 3090 Ti", "RTX 3090 Ti", 24, 0.5),
-        ("NVIDIA GeForce RTX 4090", "RTX 4090", 24, 0.7),
-        ("NVIDIA H100 80GB HBM3", "H100 SXM", 80, 3.0),
-        ("NVIDIA H100 PCIe", "H100 PCIe", 80, 2.4),
-        ("NVIDIA L4", "L4", 24, 0.43),
-        ("NVIDIA L40S", "L40S", 48, 0.9),
-        ("NVIDIA RTX 6000 Ada Generation", "RTX 6000 Ada", 48, 0.8),
-        ("NVIDIA RTX A4000", "RTX A4000", 16, 0.25),
-        ("NVIDIA RTX A6000", "RTX A6000", 48, 0.55),
-    ]
-]
 
 
-class RefusalError(Exception):
-    def __init__(self, status, detail):
-        self.status = status
-        self.problem = {"title": HTTPStatus(status).phrase, "status": status, "detail": detail}
+class RunPodStandIn(StandIn):
+    SPEC = runpod_spec
 
-
-class RunPodStandIn:
     def __init__(self, directory):
-        self.pods = {}
+        super().__init__(directory)
+        self.clusters = {}
         self.volumes = {}  # id: data centre
         self.registries = {}
-        self.calls = []  # ("METHOD /path", "account" or "pod", body)
-        self.violations = []  # of the spec, by either side
-        self.faults = Faults()
-        self.pod_key_may = {"delete", "graphql", "stop"}
-        self.pod_env = {}
+        self.templates = []  # the account's own
+        self.catalog_templates = runpod_templates.official()
+        self.stock = {(gpu["id"], place): "HIGH" for gpu in GPUS for place in DATA_CENTERS}
+        self.cuda_versions = ["12.4", "12.8", "13.0"]  # of the hosts
+        self.pod_key_may = {"delete", "graphql", "stop"}  # and "patch" or "cluster"
         self.price_factor = 1  # of a pod's real price to the catalogue's
-        self.will_start = lambda request: True
-        self.vet = lambda request: None  # may raise RefusalError
-        self._directory = directory
+        self.rate_limit = None  # calls a minute for each key; the spec's example is 60
+        self._quota = MinuteQuota()
+        self._volume_requests = {}
         self._closing = threading.Event()
-        self._server = LoopbackServer(self._handle)
-        self.url = self._server.url
         threading.Thread(target=self._enforce_stop_at, daemon=True).start()
-
-    @property
-    def pod(self):
-        (only,) = self.pods.values()
-        return only
-
-    def billing(self):
-        return [pod for pod in list(self.pods.values()) if pod.is_billing]
 
     def creates(self):
         return [body for call, _, body in self.calls if call == "POST /v2/pods"]
 
+    def sell_out(self, gpu_id):
+        self.stock |= {(gpu_id, place): "NONE" for place in DATA_CENTERS}
+
+    def create(self, request):
+        pod = RunPodPod(self, *self._place(request))
+        self._launch([pod])
+        return pod
+
+    def create_cluster(self, request):
+        placed = self._place(member_request(request))
+        members = [RunPodPod(self, *placed) for _ in range(request["compute"]["podCount"])]
+        cluster = Cluster(request, members)
+        self.clusters[cluster.id] = cluster
+        self._launch(members)
+        return cluster
+
     def close(self):
         self._closing.set()
-        for pod in list(self.pods.values()):
-            pod.end("TERMINATED", "teardown")
-        self._server.close()
+        super().close()
 
     def _enforce_stop_at(self):
         while not self._closing.wait(0.5):
@@ -99,91 +64,120 @@ class RunPodStandIn:
                 if pod.stop_at <= datetime.now(UTC):
                     pod.end("EXITED", "stopAt")
 
-    def _handle(self, request):
-        url, method = urlsplit(request.path), request.command
-        body = json.loads(request.body() or "null")
-        key = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        caller = next((pod for pod in list(self.pods.values()) if pod.key == key), None)
-        who = "pod" if caller else "account"
-        self.calls.append((f"{method} {url.path}", who, body))
-        fault = self.faults.take(f"{method} {url.path} by {who}")
-        if fault == "hang up":
-            return request.hang_up()
-        if callable(fault):
-            fault()
-        try:
-            if request.headers.get("User-Agent", "Python-urllib").startswith("Python-urllib"):
-                raise RefusalError(403, "error code: 1010")
-            if key != ACCOUNT_KEY and not caller:
-                raise RefusalError(401, "invalid bearer token")
-            if isinstance(fault, int):
-                raise RefusalError(fault, "injected fault")
-            if url.path == "/graphql":
-                status, reply = 200, self._graphql(body, caller)
-            elif wrong := runpod_spec.request_violations(method, url.path, body):
-                self.violations += wrong
-                raise RefusalError(422, "; ".join(wrong))
-            elif fault == "ignore":
-                status, reply = 204, None
-            else:
-                status, reply = self._rest(method, url.path, parse_qs(url.query), body, caller)
-        except RefusalError as refusal:
-            status, reply = refusal.status, refusal.problem
-        self.violations += runpod_spec.reply_violations(method, url.path, status, reply)
-        if fault == "lose reply":
-            return request.hang_up()
-        headers = {"Content-Type": f"application/{'problem+' * (status >= 400)}json"}
-        headers |= {"Retry-After": "1"} if status == 429 else {}
-        return request.answer(status, b"" if reply is None else json.dumps(reply).encode(), headers)
+    def _admit(self, call):
+        if call.headers.get("User-Agent", "Python-urllib").startswith("Python-urllib"):
+            raise RefusalError(403, "error code: 1010")
+        if call.key != ACCOUNT_KEY and not call.caller:
+            raise RefusalError(401, "invalid bearer token")
+        if self.rate_limit:
+            self._quota.spend(call, self.rate_limit)
 
-    def _rest(self, method, path, query, body, caller):
-        route = (method, *path.split("/")[2:])
-        if route[1] == "pods" and len(route) > 2:
-            return self._on_pod(method, self._find(route[2], caller), body, caller)
-        if caller:
+    def _refusal_body(self, call, refusal):
+        call.reply_headers["Content-Type"] = "application/problem+json"
+        if refusal.status == 429:
+            call.reply_headers.setdefault("Retry-After", "1")
+        return refusal.problem
+
+    def _serve(self, call, ignore):
+        if call.path == "/graphql":
+            return 200, self._graphql(call)
+        self._hold_to_spec(call, 422)
+        if ignore:
+            return 204, None
+        match call.path.split("/")[2:]:
+            case "pods", pod_id, *_:
+                return self._on_pod(call, self._find(pod_id, call.caller))
+            case "clusters", cluster_id, *_:
+                return self._on_cluster(call, self._find_cluster(cluster_id, call.caller))
+        if call.caller:
             raise RefusalError(403, "access denied")
-        match route:
+        return self._on_account(call)
+
+    def _on_account(self, call):
+        body = call.body
+        match call.method, *call.path.split("/")[2:]:
             case "POST", "pods":
                 return 201, self.create(body).document()
             case "GET", "pods":
-                live = [p.document() for p in list(self.pods.values()) if p.status != "TERMINATED"]
-                return 200, _page("pods", live, query)
+                members_too = call.parameter("includeClusterPods") == "true"
+                pods = [p.document() for p in self.existing() if members_too or not p.cluster]
+                return 200, _page("pods", pods, call)
+            case "POST", "clusters":
+                return 201, self.create_cluster(body).document()
+            case "GET", "clusters":
+                live = [c.document() for c in list(self.clusters.values()) if not c.ended_by]
+                return 200, _page("clusters", live, call)
             case "GET", "catalog", "gpus":
-                return 200, {"gpus": GPUS}
+                gpus = runpod_catalogue.list_gpus(call, self.stock, self.cuda_versions)
+                return 200, {"gpus": gpus}
             case "GET", "catalog", "datacenters":
-                return 200, {"dataCenters": list(map(_data_center, DATA_CENTERS))}
+                return 200, {"dataCenters": runpod_catalogue.list_data_centers(call, self.stock)}
+            case "GET", "catalog", "templates":
+                official = call.parameter("source", "official") == "official"
+                return 200, {"templates": self.catalog_templates if official else []}
+            case "GET", "templates":
+                return 200, _page("templates", self.templates, call)
+            case "GET", "templates", template_id:
+                return 200, self._template(template_id)
+            case "POST", "templates":
+                self.templates.append(template := runpod_templates.template(**body))
+                return 201, template
             case "GET", "network-volumes":
-                return 200, _page("networkVolumes", list(map(self._volume, self.volumes)), query)
+                return 200, _page("networkVolumes", list(map(self._volume, self.volumes)), call)
             case "GET", "network-volumes", volume_id:
                 return 200, self._volume(volume_id)
+            case "POST", "network-volumes":
+                return 201, self._create_volume(body)
             case "GET", "registries":
                 listed = [{"id": i, "name": r["name"]} for i, r in self.registries.items()]
-                return 200, _page("registries", listed, query)
+                return 200, _page("registries", listed, call)
             case "POST", "registries":
                 self.registries[registry_id := f"reg_{uuid.uuid4().hex[:8]}"] = body
                 return 201, {"id": registry_id, "name": body["name"]}
-        self.violations.append(f"the stand-in has no {method} {path}")
-        raise RefusalError(404, "no such path")
+            case "GET", "account", "ssh-keys":
+                return 200, {"keys": self.ssh_keys}
+            case "PUT", "account", "ssh-keys":
+                self.ssh_keys[:] = body["keys"]
+                return 200, {"keys": self.ssh_keys}
+        raise self._unknown_path(call)
 
-    def create(self, request):
+    def _place(self, request):
+        """The request with its template filled in, its price, its data centre and its CUDA."""
         self.vet(request)
         self._check_stop_at(request)
-        mounts, cloud = request.get("mounts", {}), request.get("cloud", "SECURE")
-        gpu = next((gpu for gpu in GPUS if gpu["id"] == request["gpu"]["id"]), None)
-        if gpu is None or len(mounts) > 1 or len(request.get("env", {})) > 50:
+        if "templateId" in request:
+            request = runpod_templates.fill_in(request, self._template(request["templateId"]))
+        wanted, cloud = request["gpu"], request.get("cloud", "SECURE")
+        gpu = next((gpu for gpu in GPUS if gpu["id"] == wanted["id"]), None)
+        if gpu is None or len(request.get("mounts", {})) > 1 or len(request.get("env", {})) > 50:
             raise RefusalError(400, "the request breaks a rule")
-        for mount in mounts.get("network", []):
+        places = request.get("dataCenterIds")
+        for mount in request.get("mounts", {}).get("network", []):
             home = self._volume(mount["volumeId"])["dataCenter"]
-            if cloud != "SECURE" or home not in request.get("dataCenterIds", [home]):
+            if cloud != "SECURE" or home not in (places or [home]):
                 raise RefusalError(400, "the volume is elsewhere")
+            places = [home]
         if request.get("registry") not in (None, *self.registries):
             raise RefusalError(404, "registry not found")
-        price = gpu["price"][cloud.lower()] * request["gpu"].get("count", 1) * self.price_factor
-        pod = StandInPod(request, price, self._directory, self.pod_env)
-        self.pods[pod.id] = pod
-        if self.will_start(request):
-            pod.start()
-        return pod
+        count = wanted.get("count", 1)
+        stocked = [
+            p
+            for p in places or DATA_CENTERS
+            if runpod_catalogue.level(self.stock, gpu, p) != "NONE"
+        ]
+        versions = runpod_catalogue.fitting_cuda(
+            self.cuda_versions, wanted.get("allowedCudaVersions"), wanted.get("minCudaVersion")
+        )
+        if not (stocked and versions and runpod_catalogue.is_offered(gpu, cloud, count)):
+            raise RefusalError(400, "no instances are available with that specification")
+        price = gpu["price"][cloud.lower()] * count * self.price_factor
+        return request, price, stocked[0], versions[-1]
+
+    def _launch(self, pods):
+        self.pods |= {pod.id: pod for pod in pods}
+        for pod in pods:
+            if self.will_start(pod.request):
+                pod.start()
 
     def _check_stop_at(self, request):
         if "stopAt" in request:
@@ -200,14 +194,16 @@ class RunPodStandIn:
             raise RefusalError(404, "pod not found")
         return pod
 
-    def _on_pod(self, method, pod, body, caller):
+    def _on_pod(self, call, pod):
+        method, body, caller = call.method, call.body, call.caller
         if method == "GET":
             return 200, pod.document()
         action = body["action"] if method == "POST" else method.lower()
         action = "delete" if action == "terminate" else action
         if caller and action not in self.pod_key_may:
             raise RefusalError(403, "access denied")
-        by = f"{action} by {'pod' if caller else 'account'}"
+        _refuse_cluster_member(pod)
+        by = f"{action} by {call.who}"
         if action == "delete":
             pod.end("TERMINATED", by)
             return 204, None
@@ -222,7 +218,8 @@ class RunPodStandIn:
             getattr(pod, action)()
         return 200, pod.document()
 
-    def _graphql(self, body, caller):
+    def _graphql(self, call):
+        body, caller = call.body, call.caller
         found = re.search(
             r'(podTerminate|podStop)\(input: \{ ?podId: +(\$\w+|"\w+")', body["query"]
         )
@@ -231,34 +228,59 @@ class RunPodStandIn:
         pod_id = body["variables"][found[2][1:]] if found[2][0] == "$" else found[2].strip('"')
         try:
             pod = self._find(pod_id, caller)
+            _refuse_cluster_member(pod)
         except RefusalError as refusal:
-            return {"errors": [{"message": refusal.problem["detail"]}]}
+            return {"errors": [{"message": refusal.detail}]}
         status = "TERMINATED" if found[1] == "podTerminate" else "EXITED"
-        pod.end(status, f"graphql by {'pod' if caller else 'account'}")
+        pod.end(status, f"graphql by {call.who}")
         return {"data": {found[1]: None if status == "TERMINATED" else {"id": pod_id}}}
+
+    def _find_cluster(self, cluster_id, caller):
+        cluster = self.clusters.get(cluster_id)
+        if caller and not ("cluster" in self.pod_key_may and cluster and caller.cluster is cluster):
+            raise RefusalError(403, "access denied")
+        if cluster is None or cluster.ended_by:
+            raise RefusalError(404, "cluster not found")
+        return cluster
+
+    def _on_cluster(self, call, cluster):
+        match call.method, *call.path.split("/")[4:]:
+            case ("GET",):
+                return 200, cluster.document()
+            case "GET", "pods":
+                return 200, _page("pods", [pod.document() for pod in cluster.members], call)
+            case ("DELETE",):
+                cluster.end(f"delete by {call.who}")
+                return 204, None
+        raise self._unknown_path(call)
+
+    def _template(self, template_id):
+        for template in self.templates + self.catalog_templates:
+            if template["id"] == template_id:
+                return template
+        raise RefusalError(404, "template not found")
+
+    def _create_volume(self, request):
+        if request["dataCenter"] not in DATA_CENTERS:
+            raise RefusalError(400, "no such data center")
+        volume_id = uuid.uuid4().hex[:10]
+        self._volume_requests[volume_id] = request
+        self.volumes[volume_id] = request["dataCenter"]
+        return self._volume(volume_id)
 
     def _volume(self, volume_id):
         if volume_id not in self.volumes:
             raise RefusalError(404, "network volume not found")
-        home = self.volumes[volume_id]
-        return {"id": volume_id, "name": "data", "size": 50, "dataCenter": home, "type": "STANDARD"}
+        usual = {"id": volume_id, "name": "data", "size": 50, "type": "STANDARD"}
+        asked = self._volume_requests.get(volume_id, {})
+        return usual | asked | {"dataCenter": self.volumes[volume_id]}
 
 
-def _page(field, items, query):
-    # The cursor is an id, so that items which vanish between pages do not hide others.
-    after = query.get("cursor", [""])[0]
-    rest = sorted((item for item in items if item["id"] > after), key=lambda item: item["id"])
-    more = len(rest) > PAGE_SIZE
-    cursor = rest[PAGE_SIZE - 1]["id"] if more else None
-    return {field: rest[:PAGE_SIZE], "pagination": {"hasNextPage": more, "nextCursor": cursor}}
+def _refuse_cluster_member(pod):
+    if pod.cluster:
+        raise RefusalError(409, "the pod belongs to a cluster")
 
 
-def _data_center(name):
-    return {
-        "id": name,
-        "name": name,
-        "region": "EUROPE" if name.startswith("EU") else "NORTH_AMERICA",
-        "networkVolumeTypes": ["STANDARD"],
-        "compliance": [],
-        "globalNetwork": False,
-    }
+def _page(field, items, call):
+    page, cursor = page_after(call.parameter("cursor", ""), items)
+    return {field: page, "pagination": {"hasNextPage": bool(cursor), "nextCursor": cursor}}

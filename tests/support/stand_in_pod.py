@@ -1,4 +1,4 @@
-"""A pod of the stand-in: the real entrypoint as a process, restarted whenever it exits."""
+"""A pod of a stand-in: the real entrypoint as a process, restarted whenever it exits."""
 
 import contextlib
 import os
@@ -11,28 +11,36 @@ from datetime import UTC, datetime
 
 import psutil
 
-from tests.support.processes import BIN, REPOSITORY, kill_marked, with_variable
+from tests.support.processes import BIN, REPOSITORY, free_port, kill_marked, with_variable
 
 ENTRYPOINT = REPOSITORY / "entrypoint/entrypoint-self-terminate.sh"
 RESTART_DELAY_S = 0.2
 
 
 class StandInPod:
-    def __init__(self, request, price_per_hour, directory, extra_env):
-        self.id = uuid.uuid4().hex[:14]
+    """A subclass gives `start_command`, `document`, `_variables` and `_exposes_ssh`."""
+
+    ID_VARIABLE: str  # also marks the pod's processes
+    STOP_WIPES_DISK: bool
+
+    def __init__(self, stand_in, pod_id, request, price_per_hour):
+        directory = stand_in.directory
+        self.id = pod_id
         self.key = f"pod-key-{uuid.uuid4().hex}"
         self.request, self.price_per_hour = request, price_per_hour
         self.status = "PROVISIONING"
         self.created_at = datetime.now(UTC)
         self.starts = 0
         self.ended_by = None
-        self.extra_env = extra_env
+        self.extra_env = stand_in.pod_env
+        self.ssh_port = free_port()
         self.container_disk = directory / self.id / "container"
         self.volume_disk = directory / self.id / "volume"
         self.console = directory / self.id / "console.log"
         self.container_disk.mkdir(parents=True)
         self.console.touch()
         self.process = None
+        self._stand_in = stand_in
         self._billed_s, self._billing_since = 0.0, time.monotonic()
         self._lock = threading.RLock()
 
@@ -45,14 +53,27 @@ class StandInPod:
         return self._billed_s + (time.monotonic() - self._billing_since if self.is_billing else 0)
 
     @property
-    def stop_at(self):
-        return datetime.fromisoformat(self.request.get("stopAt", "9999-01-01T00:00:00Z"))
+    def public_ssh_port(self):
+        mapped = self.status == "RUNNING" and self._stand_in.public_ports and self._exposes_ssh()
+        return self.ssh_port if mapped else None
+
+    def environment(self):
+        return {
+            "PATH": f"{BIN}{os.pathsep}{os.defpath}",
+            "HOME": str(self.container_disk),
+            "AWS_EC2_METADATA_DISABLED": "true",
+            **self._variables(),
+            "MAYFLY_WORK_DIR": str(self._work_disk()),
+            "MAYFLY_SSH_LISTEN": f"127.0.0.1:{self.ssh_port}",
+            self.ID_VARIABLE: self.id,
+            **self.extra_env,
+        }
 
     def output(self):
         return self.console.read_text(errors="replace")
 
     def agent(self):
-        for process in with_variable("RUNPOD_POD_ID", self.id):
+        for process in with_variable(self.ID_VARIABLE, self.id):
             with contextlib.suppress(psutil.Error):
                 if process.cmdline()[-2:] == ["-m", "agent"]:
                     return process
@@ -64,17 +85,12 @@ class StandInPod:
                 self._billing_since = time.monotonic()
             self.status = "RUNNING"
             self.starts += 1
-            with self.console.open("ab") as console:
-                self.process = subprocess.Popen(
-                    [ENTRYPOINT],
-                    env=self._environment(),
-                    cwd=self.container_disk,
-                    stdin=subprocess.DEVNULL,
-                    stdout=console,
-                    stderr=console,
-                    start_new_session=True,
-                )
-        threading.Thread(target=self._restart_after, args=(self.process,), daemon=True).start()
+            # With nothing to run, a container still idles and bills.
+            self.process = self._run(argv) if (argv := self._argv()) else None
+            if self.process:
+                threading.Thread(
+                    target=self._restart_after, args=(self.process,), daemon=True
+                ).start()
 
     def restart(self, wipe_disk=False):
         with self._lock:
@@ -86,11 +102,34 @@ class StandInPod:
         with self._lock:
             if self.status == "TERMINATED":
                 return
-            self._billed_s = self.billed_s
-            self._halt(wipe_disk=True)
+            billed_s = self.billed_s
+            self._halt(wipe_disk=self.STOP_WIPES_DISK or status == "TERMINATED")
             if status == "TERMINATED":
                 shutil.rmtree(self.volume_disk, ignore_errors=True)
+            self._billed_s, self._billing_since = billed_s, time.monotonic()
             self.ended_by, self.status = by, status
+
+    def _argv(self):
+        return self.start_command() if self._stand_in.stock_image else [ENTRYPOINT]
+
+    def _work_disk(self):
+        return self.container_disk
+
+    def _run(self, argv):
+        with self.console.open("ab") as console:
+            try:
+                return subprocess.Popen(
+                    argv,
+                    env=self.environment(),
+                    cwd=self.container_disk,
+                    stdin=subprocess.DEVNULL,
+                    stdout=console,
+                    stderr=console,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                console.write(f"the container cannot start: {error}\n".encode())
+                return None
 
     def _restart_after(self, process):
         process.wait()
@@ -100,55 +139,7 @@ class StandInPod:
                 self.restart()
 
     def _halt(self, wipe_disk):
-        kill_marked("RUNPOD_POD_ID", self.id)
+        kill_marked(self.ID_VARIABLE, self.id)
         if wipe_disk:
             shutil.rmtree(self.container_disk)
             self.container_disk.mkdir()
-
-    def _environment(self):
-        env = dict(self.request.get("env", {}))
-        on_volume = "persistent" in self.request.get("mounts", {}) and "MAYFLY_WORK_DIR" in env
-        return {
-            "PATH": f"{BIN}{os.pathsep}{os.defpath}",
-            "HOME": str(self.container_disk),
-            "AWS_EC2_METADATA_DISABLED": "true",
-            **env,
-            "MAYFLY_WORK_DIR": str(self.volume_disk if on_volume else self.container_disk),
-            "RUNPOD_POD_ID": self.id,
-            "RUNPOD_API_KEY": self.key,
-            **self.extra_env,
-        }
-
-    def document(self):
-        request, running = self.request, self.status == "RUNNING"
-        ssh = {"host": "127.0.0.1", "port": 40022, "username": "root", "command": "ssh"}
-        actions = {"RUNNING": ["stop", "restart"], "EXITED": ["start"]}.get(self.status, ["stop"])
-        return {
-            "id": self.id,
-            "name": request["name"],
-            "status": self.status,
-            "actions": [*actions, "terminate"],
-            "image": request["image"],
-            "args": request.get("args", ""),
-            "disk": request.get("disk", 20),
-            "mounts": request.get("mounts", {}),
-            "ports": request.get("ports", []),
-            "env": request.get("env", {}),
-            "registry": request.get("registry"),
-            "gpu": {"id": request["gpu"]["id"], "count": request["gpu"].get("count", 1)},
-            "cloud": request.get("cloud", "SECURE"),
-            "dataCenterId": request.get("dataCenterIds", ["US-TX-3"])[0],
-            "cudaVersion": "12.8",
-            "ssh": {
-                "proxy": None,
-                "direct": ssh if running and "22/tcp" in request.get("ports", []) else None,
-            },
-            "template": None,
-            "cost": self.price_per_hour if self.is_billing else 0.0,
-            "locked": False,
-            "runtime": {"uptime": round(self.billed_s)} if running else None,
-            "createdAt": self.created_at.isoformat(),
-            "startedAt": self.created_at.isoformat() if self.starts else None,
-            "globalNetworking": {"enabled": False},
-            "stopAt": request.get("stopAt"),
-        }
