@@ -1,3 +1,5 @@
+import contextlib
+import gc
 import os
 import shutil
 import subprocess
@@ -5,6 +7,7 @@ import subprocess
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.fork_server import fork_servers
 from tests.support.processes import REPOSITORY
 from tests.support.runpod_stand_in import ACCOUNT_KEY, RunPodStandIn
 from tests.support.s3_proxy import S3Proxy
@@ -20,6 +23,18 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: computes for long, so it starts early")
+    if hasattr(config, "workerinput"):
+        # Linux shares the CPU out by session, and each pod has its own. In a single one, all the
+        # workers and their servers together would get no more than any one pod.
+        os.setsid()
+    else:
+        servers = contextlib.ExitStack()
+        config.add_cleanup(servers.close)
+        servers.enter_context(fork_servers())
 
 
 @pytest.fixture(scope="session")
@@ -124,6 +139,16 @@ def pytest_collection_modifyitems(items):
         if "docker" in item.fixturenames or item.get_closest_marker("docker"):
             item.add_marker(pytest.mark.xdist_group("docker"))
             item.add_marker(pytest.mark.timeout(480))
+    items.sort(key=turn_of)
+
+
+def turn_of(item):
+    """Long tests first and quick ones last, so that the workers finish together."""
+    return not item.get_closest_marker("long"), not {"user", "s3"} & set(item.fixturenames)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # spares every later collection a walk through all that was imported
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,9 @@ def copy_example(user, name):
     shutil.copytree(REPOSITORY / "examples" / name, user.project, dirs_exist_ok=True, ignore=ignore)
 
 
+@pytest.mark.long
 def test_the_quick_start_prints_three_scores(user):
+    user.may_fork = False
     copy_example(user, "quickstart")
     shown = user.run("spawn", "--models", "A", "B", "C", "--follow").stdout
     scores = {
@@ -26,6 +28,7 @@ def test_the_quick_start_prints_three_scores(user):
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
+@pytest.mark.long
 def test_the_pytorch_job_learns(user):
     copy_example(user, "pytorch-gpu")
     user.run("spawn", "--provider", "local", "--models", "cnn", "--wait")
@@ -33,6 +36,7 @@ def test_the_pytorch_job_learns(user):
 
 
 @pytest.mark.skipif(not shutil.which("cargo"), reason="cargo is not installed")
+@pytest.mark.long
 def test_the_compiled_binary_reads_its_data_from_the_volume(user, runpod, s3, volume):
     copy_example(user, "compiled")
     env = os.environ | {"PATH": user.env["PATH"]}

@@ -4,13 +4,17 @@ import gzip
 import json
 import shutil
 
+import pytest
+
 from tests.support.processes import REPOSITORY, until
 from tests.support.runpod_stand_in import ACCOUNT_KEY
 from tests.support.s3_server import ACCESS_KEY, SECRET_KEY
 from tests.support.user import User
 
 
+@pytest.mark.long
 def test_three_models_train_with_the_launcher_gone_and_their_pods_end(user, runpod, tmp_path):
+    user.may_fork = False
     shutil.copy(REPOSITORY / "examples/quickstart/train.py", user.project)
     gate = "until [ -e $SCRATCH/laptop-closed ]; do sleep 0.1; done"
     config = f'command = "{gate}; python train.py {{model}} --out {{output}}"'

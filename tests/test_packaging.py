@@ -8,6 +8,7 @@ import tomllib
 
 import pytest
 
+from launcher.cli import COMMANDS
 from tests.support.docker_host import BASE
 from tests.support.processes import BIN, REPOSITORY
 
@@ -76,6 +77,12 @@ def test_help_imports_no_heavy_package(user, command):
     imported = imported_by(user, user.launcher, *command, "--help")
     assert "click" in imported
     assert imported & {"boto3", "botocore", "docker", "runpod"} == set()
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_loads_by_itself(user, command):
+    user.may_fork = False  # a forked launcher has the other commands' modules too
+    assert f"Usage: launcher {command}" in user.run(command, "--help").stdout
 
 
 def test_the_agent_needs_nothing_of_the_launcher(user):

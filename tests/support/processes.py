@@ -16,10 +16,13 @@ BIN = Path(sys.executable).parent
 def until(condition, seconds=45, what=None):
     """The first true value of a condition."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        cpu_before_s = time.thread_time()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, f"timed out waiting for {what or condition}"
-        time.sleep(0.05)
-    return value
+        # A costly condition is asked less often, or it would starve what it waits for.
+        time.sleep(min(0.05 + 5 * (time.thread_time() - cpu_before_s), 0.5))
 
 
 def free_port():
@@ -44,7 +47,7 @@ def with_variable(name, value):
     found = set()
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
-            if process.environ().get(name) == value:
+            if process not in found and process.environ().get(name) == value:
                 found.update([process, *process.children(recursive=True)])
     return found
 

@@ -70,6 +70,7 @@ def s3_server(directory):
         "MINIO_ROOT_PASSWORD": SECRET_KEY,
         "MINIO_BROWSER": "off",
         "MINIO_UPDATE": "off",
+        "MINIO_SCANNER_SPEED": "slowest",
     }
     with running(argv, directory / "s3.log", env=env):
         server = S3Server(port, bool(minio))

@@ -5,10 +5,14 @@ import json
 import os
 import subprocess
 import textwrap
+from functools import cache
+from unittest import mock
 
 from click.testing import CliRunner
 
+from agent.store import s3
 from launcher.cli import cli
+from tests.support.fork_server import can_fork, run_forked
 from tests.support.processes import BIN, kill_marked, until
 
 MARK = "TEST_USER_HOME"
@@ -21,6 +25,7 @@ class User:
         for folder in (self.home, self.project, self.scratch):
             folder.mkdir(parents=True)
         self.launcher = BIN / "launcher"
+        self.may_fork = True  # whether `run` may skip the executable's start-up; `start` never does
         self.env = {
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "HOME": str(self.home),
@@ -28,8 +33,12 @@ class User:
             "AWS_EC2_METADATA_DISABLED": "true",
             # A test that has no stand-in must fail, not call the real service.
             "MAYFLY_RUNPOD_API": "http://127.0.0.1:9",
+            # A job's idle BLAS threads spin, which starves the other tests.
+            "OMP_NUM_THREADS": "1",
             MARK: str(self.home),
         }
+        # Making an S3 client is most of what `ask` costs.
+        self._kept_clients = {"open_session": cache(s3.open_session), "connect": cache(s3.connect)}
 
     def write(self, path, content, mode=0o644):
         file = self.project / path
@@ -53,8 +62,14 @@ class User:
         )
 
     def run(self, *args, code=0, typed=""):
-        process = self.start(*args)
-        stdout, stderr = process.communicate(typed)
+        if self.may_fork and self.launcher == BIN / "launcher" and can_fork(self.env):
+            process = run_forked(
+                [str(self.launcher), *map(str, args)], self.project, self.env, typed
+            )
+            stdout, stderr = process.stdout, process.stderr
+        else:
+            process = self.start(*args)
+            stdout, stderr = process.communicate(typed)
         assert process.returncode == code, f"{args} exited {process.returncode}\n{stdout}\n{stderr}"
         assert "Traceback" not in stderr, stderr
         return subprocess.CompletedProcess(args, code, stdout, stderr)
@@ -73,7 +88,7 @@ class User:
     def ask(self, *args, code=0):
         """The stdout of a command that only reads, run in this process to save starting one."""
         env = dict.fromkeys(os.environ) | self.env
-        with contextlib.chdir(self.project):
+        with contextlib.chdir(self.project), mock.patch.multiple(s3, **self._kept_clients):
             done = CliRunner().invoke(cli, list(map(str, args)), env=env, catch_exceptions=False)
         assert done.exit_code == code, done.output
         return done.stdout
