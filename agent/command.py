@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from agent.records import Command
 
@@ -19,8 +19,18 @@ BRACED = re.compile(r"(?<!\$)\{(\w+)\}")
 _SHELL_TOKEN = re.compile(rf"{BRACED.pattern}|\$\(|(?<!\S)#|.", re.DOTALL)
 
 
-def to_argv(command: Command, env: Mapping[str, str], stop_on_error: bool = False) -> list[str]:
-    values = {name: env[variable] for name, variable in PLACEHOLDERS.items()}
+def variable_of(parameter: str) -> str:
+    return f"MAYFLY_PARAM_{parameter.upper()}"
+
+
+def to_argv(
+    command: Command,
+    env: Mapping[str, str],
+    stop_on_error: bool = False,
+    parameters: Iterable[str] = (),
+) -> list[str]:
+    variables = {name: variable_of(name) for name in parameters} | PLACEHOLDERS
+    values = {name: env[variable] for name, variable in variables.items()}
     if not isinstance(command, str):
         return [BRACED.sub(lambda m: values.get(m[1], m[0]), word) for word in command]
 
@@ -30,7 +40,7 @@ def to_argv(command: Command, env: Mapping[str, str], stop_on_error: bool = Fals
             continue
         if shlex.quote(value) != value:
             # The shell never parses what a variable expands to.
-            reference = f"${{{PLACEHOLDERS[found[1]]}}}"
+            reference = f"${{{variables[found[1]]}}}"
             value = {"": f'"{reference}"', '"': reference, "'": f"'\"{reference}\"'"}[quote]
         line += command[position : found.start()] + value
         position = found.end()

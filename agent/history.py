@@ -38,7 +38,7 @@ class History:
 
 
 def _read_history(pod: PodEnv, patience_s: float) -> History:
-    records = RunRecords(_open_store(pod), pod.run_id)
+    records = RunRecords(open_store(pod), layout.node(pod.run_id, pod.node))
     return patiently(lambda: _read(records), patience_s)
 
 
@@ -64,7 +64,7 @@ def _read(records: RunRecords) -> History:
     return History(records, result, state, spec, outputs)
 
 
-def _open_store(pod: PodEnv) -> Store:
+def open_store(pod: PodEnv) -> Store:
     """The mount when it really shows this run, since it is many times faster than S3."""
     if mount := pod.get(pod_env.MOUNT):
         spec = Path(mount, layout.record(pod.run_id, "spec"))

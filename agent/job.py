@@ -8,7 +8,7 @@ import os
 import shutil
 import subprocess
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future, wait
 from pathlib import Path
 
@@ -16,15 +16,15 @@ import psutil
 import structlog
 from msgspec.structs import replace
 
-from agent import pod_env, process_tree
+from agent import pod_env, process_tree, torchrun
 from agent.cgroup import read_memory
-from agent.command import to_argv
+from agent.command import to_argv, variable_of
 from agent.diagnosis import FULL_BELOW_BYTES, Evidence
 from agent.guards.stacks import dump_stacks
 from agent.guards.stall import StallWatch
 from agent.logs.run_log import RunLog
 from agent.pod_env import PodEnv
-from agent.records import Command, Limits, Outcome, Spec
+from agent.records import Command, Outcome, Spec
 from agent.repeating import Tolerant, keep_doing
 from agent.stopping import RunStoppedError, Stop
 from agent.workspace import BIN, Workspace
@@ -39,14 +39,17 @@ STACKS_S = 15.0
 LOOK_S = 1.0
 
 
-def job_environment(pod: PodEnv, spec: Spec, workspace: Workspace, resumed: bool) -> dict[str, str]:
+def job_environment(
+    pod: PodEnv, spec: Spec, workspace: Workspace, resumed: bool = False
+) -> dict[str, str]:
     inherited = {
         name: value
         for name, value in pod.variables.items()
         if name in spec.secrets or not pod_env.is_private(name)
     }
     inherited.pop("MAYFLY_RESUMED", None)
-    env = {"PYTHONUNBUFFERED": "1", **inherited, **spec.env}
+    distributed = torchrun.variables(pod, spec.processes) if spec.processes else {}
+    env = {"PYTHONUNBUFFERED": "1", **distributed, **inherited, **spec.env}
     return {
         **env,
         "PATH": f"{workspace.project / BIN}{os.pathsep}{env.get('PATH', os.defpath)}",
@@ -56,6 +59,8 @@ def job_environment(pod: PodEnv, spec: Spec, workspace: Workspace, resumed: bool
         "MAYFLY_MODEL": spec.model,
         "MAYFLY_OUTPUT_DIR": str(workspace.output),
         "MAYFLY_CHECKPOINT_DIR": str(workspace.checkpoints),
+        "MAYFLY_METRICS_FILE": str(workspace.metrics),
+        **{variable_of(name): value for name, value in spec.params.items()},
     }
 
 
@@ -77,9 +82,15 @@ class Job:
     """A service that setup starts lives until the job is closed; nothing lives longer."""
 
     def __init__(
-        self, env: dict[str, str], limits: Limits, workspace: Workspace, run_log: RunLog, stop: Stop
+        self,
+        env: dict[str, str],
+        spec: Spec,
+        workspace: Workspace,
+        run_log: RunLog,
+        stop: Stop,
+        visited_at: Callable[[], float],
     ) -> None:
-        self.env, self._limits = env, limits
+        self.env, self._spec, self._limits, self._visited_at = env, spec, spec.limits, visited_at
         self._workspace, self._log, self._stop = workspace, run_log, stop
         process_tree.adopt_orphans()
         self._output_read, self._output_write = os.pipe()
@@ -109,24 +120,31 @@ class Job:
         output = self._log.job_output()
         return Evidence(output, kills - self._oom_kills_before, limit, self._disk_free_bytes)
 
-    def run(
-        self,
-        command: Command,
-        stop_on_error: bool = False,
-        when_frozen: Callable[[Collection[str]], None] | None = None,
-    ) -> int:
-        """The exit code as a shell gives it, or RunStoppedError once the command is stopped.
+    def set_up(self, command: Command) -> int:
+        """The exit code as a shell gives it, or RunStoppedError once the command is stopped."""
+        return self._run(to_argv(command, self.env, True, self._spec.params), self.env, None)
 
-        Before a stop, `when_frozen` is told which files the job is writing.
-        """
+    def train(self, when_frozen: Callable[[Collection[str]], None]) -> int:
+        """Like set_up. Before a stop, `when_frozen` is told which files the job is writing."""
+        spec = self._spec
+        argv = to_argv(spec.command, self.env, parameters=spec.params)
+        if spec.processes and not spec.interactive:
+            return self._run(*torchrun.wrap(spec.command, argv, self.env), when_frozen)
+        return self._run(argv, self.env, when_frozen)
+
+    def _run(
+        self,
+        argv: list[str],
+        env: Mapping[str, str],
+        when_frozen: Callable[[Collection[str]], None] | None,
+    ) -> int:
         if outcome := self._stop.outcome:
             raise RunStoppedError(outcome)
-        argv = to_argv(command, self.env, stop_on_error)
         try:
             process = subprocess.Popen(
                 argv,
                 cwd=self._workspace.project,
-                env=self.env,
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=self._output_write,
                 stderr=self._output_write,
@@ -149,7 +167,9 @@ class Job:
         over = threading.Event()
         keep_doing("reaper", lambda: process_tree.reap_adopted(pid), REAP_EVERY_S, over)
         stall = StallWatch(
-            self._limits.stall_s, process_tree.descendants, lambda: self._log.output_at
+            self._limits.stall_s,
+            process_tree.descendants,
+            lambda: max(self._log.output_at, self._visited_at()),
         )
         if self._limits.stall_s:
             stall.start(until=over)
@@ -169,7 +189,7 @@ class Job:
         log.warning("stopping", reason=outcome.reason)
         self._was_stopped = True
         processes = process_tree.descendants()
-        if outcome.reason == "stall":
+        if outcome.reason == "stall" and not self._spec.interactive:
             self._log.end_output()  # the stacks start on a line of their own
             dump = self._stop.in_background(
                 lambda: self._log.write(dump_stacks(processes).encode())

@@ -28,6 +28,20 @@ def record(run_id: str, name: str) -> str:
     return f"{RUNS}/{run_id}/{name}.json"
 
 
+def last_words(run_id: str) -> str:
+    """Plain text, written by the entrypoint when it had to do without the agent."""
+    return f"{RUNS}/{run_id}/entrypoint.txt"
+
+
+def node(run_id: str, number: int) -> str:
+    """Stands for the run's id in the keys that one node of a cluster writes."""
+    return f"{run_id}/node-{number}" if number else run_id
+
+
+def agent_bundle(sha256: str) -> str:
+    return f"{INTERNAL}/agents/{sha256}.zip"
+
+
 def outputs(model: str, run_id: str) -> str:
     return f"{MODELS}/{component(model)}/{run_id}"
 

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from concurrent.futures import wait
 from datetime import datetime
 
 import structlog
 
 from agent import notice, pod_env
+from agent.cluster import Cluster
 from agent.errors import MayflyError, RecordError
 from agent.history import load_history
-from agent.job import end_job_processes
+from agent.job import end_job_processes, job_environment
 from agent.logs.masking import Masker
 from agent.logs.run_log import RunLog
+from agent.members import Members
 from agent.pod_env import PodEnv
-from agent.records import Result, RunRecords, now
+from agent.records import Result, RunRecords, Spec, now
 from agent.reporter import TICK_S
-from agent.run import Run
+from agent.run import Company, Run
+from agent.ssh_door import SshDoor
 from agent.stopping import Stop
 from agent.workspace import Workspace
 
@@ -27,33 +32,79 @@ NOTICE_S = 10.0
 
 def live(pod: PodEnv, workspace: Workspace, run_log: RunLog, stop: Stop) -> None:
     """Returns, or raises, when the pod has no reason left to exist."""
-    if workspace.job_root.joinpath("project").exists():  # a job can outlive its agent
+    if workspace.output.exists():  # a job can outlive its agent
         end_job_processes(workspace, stop, grace_s=0)
+    cluster = Cluster(pod, stop) if pod.nodes > 1 else None
+    try:
+        _live(pod, workspace, run_log, stop, cluster)
+    finally:
+        if cluster:  # deleting the cluster takes every node's disk
+            cluster.await_saved()
+
+
+def _live(
+    pod: PodEnv, workspace: Workspace, run_log: RunLog, stop: Stop, cluster: Cluster | None
+) -> None:
     try:
         history = load_history(pod, workspace.is_unsaved, stop)
     except MayflyError as error:
         log.error("run_abandoned", error=str(error))
         _tell(pod, "", _failure("store_unreachable", str(error)), stop)
         return
-    result, spec = history.result, history.spec
+    records, result, spec = history.records, history.result, history.spec
+    if cluster:
+        cluster.watch(records.store)
 
     if history.state and history.state.pod_id != pod.pod_id:
         log.warning("duplicate_pod", run_belongs_to=history.state.pod_id)
         return
-    if result and (result.outputs_complete or not workspace.is_unsaved):
-        log.info("already_finished", status=result.status)
-        workspace.mark_saved()
-    elif isinstance(spec, RecordError):
+    if isinstance(spec, RecordError):
         log.error("bad_spec", error=str(spec))
-        result = _failure("bad_spec", str(spec))
-        _tell(pod, "", result, stop)
-        history.records.write(result)
-    else:
-        run_log.masker = Masker([*pod.keys, *map(pod.get, spec.secrets)])
-        result = Run(pod, history, spec, workspace, run_log, stop).to_the_end()
-        _tell(pod, spec.model, result, stop)
-    if result.held_until:
-        _hold(history.records, result.held_until, stop)
+        if not result:
+            _tell(pod, "", result := _failure("bad_spec", str(spec)), stop)
+            records.write(result)
+        return
+
+    run_log.masker = Masker([*pod.keys, *map(pod.get, spec.secrets)])
+    with _company(records, spec, pod, workspace, stop, cluster) as company:
+        if result and (result.outputs_complete or not workspace.is_unsaved):
+            log.info("already_finished", status=result.status)
+            workspace.mark_saved()
+        else:
+            result = Run(pod, history, spec, workspace, run_log, stop, company).to_the_end()
+            if not (pod.node or (spec.members and result.reason in (None, "run_failed"))):
+                _tell(pod, spec.model, result, stop)
+        if cluster:
+            cluster.await_saved()
+            result = cluster.main_result or result
+        if result.held_until:
+            _hold(records, result.held_until, company.door, stop)
+
+
+@contextlib.contextmanager
+def _company(
+    records: RunRecords,
+    spec: Spec,
+    pod: PodEnv,
+    workspace: Workspace,
+    stop: Stop,
+    cluster: Cluster | None,
+) -> Iterator[Company]:
+    members = Members(records.store, spec, pod, workspace, stop)
+
+    def environment_of(run_id: str) -> dict[str, str]:
+        member = next((member for member in spec.members if member.run_id == run_id), None)
+        if member and (its_spec := RunRecords(records.store, run_id).spec()):
+            return job_environment(pod, its_spec, members.workspace_of(member))
+        return job_environment(pod, spec, workspace)
+
+    door = SshDoor(records, pod, workspace, environment_of, outlives_job=not spec.interactive)
+    try:
+        yield Company(door, members, cluster)
+    finally:
+        door.close()
+    if not pod.is_rented:
+        members.tidy()
 
 
 def _failure(reason: str, detail: str) -> Result:
@@ -69,7 +120,7 @@ def _tell(pod: PodEnv, model: str, result: Result, stop: Stop) -> None:
         wait([stop.in_background(lambda: notice.send(url, kind, message))], NOTICE_S)
 
 
-def _hold(records: RunRecords, until: datetime, stop: Stop) -> None:
+def _hold(records: RunRecords, until: datetime, door: SshDoor, stop: Stop) -> None:
     log.warning("holding_failed_pod", until=until.isoformat(timespec="seconds"))
     asking = stop.in_background(records.control)
     wait([asking], TICK_S)  # after a restart, `extend` may have moved the end
@@ -78,6 +129,7 @@ def _hold(records: RunRecords, until: datetime, stop: Stop) -> None:
             control = None if asking.exception() else asking.result()
             if control and control.cancel:
                 return
+            door.hear(control.ssh if control else None)
             until = (control and control.hold_until) or until
             asking = stop.in_background(records.control)
         if (left_s := (until - now()).total_seconds()) <= 0:

@@ -18,18 +18,27 @@ UPLOAD_TIMEOUT = "MAYFLY_UPLOAD_TIMEOUT_S"  # not in the spec: it must be known 
 ACCOUNT_KEY = "MAYFLY_ACCOUNT_KEY"
 LINEAGE = "MAYFLY_LINEAGE"  # the first run's id, which names a resumed run's directories too
 PRICE = "MAYFLY_PRICE_PER_HOUR"  # the catalogue's, until the real one is known
-GPUS = "MAYFLY_GPUS"  # how many NVIDIA GPUs must work
+GPUS = "MAYFLY_POD_GPUS"  # how many NVIDIA GPUs must work
 MIN_CUDA = "MAYFLY_MIN_CUDA"
 WEBHOOK = "MAYFLY_WEBHOOK"
 WEBHOOK_FORMAT = "MAYFLY_WEBHOOK_FORMAT"
 PULSE_FD = "MAYFLY_PULSE_FD"  # where the entrypoint listens for signs of life
 SIGNED_URL = "MAYFLY_SIGNED_URL_"  # and a number
 RUNPOD_API = "MAYFLY_RUNPOD_API"
-AGENT_EXIT = (
-    "MAYFLY_AGENT_EXIT"  # the entrypoint sets it when it calls the agent back after a crash
-)
+VAST_API = "MAYFLY_VAST_API"
+AGENT_EXIT = "MAYFLY_AGENT_EXIT"  # set when an agent is called back after a crash
+AGENT_SHA256 = "MAYFLY_AGENT_SHA256"  # of the agent that a stock image fetches from the store
+BOOT = "MAYFLY_BOOT_"  # and a number: the packed entrypoint for a stock image, in pieces
+SSH_LISTEN = "MAYFLY_SSH_LISTEN"
+SHARED_PROJECT = "MAYFLY_SHARED_PROJECT"  # set for a run that shares its pod
+NODES = "MAYFLY_POD_NODES"
+TRACE_ENDING = "MAYFLY_TRACE_ENDING"  # note each rung of the ladder in the store first
+
+# Tells the entrypoint that nothing is left to do. Not 0, which any stray program returns.
+EXIT_DONE = 86
 
 DEFAULT_RUNPOD_API = "https://api.runpod.io"
+DEFAULT_VAST_API = "https://console.vast.ai"
 DEFAULT_UPLOAD_TIMEOUT_S = 1800.0
 DEFAULT_WORK_DIR = "/mayfly"
 
@@ -48,6 +57,11 @@ KEY_VARIABLES = frozenset(
         "VAST_API_KEY",
     }
 )
+# What each cloud injects: the pod's id, and a key that can end it.
+_INJECTED = {
+    "runpod": ("RUNPOD_POD_ID", "RUNPOD_API_KEY"),
+    "vast": ("CONTAINER_ID", "CONTAINER_API_KEY"),
+}
 
 
 def is_key(name: str) -> bool:
@@ -59,8 +73,9 @@ def is_private(name: str) -> bool:
     """Whether a variable is kept from the job."""
     return (
         is_key(name)
-        or name.startswith(VARIABLE_PREFIX)
-        or name in (POD_NAME, PULSE_FD, LINEAGE, AGENT_EXIT)
+        or name.startswith((VARIABLE_PREFIX, BOOT))
+        or name in (POD_NAME, PULSE_FD, LINEAGE, AGENT_EXIT, SHARED_PROJECT, NODES)
+        or name in ("MAYFLY_BOOTSTRAP", AGENT_SHA256, TRACE_ENDING)
     )
 
 
@@ -82,7 +97,29 @@ class PodEnv:
     @property
     def pod_id(self) -> str:
         # A local run on a rented machine must never take that machine's id for its own.
-        return self.get("RUNPOD_POD_ID" if self.provider == "runpod" else POD_NAME)
+        return self.get(_INJECTED[self.provider][0] if self.is_rented else POD_NAME)
+
+    @property
+    def is_rented(self) -> bool:
+        return self.provider in _INJECTED
+
+    @property
+    def provider_keys(self) -> dict[str, str]:
+        names = {"pod_key": _INJECTED[self.provider][1], "account_key": ACCOUNT_KEY}
+        return {whose: key for whose, name in names.items() if (key := self.get(name))}
+
+    @property
+    def is_member(self) -> bool:
+        """Whether this agent has one run of a shared pod, and another agent has the pod."""
+        return bool(self.get(SHARED_PROJECT))
+
+    @property
+    def nodes(self) -> int:
+        return int(self.get(NODES, "1"))
+
+    @property
+    def node(self) -> int:
+        return int(self.get("NODE_RANK")) if self.nodes > 1 else 0
 
     @property
     def store(self) -> StoreAddress:

@@ -15,6 +15,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 KILL_WAIT_S = 5.0
 POLL_S = 0.05
 
+spared: set[psutil.Process] = set()  # with their descendants: no part of any job
+
 
 def adopt_orphans() -> None:
     """Keep a daemonised grandchild in this process's tree, whatever its group or session."""
@@ -41,12 +43,17 @@ def marked(variable: str, value: str) -> list[psutil.Process]:
 
 def with_descendants(roots: Iterable[psutil.Process]) -> set[psutil.Process]:
     """The living ones among these processes and their descendants, never this one."""
+    family = _family(roots) - _family(list(spared))
+    return {process for process in family if process.pid != os.getpid() and _is_alive(process)}
+
+
+def _family(roots: Iterable[psutil.Process]) -> set[psutil.Process]:
     family = set()
     for root in roots:
         if root not in family:
             with contextlib.suppress(psutil.Error):
                 family.update([root, *root.children(recursive=True)])
-    return {process for process in family if process.pid != os.getpid() and _is_alive(process)}
+    return family
 
 
 def descendants() -> set[psutil.Process]:

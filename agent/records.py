@@ -9,6 +9,7 @@ import msgspec
 
 from agent import layout
 from agent.codec import Record
+from agent.metrics.summary import Summary
 from agent.store.base import Store, load, save
 
 Command = Union[str, list[str]]  # a shell line, or a program and its arguments
@@ -70,6 +71,17 @@ class Resumes(msgspec.Struct):
     unproven: bool = False
 
 
+class Member(msgspec.Struct):
+    run_id: str
+    lineage: str = ""
+
+
+class SshRequest(msgspec.Struct, kw_only=True):
+    keys: list[str]
+    members: list[str] = []  # the runs of a shared pod whose environments are wanted
+    attempt: int = 1
+
+
 class Spec(Record, kw_only=True):
     """What to run. The launcher writes it once."""
 
@@ -85,6 +97,13 @@ class Spec(Record, kw_only=True):
     archives: list[Archive] = []
     limits: Limits
     resumes: Resumes | None = None
+    params: dict[str, str] = {}
+    interactive: bool = False  # no command: the pod is there for `launcher ssh`
+    processes: int = 0  # on each node, under torchrun; 0 runs the command by itself
+    nodes: int = 1
+    members: list[Member] = []  # a shared pod's runs, which take the command's place
+    lanes: int = 1  # how many of them go side by side
+    fail_fast: bool = False
 
 
 class Launch(Record, kw_only=True):
@@ -105,6 +124,16 @@ class Launch(Record, kw_only=True):
     start_timeout_s: float = 600
     lineage: str = ""  # the first run, if this one resumes another
     settings: dict[str, Any] = {}  # tables of launcher.toml as they applied, for `resume`
+    name: str = ""  # the model and its parameters
+    group: str = ""
+    params: dict[str, str] = {}
+    job: str = ""  # a hash of what it runs, to know the same launch again
+    machine: str = ""  # the provider's id for the host, where it has one
+    interruptible: bool = False
+    nodes: int = 1
+    members: list[str] = []  # for a shared pod, its runs
+    shared_pod: str = ""  # for each of those, the pod's own run, which holds all of the above
+    lanes: int = 1
     ended: Outcome | None = None  # set when the launcher ended a run that wrote no result
     ended_at: datetime | None = None
 
@@ -122,6 +151,7 @@ class Control(Record, kw_only=True):
     max_runtime_s: float | None = None
     max_cost: float | None = None
     hold_until: datetime | None = None
+    ssh: SshRequest | None = None
 
     def applied_to(self, limits: Limits) -> Limits:
         return msgspec.structs.replace(
@@ -142,6 +172,8 @@ class State(Record, kw_only=True):
     attempt: int = 1  # which start of the container this is
     job_started: bool = False
     progress: str = ""  # what the job showed last
+    phases: list[Phase] = []
+    metrics: Summary | None = None
     outcome: Outcome | None = None  # known once the job has ended, while its results are saved
 
 
@@ -160,6 +192,24 @@ class Result(Record, kw_only=True):
     attempts: int = 1
     cost: float | None = None
     log_tail: list[str] = []
+    phases: list[Phase] = []
+    metrics: Summary | None = None
+
+
+class Ssh(Record, kw_only=True):
+    """The agent's answer to a request for SSH."""
+
+    request: SshRequest
+    user: str = ""
+    port: int = 0  # inside the pod
+    host_key: str = ""
+    error: str = ""
+
+
+class Ending(Record, kw_only=True):
+    """The rungs of the ladder that were tried. If the pod is gone, the last one did it."""
+
+    rungs: list[str] = []
 
 
 class RunRecords:
@@ -170,7 +220,8 @@ class RunRecords:
         self.run_id = run_id
 
     def key(self, name: str) -> str:
-        return layout.record(self.run_id, name)
+        is_launchers = name in ("spec", "launch", "control")  # these serve every node
+        return layout.record(self.run_id.partition("/")[0] if is_launchers else self.run_id, name)
 
     def spec(self) -> Spec | None:
         return load(self.store, self.key("spec"), Spec)
@@ -187,5 +238,11 @@ class RunRecords:
     def result(self) -> Result | None:
         return load(self.store, self.key("result"), Result)
 
-    def write(self, record: Spec | Launch | Control | State | Result) -> None:
+    def ssh(self) -> Ssh | None:
+        return load(self.store, self.key("ssh"), Ssh)
+
+    def ending(self) -> Ending | None:
+        return load(self.store, self.key("ending"), Ending)
+
+    def write(self, record: Spec | Launch | Control | State | Result | Ssh | Ending) -> None:
         save(self.store, self.key(type(record).__name__.lower()), record)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import wait
+from pathlib import Path
 
 import structlog
 from msgspec.structs import replace
@@ -12,8 +14,9 @@ from msgspec.structs import replace
 from agent import pod_env, runpod_calls
 from agent.guards.budget import age_clock
 from agent.logs.run_log import RunLog
+from agent.metrics.recorder import Recorder
 from agent.pod_env import PodEnv
-from agent.records import Control, Outcome, RunRecords, Spec, State, now
+from agent.records import Control, Outcome, Phase, RunRecords, Spec, State, now
 from agent.repeating import Tolerant, keep_doing
 from agent.stopping import CANCELLED, Stop
 
@@ -32,15 +35,23 @@ class Reporter:
         spec: Spec,
         earlier: State | None,
         run_log: RunLog,
+        metrics_file: Path,
         stop: Stop,
+        on_control: Callable[[Control], None],
     ) -> None:
+        self._on_control = on_control
+        visible = pod.get("CUDA_VISIBLE_DEVICES").split(",")
+        own_gpus = [int(n) for n in visible] if all(map(str.isdigit, visible)) else None
+        stop_on_nan = spec.limits.stop_on_nan
+        self.metrics = Recorder(records, metrics_file, run_log.masker, stop_on_nan, own_gpus)
         self._records, self._pod, self._log, self._stop = records, pod, run_log, stop
         first = State(pod_id=pod.pod_id, phase="starting", started_at=now(), heartbeat_at=now())
         self.state = replace(earlier) if earlier else first
-        self.age_s = age_clock(spec.created_at, self.state.started_at)
+        born_at = self.state.started_at if pod.is_member else spec.created_at
+        self.age_s = age_clock(born_at, self.state.started_at)
         self.control = Control()
         self.price_per_hour = float(pod.get(pod_env.PRICE) or 0)
-        self._price_is_real = not self.price_per_hour
+        self._price_is_real = pod.is_member or not self.price_per_hour
         self._beat_due = 0.0
         self._wake, self._closed = threading.Event(), threading.Event()
         self._writing = threading.Lock()
@@ -51,11 +62,12 @@ class Reporter:
         if self._thread.ident is None:
             self._thread.start()
             keep_doing("control", self.listen, TICK_S, self._closed)
-            keep_doing("price", self._learn_price, TICK_S, self._closed)
+            keep_doing("price", self.learn_price, TICK_S, self._closed)
 
     def enter(self, phase: str, outcome: Outcome | None = None) -> None:
         log.info("phase", name=phase)
         self.state.phase, self.state.outcome = phase, outcome
+        self.state.phases = [*self.state.phases, Phase(phase, now())]
         self._beat_due = 0
         self._wake.set()
 
@@ -63,6 +75,7 @@ class Reporter:
         self._beat_due = time.monotonic() + HEARTBEAT_S
         state = self.state
         state.heartbeat_at, state.cost, state.progress = now(), self.cost(), self._log.progress
+        state.metrics = self.metrics.summary or state.metrics
         try:
             self._records.write(state)
         except BaseException:
@@ -73,6 +86,7 @@ class Reporter:
         self.control = self._records.control() or self.control
         if self.control.cancel:
             self._stop.request(CANCELLED)
+        self._on_control(self.control)
 
     def cost(self) -> float:
         return round(self.price_per_hour * self.age_s() / 3600, 6)
@@ -87,14 +101,14 @@ class Reporter:
 
         wait([self._stop.in_background(Tolerant("log", finish))], LAST_LOG_S)
 
-    def _learn_price(self) -> None:
+    def learn_price(self) -> None:
         """What the provider charges for this pod can differ from its catalogue."""
         if self._price_is_real:
             return
         launch = self._records.launch()
         price = launch.price_per_hour if launch and launch.pod_id else None
         # The launcher may have died before it could write the price down.
-        if price is None and self._pod.provider == "runpod":
+        if price is None and self._pod.provider == "runpod" and self._pod.nodes == 1:
             price = runpod_calls.own_price(self._pod)
         if price:
             self.price_per_hour, self._price_is_real = price, True

@@ -6,11 +6,13 @@ import errno
 import os
 import time
 from collections.abc import Collection
+from typing import NamedTuple
 
 import structlog
 import tenacity
 
 from agent import pod_env
+from agent.cluster import RESTARTED, Cluster
 from agent.diagnosis import DISK_FULL, diagnose
 from agent.errors import MayflyError, StoreError
 from agent.guards.budget import over_budget
@@ -20,11 +22,14 @@ from agent.history import START_PATIENCE_S, History, ending_of_earlier_attempt, 
 from agent.inputs.gather import gather
 from agent.job import Job, job_environment
 from agent.logs.run_log import RunLog
+from agent.members import Members
 from agent.pod_env import PodEnv
 from agent.process_tree import files_being_written
 from agent.records import Outcome, Result, Spec
+from agent.repeating import Tolerant
 from agent.reporter import Reporter
 from agent.saving import MIN_SILENCE_S, Saver
+from agent.ssh_door import SshDoor
 from agent.stopping import RunStoppedError, Stop, time_limit
 from agent.store.progress import Progress
 from agent.sync.syncer import Syncer
@@ -33,6 +38,14 @@ from agent.workspace import BIN, Workspace
 log = structlog.get_logger()
 
 PULL_ATTEMPTS = 6
+
+
+class Company(NamedTuple):
+    """Whom a run has beside it. They outlast the run, for a hold and for the pod's end."""
+
+    door: SshDoor
+    members: Members
+    cluster: Cluster | None
 
 
 class Run:
@@ -44,11 +57,22 @@ class Run:
         workspace: Workspace,
         run_log: RunLog,
         stop: Stop,
+        company: Company,
     ) -> None:
         self._pod, self._history, self._spec, self._limits = pod, history, spec, spec.limits
         self._workspace, self._log, self._stop = workspace, run_log, stop
-        self._reporter = Reporter(history.records, pod, spec, history.state, run_log, stop)
-        self._syncer = Syncer(history.records, spec, workspace)
+        self._door, self._members, self._cluster = company
+        self._reporter = Reporter(
+            history.records,
+            pod,
+            spec,
+            history.state,
+            run_log,
+            workspace.metrics,
+            stop,
+            lambda c: company.door.hear(c.ssh),
+        )
+        self._syncer = Syncer(history.records, spec, workspace, pod.node)
 
     def to_the_end(self) -> Result:
         workspace, reporter = self._workspace, self._reporter
@@ -56,12 +80,18 @@ class Run:
         ended = ending_of_earlier_attempt(
             self._history, workspace.recall(), agent_exit, max_restarts
         )
+        if self._cluster and self._history.state:  # the other nodes cannot take this one back
+            ended = ended if ended and ended.reason != "crash_loop" else RESTARTED
         outcome = ended or self._attempt()
+        if self._spec.interactive and outcome.reason == "stall":
+            outcome = Outcome("succeeded", detail=f"Idle for {self._limits.stall_s:g} s.")
         workspace.remember(outcome)
         reporter.enter("saving", outcome)
         reporter.start()
         parts = (workspace, self._syncer, self._log, reporter, self._stop)
-        saver = Saver(self._history.records, self._limits, *parts, self._pod)
+        saver = Saver(
+            self._history.records, self._limits, *parts, self._pod, self._members, self._cluster
+        )
         return saver.save(outcome)
 
     def _attempt(self) -> Outcome:
@@ -96,6 +126,8 @@ class Run:
             stop.unless_stopped(lambda: patiently(reporter.beat, patience_s))
             stop.unless_stopped(lambda: patiently(reporter.listen, patience_s))
         stop.guard(self._check_budget)  # only now, since `extend` may have raised it
+        if self._cluster:
+            stop.guard(self._cluster.check)
         reporter.start()
 
     def _check_budget(self) -> Outcome | None:
@@ -108,8 +140,9 @@ class Run:
         if not (gpus := int(self._pod.get(pod_env.GPUS) or 0)):
             return
         driver = self._stop.unless_stopped(probe_driver)
-        if driver.error is None and self._pod.get(pod_env.RUNPOD_API):
-            log.warning("no_gpu_driver", going_on="because this is not the real RunPod")
+        is_stand_in = self._pod.get(pod_env.RUNPOD_API) or self._pod.get(pod_env.VAST_API)
+        if driver.error is None and is_stand_in:
+            log.warning("no_gpu_driver", going_on="because this is not the real provider")
         elif fault := judge_host(driver, gpus, self._pod.get(pod_env.MIN_CUDA)):
             raise RunStoppedError(fault)
 
@@ -128,7 +161,8 @@ class Run:
             progress.failed.clear()
             progress.met_outage = False
             progress.advance()
-            gather(store, self._spec, self._pod, workspace.project, progress)
+            if not self._pod.is_member:
+                gather(store, self._spec, self._pod, workspace.project, progress)
             return self._syncer.restore(progress)
 
         def is_stuck() -> Outcome | None:
@@ -154,23 +188,40 @@ class Run:
         reporter.state.job_started = True
         env = job_environment(self._pod, spec, workspace, resumed)
         step, exit_code = "setup", 0
-        with Job(env, self._limits, workspace, self._log, stop) as job:
-            if spec.setup:
+        with Job(env, spec, workspace, self._log, stop, lambda: self._door.active_at) as job:
+            if spec.setup and not self._pod.is_member:
                 reporter.enter("setup")
                 with stop.guarded(time_limit("setup", self._limits.setup_timeout_s)):
-                    exit_code = job.run(spec.setup, stop_on_error=True)
-            if exit_code == 0:
-                binaries = workspace.project / BIN
-                line = spec.command if isinstance(spec.command, str) else " ".join(spec.command)
-                if fault := stop.unless_stopped(lambda: check_libraries(binaries, line, env)):
-                    return fault
-                reporter.enter("training")
-                self._syncer.start(files_being_written)
-                step, exit_code = "command", job.run(spec.command, when_frozen=self._note_stop)
-                self._syncer.halt()
-                if exit_code == 0:  # at once: from here on, a restart must not train again
-                    workspace.remember(Outcome("succeeded", exit_code=0))
+                    exit_code = job.set_up(spec.setup)
+            if exit_code and spec.interactive:
+                log.warning("setup_failed", exit_code=exit_code, going_on="so that it can be seen")
+            if exit_code == 0 or spec.interactive:
+                if spec.members:
+                    reporter.enter("training")
+                    Tolerant("price", reporter.learn_price)()
+                    return self._members.run_all(reporter.price_per_hour)
+                step, exit_code = "command", self._train(job)
         return diagnose(step, exit_code, job.evidence())
+
+    def _train(self, job: Job) -> int:
+        spec, workspace, stop = self._spec, self._workspace, self._stop
+        line = spec.command if isinstance(spec.command, str) else " ".join(spec.command)
+        fault = stop.unless_stopped(lambda: check_libraries(workspace.project / BIN, line, job.env))
+        if self._cluster and not fault:
+            self._reporter.enter("waiting")
+            fault = self._cluster.all_ready(self._limits.start_timeout_s)
+        if fault:
+            raise RunStoppedError(fault)
+        self._reporter.enter("ready" if spec.interactive else "training")
+        self._syncer.start(files_being_written)
+        metrics = self._reporter.metrics
+        metrics.start(self._syncer.earlier if "MAYFLY_RESUMED" in job.env else None)
+        with stop.guarded(metrics.check):
+            exit_code = job.train(when_frozen=self._note_stop)
+        self._syncer.halt()
+        if exit_code == 0:  # at once: from here on, a restart must not train again
+            workspace.remember(Outcome("succeeded", exit_code=0))
+        return exit_code
 
     def _note_stop(self, open_files: Collection[str]) -> None:
         self._syncer.halt()

@@ -5,38 +5,33 @@ from __future__ import annotations
 import shutil
 import subprocess
 from functools import partial
+from typing import Any
 
-import requests
-
-from agent import USER_AGENT, pod_env
+from agent import pod_env
 from agent.pod_env import PodEnv
-from agent.termination import Answer, Rung
+from agent.termination import TIMEOUT_S, Answer, Rung, arrange, ask_api, send, with_each_key
 
-TIMEOUT_S = 15
 _TERMINATE = "mutation($id: String!) { podTerminate(input: {podId: $id}) }"
 _STOP = "mutation($id: String!) { podStop(input: {podId: $id}) { id } }"
 
 
-def own_price(pod: PodEnv) -> float | None:
-    url = f"{_origin(pod)}/v2/pods/{pod.pod_id}"
-    reply = requests.get(url, headers=_headers(pod.get("RUNPOD_API_KEY")), timeout=TIMEOUT_S)
-    return float(reply.json()["cost"]) if reply.ok else None
+def own_price(pod: PodEnv) -> float:
+    return float(_get(pod, _pod_url(pod))["cost"])
+
+
+def nodes_that_are_down(pod: PodEnv) -> set[int]:
+    members = _get(pod, f"{_cluster_url(pod)}/pods")["pods"]
+    up = (m for m in members if m["status"] not in ("EXITED", "ERROR", "TERMINATED"))
+    ranks = {member["cluster"]["rank"] for member in up}
+    return set() if None in ranks else set(range(pod.nodes)) - ranks
 
 
 def ladder(pod: PodEnv, keep_disk: bool) -> list[Rung]:
-    origin = _origin(pod)
-    pod_url, graphql_url = f"{origin}/v2/pods/{pod.pod_id}", f"{origin}/graphql"
-    keys = {"pod_key": pod.get("RUNPOD_API_KEY"), "account_key": pod.get(pod_env.ACCOUNT_KEY)}
-    keys = {whose: key for whose, key in keys.items() if key}
-
-    def rungs(name: str, method: str, url: str, body: object = None) -> list[Rung]:
-        return [
-            Rung(f"{name}_with_{whose}", partial(_call, method, url, key, body))
-            for whose, key in keys.items()
-        ]
+    pod_url, graphql_url = _pod_url(pod), f"{_origin(pod)}/graphql"
 
     def graphql(name: str, query: str) -> list[Rung]:
-        return rungs(name, "POST", graphql_url, {"query": query, "variables": {"id": pod.pod_id}})
+        body = {"query": query, "variables": {"id": pod.pod_id}}
+        return with_each_key(pod, name, "POST", graphql_url, body)
 
     def runpodctl(verb: str) -> list[Rung]:
         program = shutil.which("runpodctl")
@@ -44,34 +39,42 @@ def ladder(pod: PodEnv, keep_disk: bool) -> list[Rung]:
         argv = [program or "", verb, "pod", pod.pod_id]
         return [Rung(f"runpodctl_{verb}", partial(_execute, argv, env))] if program else []
 
-    stop = rungs("stop", "POST", f"{pod_url}/action", {"action": "stop"})
+    if pod.nodes > 1:  # a member cannot be deleted as a pod
+        return [
+            Rung(f"delete_cluster_with_{whose}", partial(_delete_cluster, pod, key))
+            for whose, key in pod.provider_keys.items()
+        ]
+    stop = with_each_key(pod, "stop", "POST", f"{pod_url}/action", {"action": "stop"})
+    if keep_disk:
+        stop += [*graphql("graphql_stop", _STOP), *runpodctl("stop")]
     terminate = [
-        *rungs("delete", "DELETE", pod_url),
+        *with_each_key(pod, "delete", "DELETE", pod_url),
         *graphql("graphql_terminate", _TERMINATE),
         *runpodctl("remove"),
     ]
-    if keep_disk:
-        stop += [*graphql("graphql_stop", _STOP), *runpodctl("stop")]
-        return [*stop, *(rung._replace(loses_results=True) for rung in terminate)]
-    return [*terminate, *(rung._replace(last_resort=True) for rung in stop)]
+    return arrange(terminate, stop, keep_disk)
 
 
 def _origin(pod: PodEnv) -> str:
     return pod.get(pod_env.RUNPOD_API, pod_env.DEFAULT_RUNPOD_API).rstrip("/")
 
 
-def _headers(key: str) -> dict[str, str]:
-    return {"Authorization": f"Bearer {key}", "User-Agent": USER_AGENT}
+def _pod_url(pod: PodEnv) -> str:
+    return f"{_origin(pod)}/v2/pods/{pod.pod_id}"
 
 
-def _call(method: str, url: str, key: str, body: object) -> Answer:
-    reply = requests.request(method, url, headers=_headers(key), json=body, timeout=TIMEOUT_S)
-    if reply.status_code >= 500 or reply.status_code in (408, 409, 429):
-        return Answer.UNAVAILABLE
-    # GraphQL reports a refusal with status 200.
-    if not reply.ok or (url.endswith("/graphql") and reply.json().get("errors")):
-        return Answer.REFUSED
-    return Answer.ACCEPTED
+def _cluster_url(pod: PodEnv) -> str:
+    return f"{_origin(pod)}/v2/clusters/{_get(pod, _pod_url(pod))['cluster']['id']}"
+
+
+def _get(pod: PodEnv, url: str) -> Any:
+    reply = send("GET", url, pod.get(pod_env.ACCOUNT_KEY) or pod.get("RUNPOD_API_KEY"))
+    reply.raise_for_status()
+    return reply.json()
+
+
+def _delete_cluster(pod: PodEnv, key: str) -> Answer:
+    return ask_api("DELETE", _cluster_url(pod), key)
 
 
 def _execute(argv: list[str], env: dict[str, str]) -> Answer:

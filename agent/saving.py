@@ -12,8 +12,10 @@ import structlog
 from msgspec.structs import asdict
 
 from agent import pod_env
+from agent.cluster import Cluster
 from agent.guards.budget import hold_s
 from agent.logs.run_log import RunLog
+from agent.members import Members
 from agent.pod_env import PodEnv
 from agent.records import Limits, Outcome, Result, RunRecords, now
 from agent.reporter import Reporter
@@ -40,6 +42,8 @@ class Saver:
     reporter: Reporter
     stop: Stop
     pod: PodEnv
+    members: Members
+    cluster: Cluster | None
     _progress: Progress = field(default_factory=Progress)
 
     def save(self, outcome: Outcome) -> Result:
@@ -67,7 +71,7 @@ class Saver:
     def _fate_of_disk(self) -> str:
         if not self.pod.get(pod_env.KEEPS_DISK):
             return "The pod is terminated and the rest is lost; --volume-size would have kept it."
-        if self.pod.provider == "runpod":
+        if self.pod.is_rented:
             return "The pod is stopped with its disk: start it again and it saves them."
         return f"They are kept in {self.workspace.job_root}."
 
@@ -88,14 +92,21 @@ class Saver:
 
     def _attempt(self, outcome: Outcome) -> Result:
         outputs = self.syncer.outputs
+        self.members.save_leftovers(self._progress.advance)
         if self.workspace.is_unsaved:
             self.syncer.finish(outcome, self._progress)
         elif not self.reporter.state.job_started and not outputs.stored.entries:
             outputs.finish_empty(outcome)
         # Otherwise a restart has wiped the disk, and what was synced before it is all there is.
         complete = outputs.stored.outcome is not None
+        if self.reporter.state.job_started:
+            self.reporter.metrics.finish()
         if outcome.status == "succeeded" and not complete:
             outcome = _not_all_saved(outcome, "A restart wiped the disk during the upload.")
+        if self.cluster and self.pod.node == 0:  # its result speaks for every node
+            self.cluster.await_saved(self._progress.advance)
+            outcome, others_complete = self.cluster.conclude(outcome)
+            complete = complete and others_complete
         log.info("finished", status=outcome.status, reason=outcome.reason or "none")
         self.reporter.close()
         result = self._result(outcome, complete)
@@ -108,6 +119,8 @@ class Saver:
 
     def _held_until(self, outcome: Outcome) -> datetime | None:
         if outcome.status != "failed" or outcome.reason == "bad_host" or self.stop.signalled:
+            return None
+        if self.pod.is_member or self.pod.node:  # the pod's own agent, or node 0, decides
             return None
         limits, reporter = self.reporter.control.applied_to(self.limits), self.reporter
         seconds = hold_s(limits, reporter.price_per_hour, reporter.age_s())
@@ -130,6 +143,8 @@ class Saver:
             attempts=self.reporter.state.attempt,
             cost=self.reporter.cost(),
             log_tail=self.run_log.tail(),
+            phases=self.reporter.state.phases,
+            metrics=self.reporter.metrics.summary or self.reporter.state.metrics,
         )
 
 

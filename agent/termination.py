@@ -6,14 +6,19 @@ import enum
 import itertools
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
+import requests
 import structlog
 
+from agent import USER_AGENT
+from agent.pod_env import PodEnv
 from agent.stopping import Stop
 
 log = structlog.get_logger()
 
+TIMEOUT_S = 15
 WAIT_AFTER_ACCEPTED_S = 30.0
 MAX_WAIT_S = 30.0
 # A stopped pod cannot delete itself, so a passing outage is waited out before settling for that.
@@ -34,7 +39,37 @@ class Rung(NamedTuple):
     loses_results: bool = False  # only when all else is refused outright, round after round
 
 
-def climb(ladder: Sequence[Rung], stop: Stop) -> None:
+def send(method: str, url: str, key: str, body: object = None) -> requests.Response:
+    headers = {"Authorization": f"Bearer {key}", "User-Agent": USER_AGENT}
+    return requests.request(method, url, headers=headers, json=body, timeout=TIMEOUT_S)
+
+
+def ask_api(method: str, url: str, key: str, body: object = None) -> Answer:
+    reply = send(method, url, key, body)
+    if reply.status_code >= 500 or reply.status_code in (408, 409, 429):
+        return Answer.UNAVAILABLE
+    # RunPod's GraphQL and Vast report a refusal with status 200.
+    said = reply.json() if reply.ok and reply.content else {}
+    is_refused = not reply.ok or said.get("errors") or said.get("success") is False
+    return Answer.REFUSED if is_refused else Answer.ACCEPTED
+
+
+def with_each_key(pod: PodEnv, name: str, method: str, url: str, body: object = None) -> list[Rung]:
+    return [
+        Rung(f"{name}_with_{whose}", partial(ask_api, method, url, key, body))
+        for whose, key in pod.provider_keys.items()
+    ]
+
+
+def arrange(terminate: list[Rung], stop: list[Rung], keep_disk: bool) -> list[Rung]:
+    if keep_disk:
+        return [*stop, *(rung._replace(loses_results=True) for rung in terminate)]
+    return [*terminate, *(rung._replace(last_resort=True) for rung in stop)]
+
+
+def climb(
+    ladder: Sequence[Rung], stop: Stop, before_each: Callable[[str], object] = lambda rung: None
+) -> None:
     """Returns only when a request was accepted and the provider is shutting the container down."""
     ignored: set[str] = set()  # accepted, yet here we still are
     refusals = 0
@@ -47,6 +82,7 @@ def climb(ladder: Sequence[Rung], stop: Stop) -> None:
                 rung.loses_results and (ignored or not is_hopeless)
             ):
                 continue
+            before_each(rung.name)
             answers.append(_ask(rung))
             if answers[-1] is Answer.ACCEPTED and rung.name not in ignored:
                 ignored.add(rung.name)

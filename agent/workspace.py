@@ -21,28 +21,35 @@ BALLAST_BYTES = 4 * 1024 * 1024
 
 
 class Workspace:
-    def __init__(self, work_dir: Path, run_id: str, lineage: str = "") -> None:
+    def __init__(
+        self, work_dir: Path, run_id: str, lineage: str = "", project: Path | None = None
+    ) -> None:
         self.root = work_dir / run_id
         # Checkpoints hold absolute paths, so a resumed run works where the first one did.
         self.job_root = work_dir / (lineage or run_id)
-        self.project = self.job_root / "project"
+        self.project = project or self.job_root / "project"
         self.output = self.job_root / "output"
         self.checkpoints = self.job_root / "checkpoints"
+        self.metrics = self.root / "metrics.jsonl"
         self.logs = self.root / "logs"
         self.transfers = self.root / "transfers"
         self._unsaved = self.root / "unsaved"  # entrypoint-self-terminate.sh looks for it too
         self._outcome = self.root / "outcome.json"
         self._ballast = self.root / "ballast"
         self._links_left: set[str] = set()
-        self._owns_job_root = self.job_root == self.root or self.is_unsaved
+        self._claim = self.root / "owns-job-root"
+
+    @property
+    def _owns_job_root(self) -> bool:
+        return self.job_root == self.root or self._claim.exists()
 
     def create(self) -> None:
         if not self._owns_job_root and self.job_root.exists():
             # An earlier run on this machine left it, perhaps with results that were never saved.
             self.job_root.rename(f"{self.job_root}-left-{time.time_ns()}")
-        self._owns_job_root = True
         for directory in (self.root, self.project, self.output, self.checkpoints):
             directory.mkdir(parents=True, exist_ok=True)
+        self._claim.touch()
         self._ballast.write_bytes(bytes(BALLAST_BYTES))
 
     def free_ballast(self) -> None:
@@ -60,7 +67,9 @@ class Workspace:
         """A link to elsewhere on this disk would dangle. A folder out there may be a data set."""
         is_special = target.startswith(("/proc/", "/sys/")) or "/.env" in target
         is_file = os.path.isfile(target) and os.access(target, os.R_OK) and not is_special
-        if is_file or is_within(target, os.path.realpath(self.job_root)):
+        if is_file or any(
+            is_within(target, os.path.realpath(own)) for own in (self.job_root, self.project)
+        ):
             return True
         if target not in self._links_left:
             self._links_left.add(target)

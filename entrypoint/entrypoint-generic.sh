@@ -14,12 +14,42 @@ find_python() {
   fi
 }
 
-python=$(find_python)
+# Tells entrypoint-self-terminate.sh that calling again is of no use, and why.
+give_up() {
+  echo "$*" | tee "$(dirname "${BASH_SOURCE[0]}")/why"
+  exit 87
+}
+
+python_with_pip() {
+  local python
+  for python in python3 python /opt/conda/bin/python /venv/main/bin/python /usr/bin/python3; do
+    if "$python" -E -c 'import pip, ssl, sys; sys.exit(sys.version_info < (3, 9))' 2>/dev/null; then
+      command -v "$python"
+      return
+    fi
+  done
+  return 1
+}
+
 case ${MAYFLY_WORK_DIR:-/} in
   /*) ;;
   *) export MAYFLY_WORK_DIR=$PWD/$MAYFLY_WORK_DIR ;;
 esac
 
+# A stock image: the start command has unpacked only this directory.
+if [ -n "${MAYFLY_BOOTSTRAP:-}" ] && [ -z "${MAYFLY_PYTHON:-}" ]; then
+  home=$(dirname "${BASH_SOURCE[0]}")/agent-$MAYFLY_AGENT_SHA256
+  python=$(python_with_pip) ||
+    give_up "The image has no Python 3.9 or later with pip. Choose one that has, or run \`launcher build-push\`."
+  if [ ! -d "$home" ]; then
+    why=$("$python" -E "${home%/*}/bootstrap.py" "$home") || give_up "${why:-The bootstrap crashed.}"
+  fi
+  # With -S, none of the image's packages can get in the way of the agent's.
+  cd "$home"
+  exec "$python" -E -S -u -m agent "$@"
+fi
+
+python=$(find_python)
 # With -E, and from this directory, a user's own agent.py cannot be taken for ours.
 # -I would also hide a `pip install --user`.
 cd "$(dirname "${BASH_SOURCE[0]}")"

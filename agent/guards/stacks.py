@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
 import subprocess
 import sysconfig
@@ -28,7 +29,9 @@ def _describe(process: psutil.Process) -> str:
         text = f"--- process {process.pid} ({process.name()}) is {process.status()}"
         text += f" in {Path(f'/proc/{process.pid}/wchan').read_text()}"
     # py-spy reads a Python process's stack from outside, if the container allows that.
-    if spy := shutil.which("py-spy", path=sysconfig.get_path("scripts")) or shutil.which("py-spy"):
+    bootstrapped = Path(__file__).parents[2] / "bin"
+    places = [sysconfig.get_path("scripts"), str(bootstrapped), *os.get_exec_path()]
+    if spy := shutil.which("py-spy", path=os.pathsep.join(places)):
         with contextlib.suppress(subprocess.SubprocessError, OSError):
             argv = [spy, "dump", "--nonblocking", "--pid", str(process.pid)]
             dump = subprocess.run(argv, capture_output=True, timeout=TIMEOUT_S, check=True).stdout

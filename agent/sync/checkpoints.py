@@ -42,11 +42,14 @@ WARN_UNREADY_AFTER_S = 600.0
 class CheckpointSync:
     """Not for two threads at once."""
 
-    def __init__(self, records: RunRecords, workspace: Workspace, keep: int) -> None:
+    def __init__(
+        self, records: RunRecords, workspace: Workspace, keep: int, node: int | None = None
+    ) -> None:
+        self._node = node
         self._records, self._workspace, self._keep = records, workspace, keep
         self._folder = layout.checkpoints(records.run_id)
         self._record: Checkpoints | None = None
-        self._readiness, self._cache, self._journal = Readiness(), HashCache(), Journal()
+        self._readiness, self._cache, self._journal = Readiness(node), HashCache(), Journal()
         self._logs_seen: object = []
         self._logs_at = self._settled_at = time.monotonic()
         self._copy_first = self._job_is_gone = False
@@ -116,7 +119,7 @@ class CheckpointSync:
     def _recall(self, tree: Tree) -> Readiness:
         """What is committed, matched with the files on the disk by size and mtime."""
         here = {path: m for unit in tree.units.values() for path, m in unit.fingerprint.items()}
-        readiness = Readiness()
+        readiness = Readiness(self._node)
         for name, entries in self._latest().units.items():
             fingerprint = {}
             for entry in (entry for entry in entries if entry.kind != "dir"):

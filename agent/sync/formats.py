@@ -95,12 +95,17 @@ def judge_file(source: Source) -> Verdict:
     return Verdict.UNKNOWN
 
 
+def judge_files(sources: Sequence[Source]) -> Verdict:
+    if any(is_temporary(source.entry.path) for source in sources):
+        return Verdict.BROKEN
+    files = (source for source in sources if source.entry.kind == "file")
+    return min(map(judge_file, files), default=Verdict.UNKNOWN)
+
+
 def judge(sources: Sequence[Source], trainer_marks: bool) -> Verdict:
     """`trainer_marks` says that another checkpoint beside this one has a trainer_state.json."""
     files = [source for source in sources if source.entry.kind == "file"]
-    if any(is_temporary(source.entry.path) for source in sources):
-        return Verdict.BROKEN
-    by_files = min(map(judge_file, files), default=Verdict.UNKNOWN)
+    by_files = judge_files(sources)
     folders: dict[str, dict[str, Source]] = {}
     for source in files:
         folder, name = posixpath.split(source.entry.path)

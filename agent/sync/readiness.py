@@ -28,6 +28,7 @@ class _Sighting:
 
 @dataclass
 class Readiness:
+    node: int | None = None  # in a cluster, where each disk has only its part of a save
     stored: dict[str, Fingerprint] = field(default_factory=dict)  # as last committed
     _last_changed: dict[str, set[str]] = field(default_factory=dict)
     _seen: dict[str, _Sighting] = field(default_factory=dict)
@@ -131,8 +132,12 @@ class Readiness:
             n for n in self.stored if n != name and series and (series_of(n) or [0])[0] == series
         ]
         marks = any(posixpath.join(n, TRAINER_STATE) in self.stored[n] for n in siblings)
-        verdict = formats.judge(unit.sources, marks)
-        has_fewer_files = siblings and len(unit.files) < min(len(self.stored[n]) for n in siblings)
+        # Only node 0 has the trainer's marks, and a restored save has every node's files.
+        verdict = (
+            formats.judge_files(unit.sources) if self.node else formats.judge(unit.sources, marks)
+        )
+        fewest = min((len(self.stored[n]) for n in siblings if self.node is None), default=0)
+        has_fewer_files = len(unit.files) < fewest
         if has_fewer_files or self._is_half_rewritten(name, unit.fingerprint):
             return min(verdict, Verdict.DOUBTFUL)
         return verdict

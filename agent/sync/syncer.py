@@ -11,13 +11,14 @@ from collections.abc import Callable, Collection
 
 import structlog
 
+from agent import layout
 from agent.errors import MayflyError
 from agent.records import Outcome, RunRecords, Spec
 from agent.repeating import Tolerant
 from agent.store.hashing import CHUNK_BYTES
 from agent.store.progress import Progress, TransferCancelledError
 from agent.sync.checkpoints import CheckpointSync
-from agent.sync.generations import read_checkpoints
+from agent.sync.joining import joined_checkpoints
 from agent.sync.outputs import OutputSync, read_outputs
 from agent.workspace import Workspace
 
@@ -32,9 +33,15 @@ OpenFiles = Callable[[], Collection[str]]
 
 
 class Syncer:
-    def __init__(self, records: RunRecords, spec: Spec, workspace: Workspace) -> None:
+    def __init__(
+        self, records: RunRecords, spec: Spec, workspace: Workspace, node: int = 0
+    ) -> None:
         self._records, self._spec, self._workspace = records, spec, workspace
-        self.checkpoints = CheckpointSync(records, workspace, spec.limits.keep_checkpoints)
+        keep, part = spec.limits.keep_checkpoints, node if spec.nodes > 1 else None
+        self.checkpoints = CheckpointSync(records, workspace, keep, part)
+        # What this node left in the run that is resumed.
+        earlier_id = layout.node(spec.resumes.run_id, node) if spec.resumes else None
+        self.earlier = RunRecords(records.store, earlier_id) if earlier_id else None
         self.outputs = OutputSync(records, workspace, spec.model)
         self._turns = {"checkpoints": threading.Lock(), "outputs": threading.Lock()}
         self._transfers: dict[str, Progress] = {}
@@ -53,16 +60,17 @@ class Syncer:
         resumes, disk_survived = self._spec.resumes, self._workspace.is_unsaved
         if disk_survived:
             self.checkpoints.finish(None, progress)
-        earlier = RunRecords(self._records.store, resumes.run_id) if resumes else None
-        inherited = (
-            read_checkpoints(earlier).usable(resumes.unproven) if earlier and resumes else []
-        )
+        inherited = []
+        if resumes:
+            source = RunRecords(self._records.store, resumes.run_id)
+            inherited = joined_checkpoints(source, resumes.unproven)
         resumed = self.checkpoints.restore(inherited, progress)
         self.outputs.reopen()
         if disk_survived:
             self.outputs.mend(progress)
         else:
-            self.outputs.restore(read_outputs(earlier) if earlier and resumed else None, progress)
+            earlier = read_outputs(self.earlier) if self.earlier and resumed else None
+            self.outputs.restore(earlier, progress)
         return resumed
 
     def start(self, open_files: OpenFiles) -> None:

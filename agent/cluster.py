@@ -1,0 +1,151 @@
+"""The other nodes of a cluster, as the store shows them. One's failure ends all."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import structlog
+from msgspec.structs import replace
+
+from agent import layout, runpod_calls
+from agent.errors import MayflyError
+from agent.pod_env import PodEnv
+from agent.records import Outcome, Result, RunRecords, State
+from agent.repeating import Tolerant, keep_doing
+from agent.stopping import Stop
+from agent.store.base import Store
+
+log = structlog.get_logger()
+
+LOOK_EVERY_S = 1.5
+ASK_PROVIDER_EVERY_S = 10.0
+# PyTorch notices a dead peer by itself, so this only has to catch what it misses.
+SILENT_AFTER_S = 600.0
+RESTARTED = Outcome("failed", "node_lost", "Its container died. Go on with `launcher resume RUN`.")
+LOST = Outcome("failed", "node_lost", "It is gone or silent. Go on with `launcher resume RUN`.")
+# What the other nodes die of once one has failed.
+_CONSEQUENCES = ("node_failed", "exit_code", "signal")
+
+
+@dataclass
+class _Peer:
+    state: State | None = None
+    result: Result | None = None
+    is_down: bool = False
+    changed_at: float = field(default_factory=time.monotonic)
+    unreadable_at: float = 0
+
+    @property
+    def outcome(self) -> Outcome | None:
+        if result := self.result:
+            return Outcome(result.status, result.reason, result.detail, result.exit_code)
+        return self.state.outcome if self.state else None
+
+
+class Cluster:
+    """Node 0 watches all the others, and they watch it, until they have to know more."""
+
+    def __init__(self, pod: PodEnv, stop: Stop) -> None:
+        self._pod, self._stop = pod, stop
+        self._store: Store | None = None
+        self._peers = {node: _Peer() for node in range(pod.nodes) if node != pod.node}
+        self._watched = list(self._peers) if pod.node == 0 else [0]
+        self._asked_at = time.monotonic()
+        self._ask_provider = Tolerant("cluster", self._find_nodes_that_are_down)
+
+    def watch(self, store: Store) -> None:
+        self._store = store
+        keep_doing("peers", self._look, LOOK_EVERY_S, threading.Event())
+
+    def check(self) -> Outcome | None:
+        """A guard."""
+        for node in self._watched:
+            peer = self._peers[node]
+            silent_s = time.monotonic() - max(peer.changed_at, peer.unreadable_at)
+            is_lost = peer.is_down or (peer.state and silent_s > SILENT_AFTER_S)
+            if (outcome := peer.outcome or (is_lost and LOST)) and outcome.status != "succeeded":
+                return Outcome("failed", "node_failed", f"Stopped because node {node} had ended.")
+        return None
+
+    def all_ready(self, start_timeout_s: float) -> Outcome | None:
+        """Waits for the others to pull and set up, which torchrun's own timeout would not."""
+        began, ready = time.monotonic(), ("waiting", "training") if self._pod.node == 0 else ()
+        while not (outcome := self._stop.outcome):
+            states = {node: self._peers[node].state for node in self._watched}
+            if all(s and (s.outcome or s.phase in (*ready, "training")) for s in states.values()):
+                return None
+            absent = [node for node, state in states.items() if state is None]
+            if absent and time.monotonic() - began > start_timeout_s:
+                self._peers[absent[0]].is_down = True
+            self._stop.pause()
+        return outcome
+
+    def await_saved(self, while_waiting: Callable[[], object] = lambda: None) -> None:
+        """Returns when no other node can have results left that it may still save."""
+        for node, peer in self._peers.items():
+            if not (peer.result or node in self._watched):
+                self._watched, peer.changed_at = list(self._peers), time.monotonic()
+            while not (peer.result or peer.is_down or self._stop.signalled):
+                if time.monotonic() - peer.changed_at > self._pod.upload_timeout_s:
+                    log.warning("node_silent", node=node)
+                    peer.is_down = True
+                while_waiting()
+                time.sleep(0.1)
+            if node == 0 and peer.result:  # it has waited for all the others
+                return
+
+    @property
+    def main_result(self) -> Result | None:
+        return self._peers[0].result if self._pod.node else None
+
+    def conclude(self, own: Outcome) -> tuple[Outcome, bool]:
+        """On node 0: how the whole run ended, and whether the others' outputs are complete."""
+        outcomes = {0: own} | {node: peer.outcome or LOST for node, peer in self._peers.items()}
+        complete = all(p.result and p.result.outputs_complete for p in self._peers.values())
+        return first_cause(outcomes), complete
+
+    def _look(self) -> None:
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(self._read, [n for n in self._watched if not self._peers[n].result]))
+        moment, peers = time.monotonic(), [self._peers[node] for node in self._watched]
+        if moment - self._asked_at > ASK_PROVIDER_EVERY_S and any(
+            not peer.result and moment - peer.changed_at > ASK_PROVIDER_EVERY_S for peer in peers
+        ):
+            self._asked_at = moment
+            self._ask_provider()
+
+    def _read(self, node: int) -> None:
+        assert self._store
+        peer, records = (
+            self._peers[node],
+            RunRecords(self._store, layout.node(self._pod.run_id, node)),
+        )
+        with contextlib.suppress(MayflyError):
+            if (state := records.state()) != peer.state:
+                peer.state, peer.changed_at = state, time.monotonic()
+            if state:  # its last heartbeat may not have said that it was ending
+                peer.result = records.result()
+            return
+        peer.unreadable_at = time.monotonic()
+
+    def _find_nodes_that_are_down(self) -> None:
+        for node in runpod_calls.nodes_that_are_down(self._pod) & self._peers.keys():
+            # One that has never reported may be missing from the list because it is yet to come.
+            self._peers[node].is_down |= self._peers[node].state is not None
+
+
+def first_cause(outcomes: Mapping[int, Outcome]) -> Outcome:
+    """The failure that says the most, since one node's death makes every other one fail too."""
+    failures = {node: o for node, o in outcomes.items() if o.status != "succeeded"}
+    if not failures:
+        return outcomes[0]
+    node, cause = min(
+        failures.items(),
+        key=lambda item: (item[1].reason == "node_failed", item[1].reason in _CONSEQUENCES),
+    )
+    return replace(cause, detail=f"Node {node}: {cause.detail}") if node else cause

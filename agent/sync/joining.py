@@ -1,0 +1,159 @@
+"""Puts together what the nodes of a cluster saved, each from its own disk."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from agent import layout
+from agent.records import RunRecords, now
+from agent.store.manifest import Entry
+from agent.sync.generations import Generation, read_checkpoints
+from agent.sync.outputs import Outputs, read_outputs
+from agent.sync.units import series_of
+
+MAX_SKEW_NS = 300 * 10**9  # between the ends of two nodes' parts of one save
+_WRITER = re.compile(rf"{layout.CHECKPOINTS}/([^/]+)/(?:node-(\d+)/)?")
+_SHARD = re.compile(r"__(\d+)_\d+\.distcp")
+
+
+def node_records(records: RunRecords, nodes: int) -> list[RunRecords]:
+    return [RunRecords(records.store, layout.node(records.run_id, n)) for n in range(nodes)]
+
+
+def joined_outputs(records: RunRecords, nodes: int) -> Outputs | None:
+    """One tree. Where two nodes differ on a path, the later one's goes under node-N/."""
+    parts = [read_outputs(each) for each in node_records(records, nodes)]
+    if nodes == 1 or not any(parts):
+        return parts[0]
+    tree: dict[str, Entry] = {}
+    for node, part in enumerate(parts):
+        entries = part.entries if part else []
+        clashing = {e.path for e in entries if _content(tree.get(e.path, e)) != _content(e)}
+        for entry in entries:
+            steps = entry.path.split("/")
+            if any("/".join(steps[: n + 1]) in clashing for n in range(len(steps))):
+                entry = replace(entry, path=f"node-{node}/{entry.path}")
+            tree.setdefault(entry.path, entry)
+    is_final = all(part and part.outcome for part in parts)
+    outcome = parts[0].outcome if parts[0] and is_final else None
+    return Outputs(entries=list(tree.values()), outcome=outcome)
+
+
+def joined_checkpoints(records: RunRecords, unproven: bool) -> list[Generation]:
+    """Newest first, with only the saves of which every node's part is stored."""
+    spec = records.spec()
+    parts = [
+        read_checkpoints(each).usable(unproven)
+        for each in node_records(records, spec.nodes if spec else 1)
+    ]
+    if not spec or spec.nodes == 1:
+        return parts[0]
+    return join(parts, records.run_id, spec.nodes * spec.processes)
+
+
+def join(parts: Sequence[Sequence[Generation]], run_id: str, ranks: int) -> list[Generation]:
+    joiner = _Joiner(parts, run_id, ranks)
+    leads = parts[0] or [Generation(committed_at=now(), units={})]
+    joined = [joiner.around(lead) for lead in leads]
+    whole = [generation for generation, lacks_nothing in joined if lacks_nothing]
+    return [generation for generation in whole or [joined[0][0]] if generation.entries]
+
+
+class _Joiner:
+    """A numbered save is matched by its name, and all that is saved in place by its time."""
+
+    def __init__(self, parts: Sequence[Sequence[Generation]], run_id: str, ranks: int) -> None:
+        self._parts, self._run_id, self._ranks = parts, run_id, ranks
+
+    def around(self, lead: Generation) -> tuple[Generation, bool]:
+        in_place = self._saved_in_place(lead)
+        units, lacks_nothing = in_place or {}, in_place is not None
+        for name in filter(series_of, lead.units):
+            if entries := self._numbered(name, lead.units[name]):
+                units[name] = entries
+            else:
+                lacks_nothing = False
+        if not lacks_nothing:  # a pointer may name what was left out
+            units = {n: es for n, es in units.items() if not _is_pointer(n, es)}
+        logs = [e for part in reversed(self._parts) for g in part[:1] for e in g.logs]
+        return Generation(committed_at=lead.committed_at, units=units, logs=logs), lacks_nothing
+
+    def _numbered(self, name: str, entries: list[Entry]) -> list[Entry] | None:
+        if not self._new(entries):
+            return entries  # as the run inherited it, whole
+        for node in self._writers(_series(name)) - {0}:
+            versions = (self._new(g.units.get(name, ())) for g in self._parts[node])
+            if not (theirs := next(filter(None, versions), None)):
+                return None
+            entries = _overlaid(entries, theirs)
+        return entries if self._has_every_shard(entries) else None
+
+    def _saved_in_place(self, lead: Generation) -> dict[str, list[Entry]] | None:
+        units = {name: entries for name, entries in lead.units.items() if not series_of(name)}
+        saved_at = self._time_of(lead)
+        if not saved_at and 0 in self._writers(None):
+            return units  # nothing since the run began, and what it inherited is whole
+        for node in self._writers(None) - {0}:
+            theirs = [g for g in self._parts[node] if self._time_of(g)]
+            if saved_at:
+                near = self._tolerance_ns(node)
+                theirs = [g for g in theirs if abs(self._time_of(g) - saved_at) < near]
+            if not theirs:
+                return None
+            for name, entries in theirs[0].units.items():
+                if not series_of(name):
+                    units[name] = _overlaid(units.get(name, []), self._new(entries))
+        return units if all(map(self._has_every_shard, units.values())) else None
+
+    def _tolerance_ns(self, node: int) -> float:
+        """Less than half the time between two saves, so that neighbours are never mixed."""
+        times = (sorted({*map(self._time_of, self._parts[n])} - {0}) for n in (0, node))
+        return min([MAX_SKEW_NS, *((b - a) / 2 for t in times for a, b in zip(t, t[1:]))])
+
+    def _time_of(self, generation: Generation) -> int:
+        units = generation.units.items()
+        data = (es for name, es in units if not (series_of(name) or _is_pointer(name, es)))
+        return max((entry.mtime_ns for entries in data for entry in self._new(entries)), default=0)
+
+    def _new(self, entries: Iterable[Entry]) -> list[Entry]:
+        """The files that this run wrote, as against those it was given when it resumed."""
+        return [e for e in entries if (found := _WRITER.match(e.key)) and found[1] == self._run_id]
+
+    def _writers(self, series: str | None) -> set[int]:
+        """The nodes that are known to take part in saves of this kind."""
+        nodes = {
+            int(found[2] or 0)
+            for part in self._parts
+            for generation in part
+            for name, entries in generation.units.items()
+            if _series(name) == series
+            for entry in entries
+            if (found := _WRITER.match(entry.key))
+        }
+        return nodes & set(range(len(self._parts)))
+
+    def _has_every_shard(self, entries: list[Entry]) -> bool:
+        names = (posixpath.basename(entry.path) for entry in self._new(entries))
+        ranks = {int(found[1]) for name in names if (found := _SHARD.fullmatch(name))}
+        return not ranks or ranks >= set(range(self._ranks))
+
+
+def _series(name: str) -> str | None:
+    return (series_of(name) or (None,))[0]
+
+
+def _is_pointer(name: str, entries: list[Entry]) -> bool:
+    return [entry.path for entry in entries] == [name]
+
+
+def _overlaid(entries: list[Entry], theirs: list[Entry]) -> list[Entry]:
+    by_time = sorted([*entries, *theirs], key=lambda entry: entry.mtime_ns)
+    return list({entry.path: entry for entry in by_time}.values())
+
+
+def _content(entry: Entry) -> tuple[str, str, str]:
+    return entry.kind, entry.hash, entry.link

@@ -1,0 +1,71 @@
+"""Brings the agent into an image that has never seen it: bootstrap.py DIRECTORY
+
+The agent comes from the store, checked against the hash that the launcher gave the pod. What it
+needs comes from pip, into the same directory, so the image's own packages stay as they are.
+On failure, stdout has the reason for the user.
+"""
+
+import hashlib
+import http.client
+import io
+import os
+import shutil
+import subprocess
+import sys
+import time
+import zipfile
+
+from plain_http import in_store
+
+PAUSES_S = (0.5, 1, 2, 4, 8, 15)
+PIP_TIMEOUT_S = 480
+
+
+class BootstrapError(Exception):
+    pass
+
+
+def fetch(sha256: str) -> bytes:
+    for pause_s in (0, *PAUSES_S):
+        time.sleep(pause_s)
+        try:
+            data = in_store(f".mayfly/agents/{sha256}.zip")
+        except (OSError, http.client.HTTPException) as error:
+            problem = error
+            continue
+        if hashlib.sha256(data).hexdigest() != sha256:
+            raise BootstrapError("The agent in the store does not match its hash. Spawn again.")
+        return data
+    raise BootstrapError(f"The agent could not be read from the store: {problem}.")
+
+
+def install(directory: str) -> None:
+    partial = f"{directory}.partial"
+    shutil.rmtree(partial, ignore_errors=True)
+    zipfile.ZipFile(io.BytesIO(fetch(os.environ["MAYFLY_AGENT_SHA256"]))).extractall(partial)
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", partial, "--no-user"]
+    pip += ["--prefer-binary", "--no-cache-dir", "--no-compile", "--disable-pip-version-check"]
+    # An image's constraints are for its own packages, and pip needs none of the pod's keys.
+    unwanted = ("PIP_CONSTRAINT", "PIP_REQUIRE_VIRTUALENV", "PYTHONPATH", "MAYFLY_")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
+    done = subprocess.run(
+        [*pip, "-r", f"{partial}/requirements.txt"],
+        env=env,
+        capture_output=True,
+        timeout=PIP_TIMEOUT_S,
+    )
+    if done.returncode:
+        said = " ".join(done.stderr.decode(errors="replace").splitlines()[-3:])[-600:]
+        raise BootstrapError(f"pip could not install what the agent needs: {said}")
+    os.rename(partial, directory)
+
+
+if __name__ == "__main__":
+    try:
+        install(sys.argv[1])
+    except subprocess.TimeoutExpired:
+        print(f"pip did not finish within {PIP_TIMEOUT_S} s.")
+        sys.exit(1)
+    except (BootstrapError, OSError) as failure:
+        print(failure)
+        sys.exit(1)
