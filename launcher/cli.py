@@ -13,18 +13,23 @@ from launcher.options import project_options
 
 # Listed here so that --help, and every other command, need not import them.
 COMMANDS = {
+    "offers": "List the GPUs for rent at RunPod and Vast.ai.",
+    "templates": "List the providers' templates.",
     "build-push": "Build the image on your base, push it and remember its digest.",
-    "spawn": "Start one run for each model, each in a pod of its own.",
+    "spawn": "Start a run for each model, config and point of a grid.",
+    "up": "Rent a pod with code and data in place, to work in.",
+    "ssh": "Open a shell on a live or held pod.",
     "upload": "Put binaries and data on the volume, sending only what changed.",
     "download": "Get a file or a folder from the volume.",
     "ls": "List the volume, with sizes.",
     "rm": "Free space on the volume.",
     "status": "Show runs, or one run in detail.",
-    "logs": "Print a run's log.",
-    "fetch": "Download a run's outputs.",
+    "logs": "Print the log of a run or a group.",
+    "wait": "Block until runs end, and exit with their outcome.",
+    "fetch": "Download the outputs of a run or a group.",
     "down": "Save a run's outputs and end its pod.",
     "extend": "Give a live run more time or money.",
-    "resume": "Continue a run from its last checkpoint, on a new pod.",
+    "resume": "Continue a run, or a group's unfinished runs, on new pods.",
     "reap": "Remove pods that are finished, never started, silent or stopped.",
 }
 

@@ -14,6 +14,7 @@ MAX_DURATION_S = 365 * 24 * 3600
 DEFAULT_HOLD = "30m"
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
+Amount = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=1000)]
 
 
@@ -39,10 +40,11 @@ class Image(msgspec.Struct, kw_only=True):
     repository: str | None = None
     reference: str | None = None
     registry_auth: str | None = None
+    template: str | None = None
 
 
 class Pod(msgspec.Struct, kw_only=True):
-    provider: Literal["runpod", "docker", "local"] | None = None
+    provider: Literal["runpod", "vast", "any", "docker", "local"] | None = None
     gpu: list[str] = []
     gpu_count: Positive = 1
     disk: Positive = 50
@@ -52,6 +54,32 @@ class Pod(msgspec.Struct, kw_only=True):
     volume_size: Annotated[int, msgspec.Meta(ge=10)] | None = None
     min_cuda: Annotated[str, msgspec.Meta(pattern=r"^\d+\.\d+$")] | None = None
     send_account_key: bool = False
+    ssh: bool = True
+    gpus: Annotated[int, msgspec.Meta(ge=1, le=64)] | None = None  # for each run, under torchrun
+    nodes: Annotated[int, msgspec.Meta(ge=1, le=250)] = 1
+    min_vram: Amount | None = None
+    max_price: Amount | None = None
+    min_reliability: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    min_bandwidth: Amount | None = None
+    region: list[str] = []
+    sort: Literal["price", "performance", "value"] | None = None
+    interruptible: bool = False
+    bid: Amount | None = None
+
+    def __post_init__(self) -> None:
+        self.interruptible |= self.bid is not None
+        self.gpu_count = max(self.gpu_count, self.gpus or 1)
+
+    @property
+    def processes(self) -> int:
+        """On each node, under torchrun; 0 for a command that runs by itself."""
+        return self.gpus or (self.gpu_count if self.nodes > 1 else 0)
+
+
+class Group(msgspec.Struct, kw_only=True):
+    pods: Positive | None = None
+    budget: Amount | None = None
+    fail_fast: bool = False
 
 
 class DataInput(msgspec.Struct, kw_only=True):
@@ -71,7 +99,7 @@ class Inputs(msgspec.Struct, kw_only=True):
 
 class Limits(msgspec.Struct, kw_only=True):
     max_runtime: Duration | None = None
-    max_cost: Annotated[float, msgspec.Meta(gt=0, le=1e6)] | None = None
+    max_cost: Amount | None = None
     stall: Duration = Duration(1800)
     start_timeout: Duration = Duration(600)
     pull_timeout: Duration = Duration(4 * 3600)
@@ -82,6 +110,9 @@ class Limits(msgspec.Struct, kw_only=True):
     max_restarts: Count = 2
     max_replacements: Count = 2
     keep_checkpoints: Count = 3
+    wait_for_capacity: Duration = Duration(0)
+    expected_duration: Duration | None = None
+    stop_on_nan: bool = False
 
     def __post_init__(self) -> None:
         for name in ("max_runtime", "start_timeout", "pull_timeout", "setup_timeout"):
@@ -99,6 +130,8 @@ class Limits(msgspec.Struct, kw_only=True):
             keep_on_failure_s=float(self.keep_on_failure),
             max_restarts=self.max_restarts,
             keep_checkpoints=self.keep_checkpoints,
+            start_timeout_s=float(self.start_timeout),
+            stop_on_nan=self.stop_on_nan,
         )
 
 
@@ -121,4 +154,5 @@ class Config(Job, kw_only=True):
     webhook_format: Literal["slack", "discord", "ntfy", "json"] | None = None
     exclude: list[str] = []
     image: Image = msgspec.field(default_factory=Image)
+    group: Group = msgspec.field(default_factory=Group)
     models: dict[str, Job] = {}

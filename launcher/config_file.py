@@ -111,15 +111,19 @@ def normalise(table: Any, kind: type[msgspec.Struct], where: str = "") -> Any:
 
 
 def _spell_out(key: str, value: Any, expected: Any) -> Any:
-    if key in ("provider", "cloud", "webhook_format") and isinstance(value, str):
+    if key in ("provider", "cloud", "sort", "webhook_format") and isinstance(value, str):
         return value.strip().lower()
-    if key in ("gpu", "data_center"):
+    if key in ("gpu", "data_center", "region"):
         items = value if isinstance(value, list) else [value]
         return [name.strip() for item in items for name in str(item).split(",") if name.strip()]
     if key == "min_cuda" and value is not None:
         return str(value) if "." in str(value) else f"{value}.0"
-    if key == "max_cost" and isinstance(value, str):
+    if key in ("max_cost", "max_price", "bid", "budget") and isinstance(value, str):
         return value.strip().removeprefix("$")
+    if key == "min_vram" and isinstance(value, str):
+        return value.lower().strip().removesuffix("gb").strip()
+    if key == "min_reliability" and (found := re.fullmatch(r"(\d+\.?\d*) ?(%?)", str(value))):
+        return float(found[1]) / 100 if found[2] or float(found[1]) > 1 else value
     if key == "env" and isinstance(value, dict):
         scalars = {k: v for k, v in value.items() if isinstance(v, int | float)}
         return value | {name: str(scalar).lower() for name, scalar in scalars.items()}

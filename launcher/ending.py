@@ -45,13 +45,19 @@ def bring_down(fleet: Fleet, run_id: str, force: bool, timeout_s: float) -> None
     outcome = None
     if not run.is_over:
         outcome = FORCED if force else NEVER_STARTED
-    if outcome or run.held_until:
+    if outcome or (run.held_until and not launch.shared_pod):
         with contextlib.suppress(*([StoreError] if force else [])):
             # Also for a pod that has not started: if it escapes deletion, it ends itself.
             fleet.records(run_id).write(Control(cancel=True))
     if outcome and not force and fleet.records(run_id).state():
         _wait_for_result(fleet, run_id, timeout_s)
         run, outcome = fleet.status(run_id), None
+    if launch.shared_pod:
+        if outcome:
+            record_ending(fleet, run_id, launch, outcome)
+        if all(other.is_over for other in fleet.statuses(fleet.launch(launch.shared_pod).members)):
+            bring_down(fleet, launch.shared_pod, force, timeout_s)
+        return
 
     if run.pod_state != "gone" and may_hold_only_copy(run, launch) and not force:
         raise MayflyError(

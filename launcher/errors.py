@@ -26,6 +26,10 @@ class CreateUncertainError(ProviderError):
     """The pod may or may not exist: look for it before asking again."""
 
 
+class WaitTimeoutError(MayflyError):
+    """The runs go on; only the wait for them has ended."""
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence with a leading space, or nothing."""
     by_lower = {choice.lower(): choice for choice in choices}

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from agent.errors import MayflyError
 from agent.guards.budget import allowance
-from agent.records import Control, Launch, Limits, now
+from agent.records import Control, Launch, Limits
 from launcher.console import dollars, duration
 from launcher.errors import ConfigError, ProviderError
 from launcher.fleet import Fleet
@@ -21,13 +21,15 @@ def extend_run(
     records, launch, run = fleet.records(run_id), fleet.launch(run_id), fleet.status(run_id)
     spec, control = records.spec(), records.control() or Control()
     if by_s and run.held_until and run.is_held:
+        if launch.shared_pod:
+            return extend_run(fleet, launch.shared_pod, by_s, None, None)
         control.hold_until = launch.held_until = run.held_until + timedelta(seconds=by_s)
         _apply(fleet, run_id, launch, control, by_s)
         return f"The pod of {run_id} is held until {launch.held_until.astimezone():%c}."
     if run.is_over or run.phase == "saving" or control.cancel or spec is None:
         raise MayflyError(f"{run_id} is ending or over. Go on with `launcher resume {run_id}`.")
 
-    price, before = launch.price_per_hour, control.applied_to(spec.limits)
+    price, before = run.price_per_hour, control.applied_to(spec.limits)
     allowed = allowance(before, price)
     if by_s and allowed.reason == "max_cost":
         max_cost = max_cost or before.max_cost + by_s * (price or 0) / 3600
@@ -39,11 +41,23 @@ def extend_run(
     after_s, reason = allowance(control.applied_to(spec.limits), price)
     if after_s < allowed.seconds:
         raise ConfigError("That would shorten the run. Give more, or end it with `launcher down`.")
+    if launch.shared_pod and after_s > allowed.seconds:
+        _make_room(fleet, launch.shared_pod, after_s - allowed.seconds)
     _apply(fleet, run_id, launch, control, after_s - allowed.seconds)
 
-    left_s = after_s - (now() - launch.created_at).total_seconds()
+    left_s = after_s - run.elapsed_s
     cost = f", for {dollars(price * after_s / 3600)} in all" if price else ""
     return f"{run_id} may run for another {duration(max(0, left_s))}{cost}. Its limit is {reason}."
+
+
+def _make_room(fleet: Fleet, shared_pod: str, more_s: float) -> None:
+    """Both of the pod's limits grow, so that the runs behind this one lose nothing."""
+    records, price = fleet.records(shared_pod), fleet.launch(shared_pod).price_per_hour or 0
+    if spec := records.spec():
+        limits = (records.control() or Control()).applied_to(spec.limits)
+        runtime_s = limits.max_runtime_s + more_s if limits.max_runtime_s else None
+        cost = limits.max_cost + more_s * price / 3600 if limits.max_cost and price else None
+        extend_run(fleet, shared_pod, None if runtime_s or cost else more_s, runtime_s, cost)
 
 
 def _require_raised(

@@ -1,36 +1,47 @@
 """The runs in a project's store, and the pods behind them."""
 
-import contextlib
 import re
-import socket
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import TypeVar
+
+from msgspec.structs import replace
 
 from agent import layout
 from agent.errors import MayflyError, RecordError
 from agent.records import Launch, RunRecords, now
 from agent.store.base import Store
 from launcher.console import warn
-from launcher.errors import ConfigError, ProviderError, did_you_mean
+from launcher.errors import ConfigError, did_you_mean
+from launcher.pod_finder import PodFinder
 from launcher.project import Project
-from launcher.providers import open_provider
-from launcher.providers.base import Pod, Provider
-from launcher.run_status import PodState, RunStatus, derive_status
+from launcher.providers.base import Pod
+from launcher.run_status import PodState, Records, RunStatus, derive_member_status, derive_status
+from launcher.status_cache import StatusCache
+
+T = TypeVar("T")
 
 READERS = 32
 RUN_ID = re.compile(r"\d{8}-\d{6}-[a-z0-9-]+")
 MIN_PARTIAL_ID = 4
 
-Listings = dict[str, list[Pod] | MayflyError]
+Look = Callable[[Launch, bool], Pod | None]
+
+
+def latest_attempts(runs: Iterable[RunStatus]) -> list[RunStatus]:
+    """A run that was resumed, or whose pod was replaced, gives way to the later one."""
+    by_age = sorted(runs, key=lambda run: run.created_at)
+    return list({(run.group, run.name): run for run in by_age}.values())
 
 
 class Fleet:
     def __init__(self, project: Project) -> None:
-        self.project = project
-        self._providers: dict[str, Provider] = {}
+        self.project, self.pods = project, PodFinder(project)
+        self.provider, self.provider_of = self.pods.provider, self.pods.provider_of
         self._opening = threading.Lock()
-        self._lock = threading.RLock()
 
     @property
     def store(self) -> Store:
@@ -47,19 +58,6 @@ class Fleet:
             raise RecordError(f"The run {run_id} has no launch record in {self.store.name}.")
         return launch
 
-    def provider(self, name: str) -> Provider:
-        with self._lock:
-            if name not in self._providers:
-                self._providers[name] = open_provider(name, self.project)
-            return self._providers[name]
-
-    def provider_of(self, launch: Launch) -> Provider:
-        if launch.site not in ("", socket.gethostname()):
-            raise ProviderError(
-                f"Only the machine {launch.site} can see its {launch.provider} pods."
-            )
-        return self.provider(launch.provider)
-
     def run_ids(self) -> list[str]:
         """Oldest first."""
         folders = (item.key for item in self.store.children(layout.RUNS) if item.key.endswith("/"))
@@ -71,95 +69,154 @@ class Fleet:
             return name
         ids = self.run_ids()
         launches = self.launches(ids)
-        named = [i for i, x in launches.items() if name in (x.model, x.pod_id, x.pod_name)]
+        named = [i for i, x in launches.items() if name in (x.model, x.name, x.pod_id, x.pod_name)]
         if named:
             ours = [i for i in named if launches[i].project == self.project.name]
             if this_project and not ours and name == launches[named[-1]].model:
                 other = launches[named[-1]].project
                 raise ConfigError(f"{name} is a run of {other}. Name it by its id: {named[-1]}.")
             return max(ours or named, key=lambda i: launches[i].created_at)
+        if any(name == launch.group for launch in launches.values()):
+            raise ConfigError(f"{name} is a group. Name one run of `launcher status {name}`.")
         partial = [i for i in ids if len(name) >= MIN_PARTIAL_ID and name.lower() in i]
         if len(partial) == 1:
             return partial[0]
         if partial:
             raise ConfigError(f"{name} fits several runs: {', '.join(partial[-5:])}. Name one.")
-        hint = did_you_mean(name, [*ids, *(launch.model for launch in launches.values())])
+        words = (word for launch in launches.values() for word in (launch.model, launch.group))
         raise ConfigError(
-            f"No run {name!r} is in {self.store.name}.{hint} `launcher status` lists the runs."
+            f"No run {name!r} is in {self.store.name}.{did_you_mean(name, [*ids, *words])} "
+            "`launcher status` lists the runs."
         )
 
+    def group(self, name: str, this_project: bool = False) -> list[str]:
+        """The runs of a group, or none if that is no group's name. "" is the project's latest."""
+        if RUN_ID.fullmatch(name):
+            return []
+        launches = {i: x for i, x in self.launches(self.run_ids()).items() if not x.members}
+        ours = {i: x for i, x in launches.items() if x.project == self.project.name}
+        if not name:
+            if not ours:
+                raise ConfigError(f"{self.store.name} has no run of {self.project.name}.")
+            name = max(ours.values(), key=lambda launch: launch.created_at).group
+        found = [i for i, launch in ours.items() if launch.group == name]
+        return found or [i for i, x in launches.items() if x.group == name and not this_project]
+
+    def select(self, names: Sequence[str]) -> list[RunStatus]:
+        """Runs and groups, the latest group if none is named; of a group, the latest attempts."""
+        if "" in names:
+            raise ConfigError("An empty word names no run. `launcher status` lists the runs.")
+        selected: dict[str, RunStatus] = {}
+        for name in names or [""]:
+            if ids := self.group(name):
+                runs = latest_attempts(self.statuses(ids))
+            else:
+                runs = [self.status(self.resolve(name))]
+            selected |= {run.run_id: run for run in runs}
+        return list(selected.values())
+
     def launches(self, run_ids: Sequence[str]) -> dict[str, Launch]:
-        """Those that can be read."""
-        with ThreadPoolExecutor(READERS) as pool:
-            found = zip(run_ids, pool.map(self._readable, run_ids), strict=True)
-            return {run_id: launch for run_id, launch in found if launch}
+        """Those that can be read. Only `launch` is sure to have the settings."""
+        settled = self._cache.runs
+        found = {i: settled[i].launch for i in run_ids if i in settled}
+        found |= _each(self.launch, [i for i in run_ids if i not in found], lambda error: None)
+        return {run_id: found[run_id] for run_id in run_ids if run_id in found}
 
     def status(self, run_id: str) -> RunStatus:
-        return self._status(run_id, None)
+        launch = self.launch(run_id)
+        shared_pod = self.status(launch.shared_pod) if launch.shared_pod else None
+        return self._status(run_id, launch, shared_pod, lambda x, _: self.pods.find(x, None))
 
-    def statuses(self, run_ids: Sequence[str]) -> list[RunStatus]:
+    def statuses(self, run_ids: Sequence[str], ask_providers: bool = True) -> list[RunStatus]:
         """A run whose records cannot be read is left out, with a warning."""
-        listings: Listings = {}
+        since = time.monotonic()
 
-        def one(run_id: str) -> RunStatus | None:
-            try:
-                return self._status(run_id, listings)
-            except RecordError as error:
+        def listed(launch: Launch, confirm: bool) -> Pod | None:
+            return self.pods.find(launch, since, confirm)
+
+        found = self._statuses(run_ids, listed if ask_providers else None)
+        self._cache.save()
+        return [found[run_id] for run_id in run_ids if run_id in found]
+
+    @cached_property
+    def _cache(self) -> StatusCache:
+        return StatusCache(self.store.name)
+
+    def _statuses(self, run_ids: Sequence[str], look: Look | None) -> dict[str, RunStatus]:
+        def complain(error: RecordError) -> None:
+            if look:
                 warn(str(error))
-                return None
 
-        with ThreadPoolExecutor(READERS) as pool:
-            return [run for run in pool.map(one, run_ids) if run]
+        found = {i: run for i in run_ids if (run := self._settled(i, look))}
+        launches = _each(self.launch, [i for i in run_ids if i not in found], complain)
+        # A shared pod before its runs: once it has ended, all that they will write is there.
+        shared = sorted({launch.shared_pod for launch in launches.values()} - {""})
+        found |= self._statuses(shared, look) if shared else {}
 
-    def _readable(self, run_id: str) -> Launch | None:
-        with contextlib.suppress(RecordError):
-            return self.records(run_id).launch()
-        return None
+        def one(run_id: str) -> RunStatus:
+            launch = launches[run_id]
+            run = self._status(run_id, launch, found.get(launch.shared_pod), look)
+            self._cache.note(launch, run)
+            return run
 
-    def _status(self, run_id: str, listings: Listings | None) -> RunStatus:
-        records, launch = self.records(run_id), self.launch(run_id)
+        return found | _each(one, [i for i in launches if i not in found], complain)
+
+    def _settled(self, run_id: str, look: Look | None) -> RunStatus | None:
+        """As it was, unless the provider shows a pod for it after all."""
+        if not (settled := self._cache.runs.get(run_id)):
+            return None
+        pod_state = _state_of(settled.launch, look, is_over=True)[1]
+        return (
+            replace(settled.run, pod_state=pod_state) if pod_state in ("gone", "unknown") else None
+        )
+
+    def _status(
+        self, run_id: str, launch: Launch, shared_pod: RunStatus | None, look: Look | None
+    ) -> RunStatus:
+        records = self.records(run_id)
         result = records.result()
-        is_over = bool(result or launch.ended)
         state = None if result and result.outputs_complete else records.state()
-        if state:  # of two pods from one create, the run is the one's that reported first
+        if shared_pod:
+            launch.pod_name, launch.pod_id = shared_pod.pod_name, shared_pod.pod_id
+            launch.provider = shared_pod.provider
+            return derive_member_status(run_id, Records(launch, state, result), shared_pod, now())
+        if state and launch.nodes == 1:  # of two pods from one create, the first to report counts
             launch.pod_id = state.pod_id
-        pod_state: PodState
-        try:
-            pod = self._find_pod(launch, listings, confirm=not is_over)
-            pod_state = pod.state if pod else "gone"
-        except MayflyError as error:
-            pod, pod_state = None, "unknown"
-            if not is_over:
-                warn(f"Cannot tell whether {launch.provider} pods still exist. {error}")
+        pod, pod_state = _state_of(launch, look, is_over=bool(result or launch.ended))
+        last_words = None
         if result is None and pod_state in ("gone", "stopped"):
             result = records.result()  # it may have finished between the two questions
+            last_words = (
+                None if result or launch.ended else self.store.get(layout.last_words(run_id))
+            )
         is_unsaved = result and not result.outputs_complete and pod_state == "running"
         if is_unsaved and result and state and state.heartbeat_at > result.finished_at:
             result = None  # started again, to save what the store would not take before
-        run = derive_status(run_id, launch, state, result, pod_state, now())
+        run = derive_status(run_id, Records(launch, state, result, last_words), pod_state, now())
         run.pod_id = run.pod_id or (pod.id if pod else None)
         return run
 
-    def _find_pod(self, launch: Launch, listings: Listings | None, confirm: bool) -> Pod | None:
-        provider = self.provider_of(launch) if listings is None else None
-        if provider and launch.pod_id:
-            return provider.get(launch.pod_id)
-        listed = self._listing(launch, {} if listings is None else listings)
-        named = (pod for pod in listed if pod.name == launch.pod_name)
-        pod = min(named, key=lambda pod: pod.id != launch.pod_id, default=None)
-        if pod is None and launch.pod_id and confirm:  # a list can lag behind
-            return self.provider_of(launch).get(launch.pod_id)
-        return pod
 
-    def _listing(self, launch: Launch, listings: Listings) -> list[Pod]:
-        """One call to each provider, or one failure, serves every run."""
-        where = f"{launch.provider} {launch.site}"
-        with self._lock:
-            if where not in listings:
-                try:
-                    listings[where] = self.provider_of(launch).pods()
-                except MayflyError as error:
-                    listings[where] = error
-        if isinstance(listed := listings[where], MayflyError):
-            raise listed
-        return listed
+def _state_of(launch: Launch, look: Look | None, is_over: bool) -> tuple[Pod | None, PodState]:
+    try:
+        if look:
+            pod = look(launch, not is_over)
+            return pod, pod.state if pod else "gone"
+    except MayflyError as error:
+        if not is_over:
+            warn(f"Cannot tell whether {launch.provider} pods still exist. {error}")
+    return None, "unknown"
+
+
+def _each(
+    read: Callable[[str], T], run_ids: Sequence[str], if_damaged: Callable[[RecordError], None]
+) -> dict[str, T]:
+    def one(run_id: str) -> dict[str, T]:
+        try:
+            return {run_id: read(run_id)}
+        except RecordError as error:
+            if_damaged(error)
+            return {}
+
+    with ThreadPoolExecutor(READERS) as pool:
+        return {run_id: x for found in pool.map(one, run_ids) for run_id, x in found.items()}

@@ -11,11 +11,11 @@ from agent.store.journal import Journal
 
 
 def hash_cache(*scope: object) -> HashCache:
-    return HashCache(_cache_file("hashes", scope))
+    return HashCache(cache_file("hashes", scope))
 
 
 def journal(*scope: object) -> Journal:
-    return Journal(_cache_file("journals", scope))
+    return Journal(cache_file("journals", scope))
 
 
 def work_directory() -> Path:
@@ -23,5 +23,5 @@ def work_directory() -> Path:
     return platformdirs.user_state_path("mayfly") / "work"
 
 
-def _cache_file(kind: str, scope: tuple[object, ...]) -> Path:
+def cache_file(kind: str, scope: tuple[object, ...]) -> Path:
     return platformdirs.user_cache_path("mayfly") / kind / hash_bytes(os.fsencode(repr(scope)))

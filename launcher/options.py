@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
+    from launcher.api import Mayfly
     from launcher.project import Project
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -54,8 +56,23 @@ def project_options(command: F) -> F:
 def current_project() -> "Project":
     from launcher.project import Project
 
+    return Project(*_given())
+
+
+def current_client() -> "Mayfly":
+    from launcher.api import Mayfly
+
+    return Mayfly(*_given())
+
+
+def _given() -> list[Any]:
     meta = click.get_current_context().meta
-    return Project(*(meta.get(f"mayfly.{name}") for name in ("config", "env_file", "store")))
+    return [meta.get(f"mayfly.{name}") for name in ("config", "env_file", "store")]
+
+
+def stacked(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several options as one decorator, listed in --help in this order."""
+    return lambda command: functools.reduce(lambda f, option: option(f), options[::-1], command)
 
 
 class ListsCommand(click.Command):

@@ -7,15 +7,16 @@ from msgspec.structs import replace
 
 from agent.records import Archive
 from agent.store.manifest import Entry, pin
-from agent.store.scan import Source
+from agent.store.scan import Source, is_within
 from agent.workspace import BIN
 from launcher.config import Job
 from launcher.console import count, say, size
 from launcher.cuda import cuda_of_binary, newest_cuda
 from launcher.early_checks import check_disk, check_programs
+from launcher.errors import ConfigError
 from launcher.folder_index import FolderIndex, UploadOptions, upload_by_folder
 from launcher.local_inputs import LocalInput, distinct_sources, find_binaries, find_data
-from launcher.planning import PlannedRun, RunFiles
+from launcher.planning import FilesOf, PlannedRun, RunFiles
 from launcher.project import Project
 from launcher.remote_inputs import RemoteInputs, has_credentials, is_remote
 from launcher.snapshot import snapshot
@@ -64,23 +65,34 @@ class Payload:
         ):
             elsewhere.add(project.config_file.name)
         self._code = snapshot(project, elsewhere)
+        self._code_paths = {source.entry.path for source in self._code}
+        self._cuda_of: dict[str, str | None] = {}
 
     def check(self, run: PlannedRun) -> None:
         """Refuse a run that is bound to fail, and add to it what its files call for."""
-        inputs = self._inputs[run.model]
-        binaries = [item.sources[0] for item in inputs.local if item.is_binary]
-        local = [source for item in inputs.local for source in item.sources]
-        check_programs(binaries, self._code, run)
-        total_bytes = sum(s.entry.size for s in self._code + local) + inputs.remote.size_bytes
-        check_disk(total_bytes, run)
-        pod = run.settings.pod
-        pod.min_cuda = newest_cuda([pod.min_cuda, *(cuda_of_binary(s.local) for s in binaries)])
+        inputs, pod = self._inputs[run.model], run.settings.pod
+        if config := run.params.get("config"):
+            self._require_sent(config, inputs)
+        if run.model not in self._cuda_of:  # the rest is the same for all of a model's runs
+            binaries = [item.sources[0] for item in inputs.local if item.is_binary]
+            local = [source for item in inputs.local for source in item.sources]
+            check_programs(binaries, self._code, run)
+            check_disk(
+                sum(s.entry.size for s in self._code + local) + inputs.remote.size_bytes, run
+            )
+            self._cuda_of[run.model] = newest_cuda(cuda_of_binary(s.local) for s in binaries)
+        pod.min_cuda = newest_cuda([pod.min_cuda, self._cuda_of[run.model]])
         run.env.update(inputs.remote.variables)  # a URL with credentials must not be in the spec
+
+    def _require_sent(self, path: str, inputs: InputSet) -> None:
+        is_input = any(item.path and is_within(path, item.path) for item in inputs.local)
+        if (self._project.root / path).is_file() and not (is_input or path in self._code_paths):
+            raise ConfigError(f'{path} is ignored, so no pod gets it. Add "!{path}" to `exclude`.')
 
     def describe(self) -> str:
         return f"code ({_measure(self._code)}) and local inputs ({_measure(self._sources)})"
 
-    def upload(self) -> dict[str, RunFiles]:
+    def upload(self) -> FilesOf:
         project, store = self._project, self._project.store
         with tidying(store), watched("Uploading") as progress:
             code_index = FolderIndex.of_code(store, project.name)
@@ -94,7 +106,7 @@ class Payload:
         files = {
             inputs: inputs.pin(project, code_key, by_key) for inputs in {*self._inputs.values()}
         }
-        return {model: files[inputs] for model, inputs in self._inputs.items()}
+        return lambda run: files[self._inputs[run.model]]
 
 
 def _in_pod(item: LocalInput, stored: Mapping[str, Entry]) -> Iterator[Entry]:

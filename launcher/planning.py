@@ -2,24 +2,27 @@
 
 import re
 import secrets
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from msgspec.structs import replace
 
 from agent import pod_env
-from agent.command import BRACED, PLACEHOLDERS, braces_in_shell
+from agent.command import BRACED, PLACEHOLDERS, braces_in_shell, variable_of
 from agent.logs.masking import MIN_SECRET_BYTES
-from agent.records import Archive, Command, Download, Resumes, Spec, now
-from launcher.config import Config
+from agent.records import Archive, Command, Download, Member, Resumes, Spec, now
+from agent.store.hashing import hash_bytes
+from launcher.config import Config, Limits
 from launcher.console import warn
 from launcher.errors import ConfigError, did_you_mean
 from launcher.project import Project
 from launcher.providers.base import POD_PREFIX, Order
+from launcher.sweeps import Grid, name_of, variants
 
-MAX_MODELS = 200
-MAX_MODEL_BYTES = 100
 _SECRET_REFERENCE = re.compile(r"\{\{\s*RUNPOD_SECRET_[\w.-]+\s*\}\}")
 
 
@@ -38,60 +41,114 @@ class PlannedRun:
     settings: Config
     env: dict[str, str] = field(repr=False)  # for the pod, keys included
     resumes: Resumes | None = None
+    params: dict[str, str] = field(default_factory=dict)
+    group: str = ""
+    interactive: bool = False
+    members: tuple["PlannedRun", ...] = ()  # set for the run that looks after a shared pod
+    budget: float | None = None  # its share of the group's
+
+    @property
+    def name(self) -> str:
+        return name_of(self.model, self.params)
+
+    @property
+    def limits(self) -> Limits:
+        limits = self.settings.limits
+        return replace(
+            limits, max_cost=min(filter(None, (limits.max_cost, self.budget)), default=None)
+        )
+
+    @property
+    def lanes(self) -> int:
+        pod = self.settings.pod
+        return max(1, min(len(self.members), pod.gpu_count // (pod.gpus or 1)))
+
+    @property
+    def job(self) -> str:
+        """The same for a run that does the same, wherever and however long it may run."""
+        settings = self.settings
+        return hash_bytes(repr((self.name, self.command, settings.setup, settings.env)).encode())
 
     def order(self, created_at: datetime) -> Order:
         name = POD_PREFIX + self.run_id
         identity = {pod_env.RUN_ID: self.run_id, pod_env.POD_NAME: name}
-        return Order(name, self.settings, identity | self.env, created_at)
+        settings = replace(self.settings, limits=self.limits)
+        return Order(name, settings, identity | self.env, created_at)
 
     def spec(self, created_at: datetime, files: RunFiles) -> Spec:
+        settings = self.settings
         return Spec(
             run_id=self.run_id,
             model=self.model,
             created_at=created_at,
             command=self.command,
-            setup=self.settings.setup,
-            env=self.settings.env,
-            secrets=self.settings.secrets,
+            setup=settings.setup,
+            env=settings.env,
+            secrets=settings.secrets,
             manifests=files.manifests,
             downloads=files.downloads,
             archives=files.archives,
-            limits=self.settings.limits.for_agent(),
+            limits=self.limits.for_agent(),
             resumes=self.resumes,
+            params=self.params,
+            interactive=self.interactive,
+            processes=settings.pod.processes,
+            nodes=settings.pod.nodes,
+            members=[Member(m.run_id, m.env.get(pod_env.LINEAGE, "")) for m in self.members],
+            lanes=self.lanes,
+            fail_fast=settings.group.fail_fast,
         )
 
 
-def new_run_id(model: str) -> str:
-    slug = re.sub(r"[^a-z0-9]+", "-", model.lower())[:24].strip("-") or "run"
+FilesOf = Callable[[PlannedRun], RunFiles]
+
+
+class Files(Protocol):
+    def check(self, run: PlannedRun) -> None: ...
+    def describe(self) -> str: ...
+    def upload(self) -> FilesOf: ...
+
+
+def new_run_id(name: str) -> str:
+    slug = re.sub(r"[^a-z0-9]+", "-", name.lower())[:32].strip("-") or "run"
     return f"{now():%Y%m%d-%H%M%S}-{slug}-{secrets.token_hex(3)}"
 
 
 def plan_runs(
-    project: Project, models: Sequence[str], command: Sequence[str], flags: Mapping[str, object]
+    project: Project,
+    models: Sequence[str],
+    command: Sequence[str],
+    flags: Mapping[str, object],
+    configs: Sequence[str | Path] = (),
+    grid: Grid | None = None,
 ) -> list[PlannedRun]:
     # One quoted argument is a shell line; several are a program and its arguments.
     given: Command = command[0] if len(command) == 1 else list(command)
+    settings_of = cache(lambda model: project.settings(flags, model))
     return [
-        plan_run(project, model, project.settings(flags, model), given)
-        for model in _model_names(project, models)
+        plan_run(project, model, settings_of(model), given, params)
+        for model, params in variants(project, models, configs, grid or {})
     ]
 
 
-def plan_run(project: Project, model: str, settings: Config, given: Command) -> PlannedRun:
+def plan_run(
+    project: Project, model: str, settings: Config, given: Command, params: dict[str, str]
+) -> PlannedRun:
     command = given or settings.command
     if not command or not "".join(command).strip():
         raise ConfigError(
             f"There is no command for {model}. Set `command` in {project.config_file}, or "
             "give one: launcher spawn --models A B -- python train.py --model {model}"
         )
-    for line in (command, settings.setup or ""):
-        _check_command(line)
-    provider = settings.pod.provider or ("runpod" if settings.pod.gpu else "local")
+    _check_placeholders([command, settings.setup or ""], params)
     # RunPod fills these in, but only in the pod's own environment; there they are secrets.
     references = {n: v for n, v in settings.env.items() if is_secret_reference(v)}
-    for name in references:
-        del settings.env[name]
-    settings.secrets = list(dict.fromkeys([*settings.secrets, *references]))
+    provider = _provider(project, settings, only_runpod=bool(references))
+    settings = replace(
+        settings,
+        env={name: value for name, value in settings.env.items() if name not in references},
+        secrets=list(dict.fromkeys([*settings.secrets, *references])),
+    )
     values = project.variables | references if provider == "runpod" else project.variables
     env = {
         pod_env.PROVIDER: provider,
@@ -100,7 +157,24 @@ def plan_run(project: Project, model: str, settings: Config, given: Command) -> 
         **_secret_values(project, settings, values),
         **_webhook(project, settings),
     }
-    return PlannedRun(new_run_id(model), model, provider, command, settings, env)
+    run_id = new_run_id(name_of(model, params))
+    return PlannedRun(run_id, model, provider, command, settings, env, params=params)
+
+
+def _provider(project: Project, settings: Config, only_runpod: bool) -> str:
+    pod, image = settings.pod, settings.image
+    if pod.nodes > 1 and pod.provider not in (None, "any", "runpod"):
+        raise ConfigError("Only RunPod has clusters. Drop --nodes, or give --provider runpod.")
+    if pod.provider == "any" and (only_runpod or pod.nodes > 1 or pod.volume):
+        return "runpod"
+    if pod.provider or pod.nodes > 1:
+        return pod.provider or "runpod"
+    if pod.interruptible or re.fullmatch(r"[0-9a-f]{32}", image.template or ""):
+        return "vast"
+    if not any((pod.gpu, pod.min_vram, pod.max_price, pod.region, image.reference, image.template)):
+        return "local"
+    is_vast_user = project.variable("VAST_API_KEY") and not project.variable("RUNPOD_API_KEY")
+    return "vast" if is_vast_user else "runpod"
 
 
 def _webhook(project: Project, settings: Config) -> dict[str, str]:
@@ -112,29 +186,18 @@ def _webhook(project: Project, settings: Config) -> dict[str, str]:
     return {pod_env.WEBHOOK: url} | ({pod_env.WEBHOOK_FORMAT: kind} if kind else {})
 
 
-def _model_names(project: Project, given: Sequence[str]) -> list[str]:
-    configured = project.config.models
-    by_lower = {name.lower(): name for name in configured}
-    names = [name.strip() for word in given for name in word.split(",") if name.strip()]
-    if given and not names:
-        raise ConfigError("--models needs at least one name.")
-    names = names or list(configured) or ["default"]
-    if len(names) > MAX_MODELS:
-        raise ConfigError(f"One launch takes {MAX_MODELS} models at most, not {len(names)}.")
-    for name, times in Counter(names).items():
-        if times > 1:
-            raise ConfigError(f"The model {name} is named {times} times. Name each model once.")
-        if not name.isprintable() or len(name.encode()) > MAX_MODEL_BYTES:
-            raise ConfigError(f"A model's name is up to {MAX_MODEL_BYTES} bytes of printable text.")
-        if name not in configured and name.lower() in by_lower:
-            raise ConfigError(
-                f"{project.config_file} has [models.{by_lower[name.lower()]}], which would not "
-                f"apply to {name}. Use the same letter case."
-            )
-    return names
+def _check_placeholders(commands: Sequence[Command], params: Mapping[str, str]) -> None:
+    known = [*PLACEHOLDERS, *params]
+    for word in (word for command in commands for word in _placeholders(command)):
+        hint = " Give --configs." if word == "config" else did_you_mean(word, known)
+        if word not in known and (hint or params):
+            raise ConfigError(f"The command has an unknown placeholder {{{word}}}.{hint}")
+    for name in params:
+        if not any(w in "".join(commands[0]) for w in (f"{{{name}}}", variable_of(name))):
+            warn(f"The command has no {{{name}}}, so the job must read ${variable_of(name)}.")
 
 
-def _check_command(command: Command) -> None:
+def _placeholders(command: Command) -> list[str]:
     if "\0" in "".join(command):
         raise ConfigError("The command holds a NUL character. Remove it.")
     if re.search("[\udc80-\udcff]", "".join(command)):
@@ -146,14 +209,8 @@ def _check_command(command: Command) -> None:
         )
     # Braces within quotes, or within a longer text, may be awk's or Python's.
     if isinstance(command, str):
-        words = [found[1] for found, quote in braces_in_shell(command) if not quote]
-    else:
-        words = [
-            w for arg in command if not re.search(r"[\s'\"]", arg) for w in BRACED.findall(arg)
-        ]
-    for word in words:
-        if word not in PLACEHOLDERS and (hint := did_you_mean(word, PLACEHOLDERS)):
-            raise ConfigError(f"The command has an unknown placeholder {{{word}}}.{hint}")
+        return [found[1] for found, quote in braces_in_shell(command) if not quote]
+    return [w for arg in command if not re.search(r"[\s'\"]", arg) for w in BRACED.findall(arg)]
 
 
 def _secret_values(project: Project, settings: Config, values: Mapping[str, str]) -> dict[str, str]:

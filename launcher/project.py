@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agent.store.address import StoreAddress
 from agent.store.base import Store
-from launcher.config import Config
+from launcher.config import Config, Group, Pod
 from launcher.config_file import Table, merge, normalise, read_config_file, read_env_file, to_config
 from launcher.console import warn
 from launcher.errors import ConfigError
@@ -19,26 +19,17 @@ ENV_FILE = ".env.runpod"
 STATE_DIRECTORY = ".mayfly"
 
 # Each has a flag of spawn and a variable, MAYFLY_<NAME>, that override [table] key.
-SETTINGS = {
-    "provider": ("pod", "provider"),
-    "gpu": ("pod", "gpu"),
-    "gpu_count": ("pod", "gpu_count"),
-    "disk": ("pod", "disk"),
-    "cloud": ("pod", "cloud"),
-    "data_center": ("pod", "data_center"),
-    "volume": ("pod", "volume"),
-    "volume_size": ("pod", "volume_size"),
-    "min_cuda": ("pod", "min_cuda"),
-    "send_account_key": ("pod", "send_account_key"),
-    "image": ("image", "reference"),
-    "base": ("image", "base"),
-    "repository": ("image", "repository"),
-    "max_runtime": ("limits", "max_runtime"),
-    "max_cost": ("limits", "max_cost"),
-    "stall": ("limits", "stall"),
-    "start_timeout": ("limits", "start_timeout"),
-    "keep_on_failure": ("limits", "keep_on_failure"),
+_KEYS = {
+    "pod": Pod.__struct_fields__,
+    "image": ("base", "repository", "template"),
+    "limits": (
+        *("max_runtime", "max_cost", "stall", "start_timeout", "keep_on_failure"),
+        *("wait_for_capacity", "expected_duration", "stop_on_nan"),
+    ),
+    "group": Group.__struct_fields__,
 }
+SETTINGS = {key: (table, key) for table, keys in _KEYS.items() for key in keys}
+SETTINGS["image"] = ("image", "reference")
 
 
 class Project:
@@ -63,6 +54,7 @@ class Project:
         flags: Mapping[str, object] | None = None,
         model: str = "",
         earlier: Table | None = None,
+        with_variables: bool = True,
     ) -> Config:
         """Flag, then environment, then env file, then [models.NAME], then the rest of the file.
 
@@ -73,7 +65,7 @@ class Project:
             variable = f"MAYFLY_{name.upper()}"
             source, value = f"--{name.replace('_', '-')}", (flags or {}).get(name)
             if value is None or value == ():
-                source, value = variable, self.variables.get(variable)
+                source, value = variable, self.variables.get(variable) if with_variables else None
             if value is not None:
                 value = list(value) if isinstance(value, tuple) else value
                 override: Table = normalise({section: {key: value}}, Config)

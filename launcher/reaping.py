@@ -1,7 +1,6 @@
 """Finds pods that bill for nothing, and ends those that it safely can."""
 
 import contextlib
-import socket
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -14,8 +13,9 @@ from agent.store.base import put_bytes
 from launcher.console import warn
 from launcher.ending import record_ending, remove_pod
 from launcher.fleet import RUN_ID, Fleet
+from launcher.pod_finder import is_visible_here
+from launcher.providers import clouds_with_keys, provider_for
 from launcher.providers.base import POD_PREFIX, Pod
-from launcher.providers.runpod_api import find_api_key
 from launcher.run_status import RunStatus, may_hold_only_copy
 
 Action = Literal["remove", "stop", "keep"]
@@ -100,9 +100,9 @@ def _takes_writes(fleet: Fleet) -> bool:
 
 
 def _providers_in_use(fleet: Fleet, run_ids: set[str]) -> list[str]:
-    here = ("", socket.gethostname())
-    names = {x.provider for x in fleet.launches(sorted(run_ids)).values() if x.site in here}
-    return sorted(names | ({"runpod"} if find_api_key(fleet.project) else set()))
+    launches = filter(is_visible_here, fleet.launches(sorted(run_ids)).values())
+    names = {provider_for(launch.provider, launch.nodes) for launch in launches}
+    return sorted(names.union(clouds_with_keys(fleet.project)))
 
 
 def _reap(
@@ -110,7 +110,9 @@ def _reap(
 ) -> list[Reaped]:
     launch, run = fleet.launch(run_id), fleet.status(run_id)
     state = fleet.records(run_id).state()
-    if state and pod.id != state.pod_id:  # a second pod of one create: it holds nothing
+    if state and pod.id != (
+        state.pod_id if launch.nodes == 1 else run.pod_id
+    ):  # a second pod of one create: it holds nothing
         judgement: Judgement | None = Judgement("duplicate", "remove")
     elif run.pod_state == "unknown" or (run.pod_state == "gone" and not run.outputs_complete):
         judgement = None

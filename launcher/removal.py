@@ -12,6 +12,7 @@ from agent.store.manifest import Entry, read_entries
 from agent.store.scan import is_within
 from agent.store.sender import abort_abandoned
 from agent.sync.generations import read_checkpoints
+from agent.sync.joining import node_records
 from launcher.errors import ConfigError
 from launcher.fleet import READERS, Fleet
 from launcher.run_status import RunStatus
@@ -100,7 +101,8 @@ def _keys_needed(fleet: Fleet, run_id: str) -> set[str]:
                 keys.update((entry.key, layout.content(entry.hash)))
     # A resumed run goes on using the checkpoints of the run before it.
     for source in (run_id, spec.resumes.run_id) if spec and spec.resumes else (run_id,):
-        keys |= read_checkpoints(fleet.records(source)).keys
+        for records in node_records(fleet.records(source), spec.nodes if spec else 1):
+            keys |= read_checkpoints(records).keys
     return keys
 
 

@@ -1,77 +1,161 @@
-"""Plans the run that continues another."""
+"""Plans the runs that continue others."""
 
 import dataclasses
 from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from agent import pod_env
 from agent.errors import MayflyError
-from agent.records import Launch, Resumes, Spec
+from agent.records import Launch, Outcome, Resumes, Spec
 from agent.sync.generations import read_checkpoints
+from agent.sync.joining import joined_checkpoints
+from launcher.config import Image
 from launcher.config_file import Table
 from launcher.console import say, warn
+from launcher.ending import record_ending, remove_pod
 from launcher.errors import ConfigError
 from launcher.fleet import Fleet
+from launcher.image.record import last_build
 from launcher.payload import Payload
-from launcher.planning import PlannedRun, RunFiles, plan_run
-from launcher.run_status import may_hold_only_copy
-from launcher.spawning import Files
+from launcher.planning import Files, FilesOf, PlannedRun, RunFiles, plan_run
+from launcher.run_status import RunStatus, may_hold_only_copy
+from launcher.spawning import Spawn
 
 
 class PinnedFiles:
-    """The very code and inputs that the earlier run had."""
+    """The very code and inputs that the earlier runs had."""
 
-    def __init__(self, spec: Spec) -> None:
-        self._spec = spec
+    def __init__(self, specs: Mapping[str, Spec]) -> None:
+        self._specs = specs  # by name
 
     def check(self, run: PlannedRun) -> None:
-        if any(download.url_variable for download in self._spec.downloads):
+        if any(download.url_variable for download in self._specs[run.name].downloads):
             raise ConfigError("The run's signed URLs were never stored. Resume it with --update.")
+        different = {tuple(spec.manifests) for spec in self._specs.values()}
+        if len(different) > 1 and (run.settings.group.pods or len(self._specs)) < len(self._specs):
+            raise ConfigError(
+                "These runs had different code or inputs, so they cannot share a pod. Resume "
+                "with --update, or with as many --pods as runs."
+            )
 
     def describe(self) -> str:
-        return f"the code and inputs of {self._spec.run_id}"
+        first, *others = self._specs.values()
+        return f"the code and inputs {'that they had' if others else f'of {first.run_id}'}"
 
-    def upload(self) -> dict[str, RunFiles]:
-        spec = self._spec
-        return {spec.model: RunFiles(spec.manifests, spec.downloads, spec.archives)}
+    def upload(self) -> FilesOf:
+        files = {n: RunFiles(s.manifests, s.downloads, s.archives) for n, s in self._specs.items()}
+        return lambda run: files[run.name]
 
 
 def plan_resume(
-    fleet: Fleet, run_id: str, flags: Mapping[str, object], update: bool, unproven: bool
-) -> tuple[PlannedRun, Files]:
-    project, launch, spec = fleet.project, fleet.launch(run_id), fleet.records(run_id).spec()
-    if spec is None:
-        raise MayflyError(f"{run_id} never got as far as a spec. Spawn it again.")
-    lineage = launch.lineage or run_id
-    _require_resumable(fleet, run_id, launch, lineage)
+    fleet: Fleet,
+    name: str,
+    flags: Mapping[str, object],
+    update: bool,
+    unproven: bool,
+    manifest: Path | None,
+) -> Spawn:
+    """For one run, or for those of a group that are over and did not succeed."""
+    selected = fleet.select([name])
+    earlier = [run for run in selected if run.status != "succeeded"]
+    if len(selected) > 1 and not (earlier := [run for run in earlier if run.is_over]):
+        raise ConfigError(f"Every run of {name} has succeeded or still runs: nothing to resume.")
+    if not earlier:
+        raise ConfigError(f"{selected[0].run_id} has succeeded, so there is nothing to resume.")
+    if earlier[0].is_pod:
+        raise ConfigError(f"{name} is a shared pod. Resume its group: {earlier[0].group}.")
+    launches = {run.run_id: fleet.launch(run.run_id) for run in earlier}
+    _require_ended(fleet, {launch.lineage or run_id for run_id, launch in launches.items()})
 
+    shares = [launch.settings.get("group", {}).get("budget") or 0 for launch in launches.values()]
+    flags = {**flags, "budget": flags.get("budget") or (sum(shares) if all(shares) else None)}
+    runs, specs = [], {}
+    for run in earlier:
+        if (spec := fleet.records(run.run_id).spec()) is None:
+            raise MayflyError(f"{run.run_id} never got as far as a spec. Spawn it again.")
+        specs[run.name] = spec
+        runs.append(_continuation(fleet, launches[run.run_id], spec, flags, update, unproven))
+    files: Files = PinnedFiles(specs)
+    if update:
+        by_model = {run.model: run.settings for run in runs}
+        runs = [dataclasses.replace(run, settings=by_model[run.model]) for run in runs]
+        files = Payload(fleet.project, by_model)
+    spawn = Spawn(fleet, runs, files, manifest, earlier[0].group)
+    for pod_run in {run.shared_pod or run.run_id for run in earlier if run.pod_state == "stopped"}:
+        if outbid := _must_go(fleet, fleet.status(pod_run)):
+            spawn.first.append(partial(_destroy, fleet, outbid))
+    return spawn
+
+
+def _continuation(
+    fleet: Fleet,
+    launch: Launch,
+    spec: Spec,
+    flags: Mapping[str, object],
+    update: bool,
+    unproven: bool,
+) -> PlannedRun:
+    if launch.shared_pod:  # only the pod's own record has the image that it really ran
+        image = fleet.launch(launch.shared_pod).settings["image"]
+        launch = replace(launch, settings=launch.settings | {"image": image})
     earlier = _earlier_settings(launch, spec, flags.get("provider"))
+    if flags.get("image"):
+        earlier["image"] = earlier["image"] | {"template": None}
     if update:  # the pod stays as it was; what runs on it comes from the project
-        earlier = {"pod": earlier["pod"]}
-    settings = project.settings(flags, launch.model, earlier)
-    run = plan_run(project, launch.model, settings, settings.command or spec.command)
-    run.env[pod_env.LINEAGE] = lineage
-    run = dataclasses.replace(run, resumes=_source_of_checkpoints(fleet, spec, unproven))
-    return run, Payload(project, {run.model: settings}) if update else PinnedFiles(spec)
+        stock = {"image": earlier["image"]} if _has_no_image(fleet, launch.model) else {}
+        earlier = {"pod": earlier["pod"], "group": earlier["group"], **stock}
+    settings = fleet.project.settings(flags, launch.model, earlier)
+    command = settings.command or spec.command
+    run = plan_run(fleet.project, launch.model, settings, command, spec.params)
+    run.env[pod_env.LINEAGE] = launch.lineage or spec.run_id
+    resumes = _source_of_checkpoints(fleet, spec, unproven)
+    return dataclasses.replace(run, resumes=resumes, interactive=spec.interactive)
 
 
-def _require_resumable(fleet: Fleet, run_id: str, launch: Launch, lineage: str) -> None:
-    later = [other for other in fleet.run_ids() if other >= lineage[: len("YYYYMMDD-HHMMSS")]]
-    for run in fleet.statuses(later):
-        if run.run_id == run_id and run.status == "succeeded":
-            raise ConfigError(f"{run_id} has succeeded, so there is nothing to resume.")
-        if not run.is_over or run.is_held:
-            if lineage in (run.run_id, fleet.launch(run.run_id).lineage):
-                raise ConfigError(
-                    f"{run.run_id} still has its pod. End it first: `launcher down {run.run_id}`."
-                )
-        elif run.run_id == run_id and run.pod_state == "stopped":
-            newer = " Its disk may hold newer results." * may_hold_only_copy(run, launch)
-            warn(f"The stopped pod {run.pod_id} is left as it is; see `launcher reap`.{newer}")
+def _has_no_image(fleet: Fleet, model: str) -> bool:
+    """Whether the run's image can only have come from a flag."""
+    return fleet.project.settings(model=model).image == Image() and not last_build(fleet.project)
+
+
+def _require_ended(fleet: Fleet, lineages: set[str]) -> None:
+    later = [other for other in fleet.run_ids() if other >= min(lineages)[: len("YYYYMMDD-HHMMSS")]]
+    live = [run.run_id for run in fleet.statuses(later) if not run.is_over or run.is_held]
+    for run_id, launch in fleet.launches(live).items():
+        if {run_id, launch.lineage} & lineages:
+            raise ConfigError(
+                f"{run_id} still has its pod. End it first: `launcher down {run_id}`."
+            )
+
+
+def _must_go(fleet: Fleet, run: RunStatus) -> RunStatus | None:
+    """An outbid instance can start again by itself, and would train beside its successor."""
+    has_newer = may_hold_only_copy(run, fleet.launch(run.run_id))
+    if run.reason != "outbid":
+        newer = " Its disk may hold newer results." * has_newer
+        warn(f"The stopped pod {run.pod_id} is left as it is; see `launcher reap`.{newer}")
+        return None
+    if has_newer:
+        raise MayflyError(
+            f"{run.run_id} had ended when it was outbid, and its disk has the only copy of the "
+            f"results. It saves them when it gets its GPU back; `launcher down --force "
+            f"{run.run_id}` discards them."
+        )
+    return run
+
+
+def _destroy(fleet: Fleet, run: RunStatus) -> None:
+    launch = fleet.launch(run.run_id)
+    remove_pod(fleet.provider_of(launch), run.pod_name, run.pod_id)
+    record_ending(fleet, run.run_id, launch, Outcome("failed", "outbid", "Outbid, then resumed."))
+    say(f"Destroyed the outbid instance {run.pod_id}.")
 
 
 def _earlier_settings(launch: Launch, spec: Spec, provider: object) -> Table:
-    tables: Table = {"pod": {}, "image": {}, "env": {}} | launch.settings
-    if provider and str(provider).lower() != launch.provider:
+    tables: Table = {"pod": {}, "image": {}, "env": {}, "group": {}} | launch.settings
+    if provider and str(provider).lower() != launch.provider and launch.site:
         tables["image"] = tables["image"] | {"reference": None}  # it may exist only on this daemon
     job = {"command": spec.command, "setup": spec.setup, "secrets": spec.secrets}
     return tables | job | {"env": spec.env | tables["env"]}
@@ -82,10 +166,10 @@ def _source_of_checkpoints(fleet: Fleet, spec: Spec, unproven: bool) -> Resumes 
     for source in (Resumes(spec.run_id, unproven), spec.resumes):
         if source is None:
             break
-        checkpoints = read_checkpoints(fleet.records(source.run_id))
-        if checkpoints.unproven and not source.unproven:
+        records = fleet.records(source.run_id)
+        if read_checkpoints(records).unproven and not source.unproven:
             warn("The job's last save may be torn, so it is left out. --unproven would use it.")
-        if usable := checkpoints.usable(source.unproven):
+        if usable := joined_checkpoints(records, source.unproven):
             if not usable[0].can_resume:
                 warn("Only logs and settings were saved, so the job starts from the beginning.")
             say(f"Resuming from checkpoints saved at {usable[0].committed_at.astimezone():%c}.")

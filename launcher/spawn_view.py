@@ -4,64 +4,87 @@ from collections.abc import Sequence
 
 import click
 
-from agent.guards.budget import allowance, hold_s
+from agent.guards.budget import allowance
 from agent.records import now
 from launcher.console import count, dollars, duration, print_json, say, warn
+from launcher.costs import Estimate, estimate
+from launcher.planning import PlannedRun
+from launcher.providers.base import Request
 from launcher.run_status import RunStatus
 from launcher.spawning import Spawn
 
+MAX_LISTED = 12
+MAX_SHOWN_REQUESTS = 8
+
 
 def announce(launch: Spawn) -> None:
-    store = launch.fleet.store.name
-    say(f"{count(len(launch.runs), 'run')} with {launch.payload.describe()}, through {store}")
-    hourly = worst = beyond = 0.0
-    for run in launch.runs:
-        first, *others = requests = launch.requests[run.model]
-        dearest = max(request.price_per_hour for request in requests)
-        price = f", {first.gpu} at {dollars(first.price_per_hour)}/h" if first.gpu else ""
-        if others:
-            price += f" ({count(len(others), 'fallback')}, up to {dollars(dearest)}/h)"
-        limits = run.settings.limits
-        allowed_s, reason = allowance(limits.for_agent(), first.price_per_hour)
-        why = f" ({dollars(limits.max_cost or 0)})" if reason == "max_cost" else ""
-        why = why or ("" if limits.max_runtime else " (the default; see --max-runtime)")
-        say(f"{run.model}: {first.place}{price}, for {duration(allowed_s)} at most{why}")
-        hourly += first.price_per_hour
-        working_s = allowance(limits.for_agent(), dearest).seconds
-        worst += dearest * (working_s + hold_s(limits.for_agent(), dearest, working_s)) / 3600
-        beyond += dearest * limits.upload_timeout / 3600
-    if hourly:
+    if launch.skipped:
+        names = ", ".join(run.name for run in launch.skipped)
+        say(f"Leaving out {names}: the last launch got them pods. --again starts them all anew.")
+    store, runs = launch.fleet.store.name, count(len(launch.runs), "run")
+    shared = f" on {count(len(launch.pods), 'pod')}" if len(launch.pods) < len(launch.runs) else ""
+    say(f"{runs}{shared} with {launch.payload.describe()}, through {store}")
+    estimates = [estimate(pod, launch.requests[pod.name], launch.precedent) for pod in launch.pods]
+    for pod, guess in list(zip(launch.pods, estimates, strict=True))[:MAX_LISTED]:
+        say(f"{pod.name}: {_describe(pod, launch.requests[pod.name], guess)}")
+    if len(launch.pods) > MAX_LISTED:
+        say(f"and {len(launch.pods) - MAX_LISTED} more")
+    if hourly := sum(guess.price_per_hour for guess in estimates):
+        expected = [guess.expected for guess in estimates if guess.expected is not None]
+        likely = f" Expected {dollars(sum(expected))}." if len(expected) == len(estimates) else ""
+        beyond = sum(guess.beyond for guess in estimates)
         say(
-            f"Together {dollars(hourly)}/h. Worst case {dollars(worst)}, "
-            f"and {dollars(beyond)} more if the store is down at the end."
+            f"Together {dollars(hourly)}/h.{likely} "
+            f"Worst case {dollars(sum(guess.worst for guess in estimates))}, and "
+            f"{dollars(beyond)} more if the store is down at the end."
         )
+
+
+def _describe(pod: PlannedRun, requests: Sequence[Request], guess: Estimate) -> str:
+    if not requests:
+        return "no offer passes the filters now"
+    first, *others = requests
+    price = f", {first.gpu} at {dollars(first.price_per_hour)}/h" if first.gpu else ""
+    if others:
+        dearest = max(request.price_per_hour for request in requests)
+        price += f" ({count(len(others), 'fallback')}, up to {dollars(dearest)}/h)"
+    allowed_s, reason = allowance(pod.limits.for_agent(), first.price_per_hour)
+    why = f" ({dollars(pod.limits.max_cost or 0)})" if reason == "max_cost" else ""
+    why = why or ("" if pod.limits.max_runtime else " (the default; see --max-runtime)")
+    runs = f"{count(len(pod.members), 'run')} on " if pod.members else ""
+    likely = f". Expect {dollars(guess.expected)}: {guess.basis}" if guess.expected else ""
+    return f"{runs}{first.place}{price}, for {duration(allowed_s)} at most{why}{likely}"
 
 
 def print_dry_run(launch: Spawn, as_json: bool) -> None:
     documents = []
-    for run in launch.runs:
-        requests = launch.requests[run.model]
-        bodies = [request.masked(run.settings.secrets) for request in requests]
-        documents.append(
-            {
-                "run_id": run.run_id,
-                "model": run.model,
-                **dict.fromkeys(("pod_id", "reason", "exit_code", "cost")),
-                "status": "starting",
-                "dry_run": True,
-                "provider": run.provider,
-                "price_per_hour": requests[0].price_per_hour,
-                "command": run.command,
-                "request": bodies[0],
-                "fallbacks": bodies[1:],
-            }
-        )
-        if not as_json:
-            click.echo(f"\n{run.model} would run: {run.command}")
-            for number, (request, body) in enumerate(zip(requests, bodies, strict=True)):
-                price = f"{dollars(request.price_per_hour)}/h"
-                click.echo(f"{'If that is refused' if number else 'Request'} ({price}):")
-                print_json(body)
+    for pod in launch.pods:
+        requests = launch.requests[pod.name]
+        bodies = [request.masked(pod.settings.secrets) for request in requests[:MAX_SHOWN_REQUESTS]]
+        guess = estimate(pod, requests, launch.precedent)
+        for run in pod.members or [pod]:
+            documents.append(
+                {
+                    **{key: getattr(run, key) for key in ("run_id", "model", "name", "params")},
+                    **dict.fromkeys(("pod_id", "reason", "exit_code", "cost")),
+                    "status": "starting",
+                    "dry_run": True,
+                    "provider": requests[0].provider if requests else run.provider,
+                    "price_per_hour": guess.price_per_hour,
+                    "expected_cost": guess.expected,
+                    "worst_case_cost": guess.worst,
+                    "command": run.command,
+                    "request": bodies[0] if bodies else None,
+                    "fallbacks": bodies[1:],
+                }
+            )
+            if not as_json:
+                click.echo(f"\n{run.name} would run: {run.command}")
+        for number, request in enumerate([] if as_json else requests):
+            what = f"{dollars(request.price_per_hour)}/h, {request.place}"
+            click.echo(f"{'If that is refused' if number else 'Request'} ({what})")
+            if number < len(bodies):
+                print_json(bodies[number])
     if as_json:
         print_json(documents)
     say("Dry run: nothing was uploaded or created.")
@@ -70,6 +93,8 @@ def print_dry_run(launch: Spawn, as_json: bool) -> None:
 def report_start(launch: Spawn) -> None:
     alive = [c for c in launch.creations if c.pod and not c.launch.ended]
     unproven = [c for c in alive if c.run.run_id not in launch.started]
+    if len(launch.runs) + len(launch.skipped) > 1:
+        say(f"The group is {launch.group}: `launcher status`, `wait` and `report` take that name.")
     if unproven:
         risk = "It would never report or end itself."
         if billing := [c.launch.stop_at for c in unproven if not c.provider.site]:
@@ -78,7 +103,7 @@ def report_start(launch: Spawn) -> None:
                 backstop = duration((max(filter(None, billing)) - now()).total_seconds())
                 risk = f"It could bill until the provider's backstop stops it in {backstop}."
         warn(
-            f"No heartbeat was seen from {', '.join(c.run.model for c in unproven)}. The risk is "
+            f"No heartbeat was seen from {', '.join(c.run.name for c in unproven)}. The risk is "
             f"a pod that never starts. {risk} Check `launcher status` in a few minutes, and end "
             "a run that is still starting with `launcher down RUN`."
         )
@@ -91,12 +116,14 @@ def report_start(launch: Spawn) -> None:
 def report_end(runs: Sequence[RunStatus]) -> None:
     for run in runs:
         if run.status != "succeeded":
-            say(f"{run.model} {run.status}: {run.detail} See `launcher logs {run.run_id}`.")
+            say(f"{run.name} {run.status}: {run.detail} See `launcher logs {run.run_id}`.")
     if saved := [run for run in runs if run.outputs_complete]:
         say(f"Get a run's outputs with `launcher fetch {saved[0].run_id}`.")
 
 
 def report_problems(launch: Spawn) -> None:
-    for run in launch.runs:
-        if problem := launch.problems.get(run.model):
-            say(f"Error: {run.model}: {problem}")
+    for pod in launch.pods:
+        if problem := launch.problems.get(pod.name):
+            say(f"Error: {pod.name}: {problem}")
+    if 0 < len(launch.problems) < len(launch.pods):
+        say("The others run on. The same command again starts only those that got no pod.")

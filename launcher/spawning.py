@@ -6,10 +6,11 @@ import json
 import os
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Protocol
+
+from msgspec.structs import replace
 
 from agent.errors import MayflyError
 from agent.records import now
@@ -17,96 +18,125 @@ from launcher.console import say
 from launcher.creating import Creation
 from launcher.errors import ConfigError
 from launcher.fleet import Fleet
-from launcher.planning import PlannedRun, RunFiles, new_run_id
+from launcher.grouping import deal_out, group_name
+from launcher.placement import Placement
+from launcher.planning import Files, FilesOf, PlannedRun, new_run_id
+from launcher.precedent import HOST_FAULTS, Precedent
 from launcher.providers.base import Request
-from launcher.run_status import RunStatus, derive_status
+from launcher.run_status import Records, RunStatus, derive_status
 from launcher.starting import await_first_heartbeat
-
-CONCURRENT_CREATES = 16
-HOST_FAULTS = ("bad_host", "start_timeout")
-
-
-class Files(Protocol):
-    def check(self, run: PlannedRun) -> None: ...
-    def describe(self) -> str: ...
-    def upload(self) -> dict[str, RunFiles]: ...
 
 
 class Spawn:
     """Making one checks all that can be checked, and changes nothing."""
 
     def __init__(
-        self, fleet: Fleet, runs: Sequence[PlannedRun], payload: Files, manifest: Path | None
+        self,
+        fleet: Fleet,
+        runs: Sequence[PlannedRun],
+        payload: Files,
+        manifest: Path | None = None,
+        group: str | None = None,
+        again: bool = True,
     ) -> None:
+        """Unless `again`, a repeat of a launch that left runs without a pod starts only those."""
         if manifest and not os.access(manifest if manifest.exists() else manifest.parent, os.W_OK):
             raise ConfigError(f"The manifest cannot be written to {manifest}. Check its folder.")
-        self.fleet, self.runs, self.payload, self._manifest = fleet, runs, payload, manifest
+        self.fleet, self.payload, self._manifest = fleet, payload, manifest
         for run in runs:
             payload.check(run)
-        self.requests: dict[str, list[Request]] = {
-            run.model: fleet.provider(run.provider).plan(run.order(now())) for run in runs
-        }
+        self.precedent = Precedent(fleet)
+        self.skipped = [] if again else self.precedent.already_placed(runs)
+        self.group = group_name(group or next((run.group for run in self.skipped), None))
+        placed = {run.name for run in self.skipped}
+        self.runs = [dataclasses.replace(r, group=self.group) for r in runs if r.name not in placed]
+        self.pods = deal_out(self.runs, out_of=len(runs))
+        self.placement = Placement(fleet, self.precedent.failed_machines())
+        self.requests: dict[str, list[Request]] = {}  # by name, as are the others
+        self.plan()
+        self.first: list[Callable[[], None]] = []  # to be done before any pod is asked for
         self.interrupted = threading.Event()
         self.started: set[str] = set()  # run ids
-        self.problems: dict[str, str] = {}  # by model
-        self._latest: dict[str, Creation] = {}  # by model
-        self._creating = threading.Semaphore(CONCURRENT_CREATES)
+        self.problems: dict[str, str] = {}
+        self._latest: dict[str, Creation] = {}
         self._writing = threading.Lock()
+
+    def plan(self) -> None:
+        """No later search goes above the highest price found here, unless a cap allows it."""
+        self.requests = {pod.name: self.placement.candidates(pod, now()) for pod in self.pods}
+        for name, requests in self.requests.items():
+            self.placement.ceilings[name] = max((r.price_per_hour for r in requests), default=0)
 
     @property
     def creations(self) -> list[Creation]:
-        """One for each model: a run on a bad host gives way to its replacement."""
-        return [self._latest[run.model] for run in self.runs if run.model in self._latest]
+        """One for each pod: one on a bad host gives way to its replacement."""
+        return [self._latest[pod.name] for pod in self.pods if pod.name in self._latest]
 
     def go(self, await_start: bool) -> None:
+        if not await_start and any(pod.settings.pod.nodes > 1 for pod in self.pods):
+            raise ConfigError(
+                "A cluster takes no stopAt, so nothing would end one that never starts. "
+                "Drop --detach."
+            )
         self.fleet.project.prepare_store()
-        files = self.payload.upload()
-        for run in self.runs:
-            self.fleet.provider(run.provider).prepare(run.order(now()))
-        with self._deferring_interrupts(), ThreadPoolExecutor(len(self.runs)) as pool:
-            list(pool.map(lambda run: self._place(run, files[run.model], await_start), self.runs))
+        files_of = self.payload.upload()
+        for pod in self.pods:
+            self.placement.prepare(pod, self.requests[pod.name])
+        for step in self.first:
+            step()
+        with self._deferring_interrupts(), ThreadPoolExecutor(len(self.pods)) as pool:
+            list(pool.map(lambda pod: self._place(pod, files_of, await_start), self.pods))
         self._write_manifest()
 
     def statuses(self) -> list[RunStatus]:
         """Every run of the launch, even with the store down."""
+        by_name = {run.name: (run, c) for c in self.creations for run in c.run.members or [c.run]}
+        runs = [by_name[run.name] for run in self.runs if run.name in by_name]
         known = {}
         with contextlib.suppress(MayflyError):
-            known = {
-                s.run_id: s for s in self.fleet.statuses([c.run.run_id for c in self.creations])
-            }
+            known = {s.run_id: s for s in self.fleet.statuses([run.run_id for run, _ in runs])}
         return [
-            known.get(c.run.run_id)
-            or derive_status(c.run.run_id, c.launch, None, None, "unknown", now())
-            for c in self.creations
+            known.get(run.run_id)
+            or derive_status(
+                run.run_id,
+                Records(replace(c.launch, model=run.model, name=run.name, members=[])),
+                "unknown",
+                now(),
+            )
+            for run, c in runs
         ]
 
-    def _place(self, run: PlannedRun, files: RunFiles, await_start: bool) -> None:
+    def _place(self, run: PlannedRun, files_of: FilesOf, await_start: bool) -> None:
         for replacements_left in range(run.settings.limits.max_replacements, -1, -1):
-            creation = self._latest[run.model] = Creation(self.fleet, run, files, self.interrupted)
+            creation = Creation(self.fleet, self.placement, run, files_of, self.interrupted)
+            self._latest[run.name], launch = creation, creation.launch
             try:
                 self._start(creation, await_start)
             except MayflyError as error:
-                self.problems[run.model] = str(error)
+                self.problems[run.name] = str(error)
                 return
-            if not (ended := creation.launch.ended):
+            if not (ended := launch.ended):
                 return
-            another_host_may_help = ended.reason in HOST_FAULTS and not creation.provider.site
-            if not (another_host_may_help and replacements_left) or self.interrupted.is_set():
-                self.problems[run.model] = ended.detail
+            left = run.budget and run.budget - (launch.cost_until(now()) or 0)
+            may_go_on = replacements_left and (left is None or left > 0) and not launch.site
+            if ended.reason in HOST_FAULTS:
+                self.placement.note_failure(creation.request)
+            if not (ended.reason in HOST_FAULTS and may_go_on) or self.interrupted.is_set():
+                self.problems[run.name] = ended.detail
                 return
-            say(f"{run.model}: {ended.detail.partition('. ')[0]}. Replacing the pod.")
-            run = dataclasses.replace(run, run_id=new_run_id(run.model))
+            say(f"{run.name}: {ended.detail.partition('. ')[0]}. Replacing the pod.")
+            run = dataclasses.replace(run, run_id=new_run_id(run.name), budget=left)
 
     def _start(self, creation: Creation, await_start: bool) -> None:
-        with self._creating:
-            creation.create()
+        creation.create()
         with contextlib.suppress(OSError):  # reported at the end; the pod must be watched
             self._write_manifest()
-        if creation.pod and await_start and await_first_heartbeat(creation, self.interrupted):
-            self.started.add(creation.run.run_id)
+        is_alive = creation.pod and not creation.launch.ended
+        if is_alive and await_start and await_first_heartbeat(creation, self.interrupted):
+            self.started.update(run.run_id for run in (creation.run, *creation.run.members))
             if self._manifest:  # its address is known only now
                 with contextlib.suppress(MayflyError):
-                    creation.pod = creation.provider.get(creation.pod.id) or creation.pod
+                    creation.pod = self.fleet.pods.find(creation.launch, None) or creation.pod
         creation.remove_duplicates()
 
     def _write_manifest(self) -> None:
@@ -119,11 +149,12 @@ class Spawn:
                     "pod_name": c.pod.name,
                     "host": c.pod.host,
                     "port": c.pod.port,
-                    "model": c.run.model,
-                    "run_name": c.run.run_id,
+                    "model": run.model,
+                    "run_name": run.run_id,
                     "started_at": c.launch.created_at.isoformat(),
                 }
                 for c in self.creations
+                for run in c.run.members or [c.run]
                 if c.pod
             ]
             self._manifest.write_text(json.dumps(pods, indent=2) + "\n")

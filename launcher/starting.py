@@ -1,34 +1,38 @@
 """Watches a new pod until its agent takes over, since until then nothing else would end it."""
 
 import contextlib
+import re
 import threading
 import time
 
-from agent.errors import StoreError
-from agent.records import Outcome
+from agent import layout
+from agent.errors import MayflyError, StoreError
+from agent.logs.run_log import last_lines
+from agent.records import Outcome, Result, State
+from agent.sync.joining import node_records
 from launcher.console import duration, say
 from launcher.creating import Creation
-from launcher.ending import remove_pod
-from launcher.errors import ProviderError
 
 MAX_POLL_S = 3.0
 ASK_PROVIDER_EVERY_S = 3.0
+_NOT_THE_HOST = re.compile(r"(?i)manifest unknown|not found|access denied|unauthorized")
 _ADVICE = (
-    "Check that the image comes from `launcher build-push`, that the provider can pull it, and "
-    "that the pod can reach the store. A very large image may need a longer --start-timeout."
+    "Check that the provider can pull the image, that the image has bash, and that the pod can "
+    "reach the store. A very large image may need a longer --start-timeout."
 )
+
+Report = State | Result | None
 
 
 def await_first_heartbeat(creation: Creation, interrupted: threading.Event) -> bool:
     """Whether the agent has taken over on a sound host. Otherwise the pod is deleted."""
-    assert creation.pod
     timeout_s = creation.run.settings.limits.start_timeout
     started = asked = time.monotonic()
     failure = None
     while failure is None:
         with contextlib.suppress(StoreError):
-            if _has_reported(creation):
-                return _is_on_a_sound_host(creation)
+            if _have_checked_in(reports := _reports(creation)):
+                return _is_on_sound_hosts(creation, reports)
         waited_s = time.monotonic() - started
         if waited_s > timeout_s:
             what = f"No heartbeat came within {duration(timeout_s)}"
@@ -36,37 +40,48 @@ def await_first_heartbeat(creation: Creation, interrupted: threading.Event) -> b
                 "failed", "start_timeout", f"{what}, so the pod was deleted. {_ADVICE}"
             )
         elif time.monotonic() - asked > ASK_PROVIDER_EVERY_S:
+            with contextlib.suppress(MayflyError):
+                failure = _bad_news(creation, asked)
             asked = time.monotonic()
-            with contextlib.suppress(ProviderError):
-                pod = creation.provider.get(creation.pod.id)
-                if pod is None or pod.state == "stopped":
-                    what = "The pod ended before its agent had reported"
-                    failure = Outcome("failed", "never_started", f"{what}. {_ADVICE}")
         elif interrupted.wait(min(0.1 + waited_s / 10, MAX_POLL_S)):
             return False
 
     # An error here leaves the pod alone: with the store unreadable, it may well be training.
-    if _has_reported(creation):
-        return _is_on_a_sound_host(creation)
-    if failure.reason == "start_timeout" and creation.records.state():
+    if _have_checked_in(reports := _reports(creation)):
+        return _is_on_sound_hosts(creation, reports)
+    if failure.reason == "start_timeout" and all(reports):
         return True  # still checking its host, under deadlines of its own
-    creation.cancel()
-    remove_pod(creation.provider, creation.pod.name, creation.pod.id)
-    creation.end(failure)
+    creation.discard(failure)
     return False
 
 
-def _has_reported(creation: Creation) -> bool:
-    state = creation.records.state()
-    return bool((state and state.phase != "starting") or creation.records.result())
+def _reports(creation: Creation) -> list[Report]:
+    nodes = node_records(creation.records, creation.launch.nodes)
+    return [records.result() or records.state() for records in nodes]
 
 
-def _is_on_a_sound_host(creation: Creation) -> bool:
-    assert creation.pod
-    state, result = creation.records.state(), creation.records.result()
-    if (ending := result or (state and state.outcome)) and ending.reason == "bad_host":
-        remove_pod(creation.provider, creation.pod.name, creation.pod.id)
-        creation.end(Outcome(ending.status, ending.reason, ending.detail))
-        return False
-    say(f"{creation.run.model}: started as {creation.run.run_id}")
+def _have_checked_in(reports: list[Report]) -> bool:
+    return all(r and not (isinstance(r, State) and r.phase == "starting") for r in reports)
+
+
+def _bad_news(creation: Creation, listed_since: float) -> Outcome | None:
+    pod = creation.fleet.pods.find(creation.launch, listed_since, confirm=True)
+    if words := creation.records.store.get(layout.last_words(creation.run.run_id)):
+        return Outcome("failed", "bootstrap_failed", " ".join(last_lines(words)))
+    if pod is None or pod.state == "stopped":
+        what = "The pod ended before its agent had reported"
+        return Outcome("failed", "never_started", f"{what}. {_ADVICE}")
+    if pod.trouble:
+        reason = "never_started" if _NOT_THE_HOST.search(pod.trouble) else "bad_host"
+        return Outcome("failed", reason, f"The host says: {pod.trouble}")
+    return None
+
+
+def _is_on_sound_hosts(creation: Creation, reports: list[Report]) -> bool:
+    endings = [r.outcome if isinstance(r, State) else r for r in reports]
+    for ending in endings:
+        if ending and ending.reason == "bad_host":
+            creation.discard(Outcome(ending.status, ending.reason, ending.detail))
+            return False
+    say(f"{creation.run.name}: started as {creation.run.run_id}")
     return True

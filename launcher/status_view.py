@@ -9,31 +9,33 @@ from rich.table import Table
 from rich.text import Text
 
 from agent.records import now
-from launcher.console import dollars, duration
-from launcher.run_status import RunStatus
+from launcher.console import dollars, duration, say
+from launcher.run_status import RunStatus, total_cost
 
 SILENT_AFTER_S = 120
 MAX_PROGRESS = 80
 _COLOURS = {"succeeded": "green", "failed": "red", "lost": "red", "cancelled": "yellow"}
 
 
-def print_table(headers: Sequence[str], rows: Sequence[Sequence[str | Text]]) -> None:
+def print_table(
+    headers: Sequence[str], rows: Sequence[Sequence[str | Text]], err: bool = False
+) -> None:
     table = Table(box=None, pad_edge=False, header_style="bold")
     for number, header in enumerate(headers):
         table.add_column(header, no_wrap=number == 0, overflow="fold")
     for row in rows:
         table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    console = Console(width=None if (sys.stderr if err else sys.stdout).isatty() else 10_000)
     with console.capture() as captured:
         console.print(table)
-    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()), err=err)
 
 
 def print_runs(runs: Sequence[RunStatus]) -> None:
     rows = [
         (
             run.run_id,
-            run.model,
+            run.name,
             Text(run.status, _COLOURS.get(run.status, "")),
             _note(run),
             run.pod_state,
@@ -43,18 +45,23 @@ def print_runs(runs: Sequence[RunStatus]) -> None:
         for run in runs
     ]
     print_table(("RUN", "MODEL", "STATUS", "NOTE", "POD", "TIME", "COST"), rows)
+    if len(runs) > 1 and (total := total_cost(runs)):
+        say(f"Their pods cost {dollars(total)} in all.")
 
 
 def print_run(run: RunStatus, log_tail: Sequence[str]) -> None:
     price = f" at {dollars(run.price_per_hour)}/h" if run.price_per_hour else ""
     facts = {
         "Run": run.run_id,
-        "Model": f"{run.model} (project {run.project})",
+        "Model": f"{run.name} (project {run.project})",
+        "Group": run.group,
         "Status": ": ".join(filter(None, (run.status, _note(run)))),
         "Why": run.detail,
         "Attempts": str(run.attempts) if run.attempts > 1 else "",
         "Exit code": "" if run.exit_code is None else str(run.exit_code),
         "Pod": f"{run.pod_id or 'none'} on {run.provider}: {run.pod_state}",
+        "Shared as": run.shared_pod,
+        "Nodes": str(run.nodes) if run.nodes > 1 else "",
         "GPU": f"{run.gpu}{price}" if run.gpu else "",
         "Created": f"{run.created_at.astimezone():%Y-%m-%d %H:%M:%S %Z}",
         "Time": _elapsed(run),
@@ -82,7 +89,7 @@ def _note(run: RunStatus) -> str:
 
 
 def _elapsed(run: RunStatus) -> str:
-    return duration(max(0, ((run.finished_at or now()) - run.created_at).total_seconds()))
+    return duration(run.elapsed_s)
 
 
 def _cost(run: RunStatus) -> str:

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support import vast_stand_in
 from tests.support.fork_server import fork_servers
 from tests.support.processes import REPOSITORY
 from tests.support.runpod_stand_in import ACCOUNT_KEY, RunPodStandIn
@@ -107,6 +108,23 @@ def runpod(user, volume, tmp_path):
         "MAYFLY_RUNPOD_API": stand_in.url,
         "RUNPOD_API_KEY": ACCOUNT_KEY,
         "MAYFLY_PROVIDER": "runpod",
+        "MAYFLY_IMAGE": "127.0.0.1:9/me/job:1",
+    }
+    yield stand_in
+    stand_in.close()
+    assert stand_in.violations == []
+
+
+@pytest.fixture
+def vast(user, volume, tmp_path):
+    """The same at Vast. With `runpod` too, the fixture that comes last sets the provider."""
+    stand_in = vast_stand_in.VastStandIn(tmp_path / "instances")
+    stand_in.least_gap_s.clear()  # one command cannot know when the last one called
+    stand_in.pod_env["SCRATCH"] = str(user.scratch)
+    user.env |= {
+        "MAYFLY_VAST_API": stand_in.url,
+        "VAST_API_KEY": vast_stand_in.ACCOUNT_KEY,
+        "MAYFLY_PROVIDER": "vast",
         "MAYFLY_IMAGE": "127.0.0.1:9/me/job:1",
     }
     yield stand_in

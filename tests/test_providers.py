@@ -7,10 +7,12 @@ from launcher.project import Project
 from tests.support.processes import until
 
 
-@pytest.fixture(params=["local", "runpod", pytest.param("docker", marks=pytest.mark.docker)])
+@pytest.fixture(
+    params=["local", "runpod", "vast", pytest.param("docker", marks=pytest.mark.docker)]
+)
 def name(request, user):
-    if request.param == "runpod":
-        request.getfixturevalue("runpod")
+    if request.param in ("runpod", "vast"):
+        request.getfixturevalue(request.param)
     elif request.param == "docker":
         request.getfixturevalue("docker").equip(user)
         user.env["MAYFLY_IMAGE"] = request.getfixturevalue("pushed_image")

@@ -99,6 +99,7 @@ def test_a_run_is_found_by_model_or_part_of_its_id_and_a_damaged_one_hides_no_ot
     assert "No run '../x'" in user.run("logs", "../x", code=2).stderr
 
     user.write(f".mayfly/store/runs/{first}/launch.json", '{"format": 2}')
+    user.env["XDG_CACHE_HOME"] = str(user.scratch)  # a machine that has not seen the run end
     listed = user.run("status")
     assert second in listed.stdout
     assert "format 2" in listed.stderr

@@ -1,4 +1,4 @@
-import socket
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import click
@@ -9,11 +9,14 @@ from launcher.ending import bring_down, remove_pod
 from launcher.errors import ConfigError
 from launcher.fleet import READERS, Fleet
 from launcher.options import DURATION, current_project, json_option, project_options
-from launcher.providers.base import POD_PREFIX
+from launcher.pod_finder import is_visible_here
+from launcher.providers import CLUSTERS, clouds_with_keys
+from launcher.providers.base import POD_PREFIX, Pod, Provider
+from launcher.run_status import RunStatus
 
 
 @click.command()
-@click.argument("runs", nargs=-1, metavar="[RUN]...")
+@click.argument("runs", nargs=-1, metavar="[RUN or GROUP]...")
 @click.option("--all", "everything", is_flag=True, help="Every run of this project that has a pod.")
 @click.option("--every-project", is_flag=True, help="Like --all, for the whole store.")
 @click.option("--force", is_flag=True, help="Delete at once; unsaved outputs are lost.")
@@ -35,10 +38,10 @@ def down(
         raise click.UsageError("Name the runs to end, or give --all.")
     fleet = Fleet(current_project())
     try:
-        names, unreadable = (
-            (list(dict.fromkeys(runs)), []) if runs else _with_pods(fleet, every_project)
-        )
         fleet.store.stat("runs/any")  # fails once here, and not for each run
+        names, unreadable = (
+            (_spelt_out(fleet, runs), []) if runs else _with_pods(fleet, every_project)
+        )
     except (StoreError, ConfigError) as problem:
         _without_store(fleet, runs if force else (), problem)
         if as_json:
@@ -52,7 +55,8 @@ def down(
         except (StoreError, RecordError) as error:
             _without_store(fleet, (name,) if force else (), error)
         else:
-            say(f"{name}: its pod is gone.")
+            shares = fleet.launch(name).shared_pod and fleet.status(name).has_live_pod
+            say(f"{name}: ended." if shares else f"{name}: its pod is gone.")
         return name
 
     with ThreadPoolExecutor(READERS) as pool:
@@ -60,38 +64,67 @@ def down(
     errors = {name: error for name, ending in endings.items() if (error := ending.exception())}
     errors |= dict.fromkeys(unreadable, RecordError("It cannot be read, and may still have a pod."))
     if not (names or errors):
-        say(f"No run of {fleet.project.name} in {fleet.store.name} has a pod.")
+        say(f"No run of {', '.join(runs) or fleet.project.name} in {fleet.store.name} has a pod.")
     if as_json:
-        print_json(fleet.statuses([e.result() for n, e in endings.items() if n not in errors]))
+        ended = fleet.launches([e.result() for n, e in endings.items() if n not in errors])
+        print_json(
+            fleet.statuses([m for i, launch in ended.items() for m in launch.members or [i]])
+        )
     for name, error in errors.items():
-        if len(runs) == 1 or not isinstance(error, MayflyError):
+        if len(runs) == len(names) == 1 or not isinstance(error, MayflyError):
             raise error
         say(f"Error: {name}: {error}")
     click.get_current_context().exit(int(bool(errors)))
 
 
+def _spelt_out(fleet: Fleet, names: tuple[str, ...]) -> list[str]:
+    """A group stands for its pods."""
+    spelt: list[str] = []
+    for name in names:
+        if name and (ids := fleet.group(name, this_project=True)):
+            pods = fleet.launches(ids)
+            spelt += _that_need_ending(fleet, sorted({x.shared_pod or i for i, x in pods.items()}))[
+                0
+            ]
+        else:
+            spelt.append(name)
+    return list(dict.fromkeys(spelt))
+
+
+def _that_need_ending(fleet: Fleet, run_ids: list[str]) -> tuple[dict[str, RunStatus], list[str]]:
+    statuses = fleet.statuses(run_ids)
+    runs = {
+        run.run_id: run
+        for run in statuses
+        if not run.shared_pod  # its pod's own run ends it
+        # A finished run on somebody else's machine cannot be seen, and costs nothing.
+        and (
+            not run.is_over
+            or (run.pod_state != "gone" and is_visible_here(fleet.launch(run.run_id)))
+        )
+    }
+    return runs, sorted(set(run_ids) - {run.run_id for run in statuses})
+
+
 def _with_pods(fleet: Fleet, every_project: bool) -> tuple[list[str], list[str]]:
     """The runs to end, and those of which nothing can be said."""
-    here, run_ids = ("", socket.gethostname()), fleet.run_ids()
-    statuses = fleet.statuses(run_ids)
-    runs = [
-        run
-        for run in statuses
-        # A finished run on somebody else's machine cannot be seen, and costs nothing.
-        if not run.is_over or (run.pod_state != "gone" and fleet.launch(run.run_id).site in here)
-    ]
-    ours = [run.run_id for run in runs if every_project or run.project == fleet.project.name]
+    runs, unreadable = _that_need_ending(fleet, fleet.run_ids())
+    ours = [i for i, run in runs.items() if every_project or run.project == fleet.project.name]
     if others := len(runs) - len(ours):
         warn(f"Leaving {count(others, 'run')} of other projects; --every-project would end them.")
-    return ours, sorted(set(run_ids) - {run.run_id for run in statuses})
+    return ours, unreadable
 
 
 def _without_store(fleet: Fleet, names: tuple[str, ...], problem: MayflyError) -> None:
     """Whose pods these are cannot be known, so only those that are named outright go."""
-    try:
-        provider = fleet.provider(fleet.project.settings().pod.provider or "runpod")
-        pods = provider.pods()
-    except MayflyError:
+    pods: dict[Pod, Provider] = {}
+    clouds, answered = clouds_with_keys(fleet.project), False
+    local = {fleet.project.settings().pod.provider} & {"docker", "local"}
+    for name in [*clouds, *[CLUSTERS] * ("runpod" in clouds), *filter(None, local)]:
+        with contextlib.suppress(MayflyError):
+            pods |= dict.fromkeys(fleet.provider(name).pods(), fleet.provider(name))
+            answered = True
+    if not answered:
         raise problem from None
     by_name = {
         n: pod for pod in pods for n in (pod.id, pod.name, pod.name.removeprefix(POD_PREFIX))
@@ -103,5 +136,5 @@ def _without_store(fleet: Fleet, names: tuple[str, ...], problem: MayflyError) -
         ) from None
     warn(str(problem))
     for pod in {by_name[name] for name in names}:
-        remove_pod(provider, pod.name, pod.id)
+        remove_pod(pods[pod], pod.name, pod.id)
         say(f"{pod.name}: the pod is gone.")

@@ -2,28 +2,35 @@ from functools import partial
 
 import click
 
+from agent import layout
 from launcher.console import say
-from launcher.fleet import Fleet
-from launcher.log_reader import LogReader
-from launcher.options import current_project, project_options
-from launcher.waiting import wait_for_runs
+from launcher.log_reader import LogReader, LogsSideBySide
+from launcher.options import current_client, project_options
 
 
 @click.command()
 @click.argument("run")
-@click.option("--follow", "-f", is_flag=True, help="Keep printing until the run ends.")
+@click.option("--follow", "-f", is_flag=True, help="Keep printing until it ends.")
+@click.option("--node", type=click.IntRange(min=0), help="Only this node of a cluster.")
 @project_options
-def logs(run: str, follow: bool) -> None:
-    """Print the log of RUN, while it runs or long after."""
-    fleet = Fleet(current_project())
-    run_id = fleet.resolve(run)
-    write = partial(click.echo, nl=False)
+def logs(run: str, follow: bool, node: int | None) -> None:
+    """Print the log of RUN, or of a whole group with prefixes, while it runs or long after."""
+    client, write = current_client(), partial(click.echo, nl=False)
     if follow:
-        (ended,) = wait_for_runs(fleet, [fleet.status(run_id)], write)
-        say(f"{ended.status.capitalize()}. {ended.detail}".strip())
+        if node is not None:
+            raise click.UsageError("--follow shows every node, each with its prefix. Drop --node.")
+        for ended in (runs := client.wait(run, on_log=write)):
+            whose = f"{ended.name}: " * (len(runs) > 1)
+            say(f"{whose}{ended.status.capitalize()}. {ended.detail}".strip())
         return
+    (first, *others), store = client.status(run), client.fleet.store
+    if others or (first.nodes > 1 and node is None):
+        pieces = LogsSideBySide(store, [first, *others]).read_new([first, *others])
+    else:  # a run that never got its turn has only its pod's log, of the pull and the setup
+        own = layout.node(first.run_id, node or 0)
+        pieces = LogReader(store, own if first.phases else first.shared_pod or own).read_new()
     data = None
-    for data in LogReader(fleet.store, run_id).read_new():
+    for data in pieces:
         write(data)
     if data is None:
-        say(f"{run_id} has no log. `launcher status {run_id}` says where it stands.")
+        say(f"{run} has no log. `launcher status {run}` says where it stands.")

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from launcher.commands.launching import launch_options, run_launch
+from launcher.commands.launching import chosen_settings, launch_options, run_launch
 from launcher.fleet import Fleet
 from launcher.options import ListsCommand, current_project
 from launcher.resuming import plan_resume
@@ -16,9 +16,9 @@ from launcher.resuming import plan_resume
 def resume(run: str, update: bool, unproven: bool, **flags: Any) -> None:
     """Continue RUN from its last whole checkpoint, as a new run on a new pod.
 
-    It keeps its code, inputs, command and settings, except where a flag says otherwise. Its
-    limits count afresh.
+    For a group, that is each run that has ended without success. A run keeps its code, inputs,
+    command and settings, except where a flag says otherwise. Its limits count afresh.
     """
     fleet = Fleet(current_project())
-    planned, payload = plan_resume(fleet, fleet.resolve(run), flags, update, unproven)
-    run_launch(fleet, [planned], payload, flags)
+    settings = chosen_settings(fleet, flags)
+    run_launch(plan_resume(fleet, run, settings, update, unproven, flags["manifest"]), flags)

@@ -2,24 +2,28 @@ from typing import Any
 
 import click
 
-from launcher.commands.launching import launch_options, run_launch
-from launcher.fleet import Fleet
-from launcher.options import ListsCommand, current_project
-from launcher.payload import Payload
-from launcher.planning import plan_runs
+from launcher.commands.launching import chosen_settings, launch_options, run_launch
+from launcher.options import ListsCommand, current_client
+from launcher.sweeps import parse_grid
 
 
 @click.command(cls=ListsCommand)
 @click.option("--models", multiple=True, metavar="NAME...", help="[default: those in the config]")
+@click.option("--configs", multiple=True, metavar="FILE...", help="A run for each, as {config}.")
+@click.option("--grid", multiple=True, metavar="NAME=A,B...", help="A run for each, as {NAME}.")
+@click.option("--group", metavar="NAME", help="What to call these runs together.")
+@click.option("--again", is_flag=True, help="Also start those that the last launch got a pod for.")
 @launch_options
 @click.argument("command", nargs=-1, metavar="[-- COMMAND]")
-def spawn(models: tuple[str, ...], command: tuple[str, ...], **flags: Any) -> None:
-    """Start one run for each model, each in a pod of its own.
+def spawn(
+    models: tuple[str, ...], grid: tuple[str, ...], command: tuple[str, ...], **flags: Any
+) -> None:
+    """Start a run for each model, crossed with each config and each point of the grid.
 
     In COMMAND, {model}, {run_id}, {output} and {checkpoints} are filled in. What the job writes
     to {output} is saved, and then its pod ends itself.
     """
-    project = current_project()
-    planned = plan_runs(project, models, command, flags)
-    payload = Payload(project, {run.model: run.settings for run in planned})
-    run_launch(Fleet(project), planned, payload, flags)
+    client = current_client()
+    options = {name: flags[name] for name in ("configs", "group", "again", "manifest")}
+    options |= chosen_settings(client.fleet, flags)
+    run_launch(client.plan(models, command, grid=parse_grid(grid), **options), flags)

@@ -1,35 +1,41 @@
 import click
 
 from agent.logs.run_log import last_lines
-from launcher.console import print_json, say
+from launcher.api import live_and_recent
+from launcher.console import count, print_json, say
 from launcher.fleet import Fleet
 from launcher.log_reader import LogReader
-from launcher.options import current_project, json_option, project_options
+from launcher.options import current_client, json_option, project_options
+from launcher.run_status import RunStatus
 from launcher.status_view import print_run, print_runs
 
 
 @click.command()
-@click.argument("run", required=False)
+@click.argument("names", nargs=-1, metavar="[RUN or GROUP]...")
+@click.option("--all", "everything", is_flag=True, help="Every run, not only the live and recent.")
 @json_option
 @project_options
-def status(run: str | None, as_json: bool) -> None:
-    """Show the runs in the store, or RUN in detail.
+def status(names: tuple[str, ...], everything: bool, as_json: bool) -> None:
+    """Show the live and recent runs in the store, a group, or one run in detail.
 
     RUN is a run's id, a unique part of one, or a model's name for its latest run.
     """
-    fleet = Fleet(current_project())
-    runs = [fleet.status(fleet.resolve(run))] if run else fleet.statuses(fleet.run_ids())
+    client = current_client()
+    runs = client.status(*names, everything=True)
     if as_json:
         print_json(runs)
-    elif run:
-        print_run(runs[0], _log_tail(fleet, runs[0].run_id))
+    elif names and len(runs) == 1:
+        print_run(runs[0], _log_tail(client.fleet, runs[0]))
     elif runs:
-        print_runs(runs)
+        print_runs(shown := runs if names or everything else live_and_recent(runs))
+        if hidden := len(runs) - len(shown):
+            say(f"--all shows {count(hidden, 'earlier run')} too.")
     else:
-        say(f"No runs in {fleet.store.name}. Start one with `launcher spawn`.")
+        say(f"No runs in {client.fleet.store.name}. Start one with `launcher spawn`.")
 
 
-def _log_tail(fleet: Fleet, run_id: str) -> list[str]:
+def _log_tail(fleet: Fleet, run: RunStatus) -> list[str]:
+    run_id = run.run_id if run.phases else run.shared_pod or run.run_id
     if result := fleet.records(run_id).result():
         return result.log_tail
     return last_lines(LogReader(fleet.store, run_id).read_end())

@@ -3,11 +3,12 @@
 import io
 import os
 import tarfile
+from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from launcher.assets import asset
-from launcher.image.record import agent_files
+from launcher.image.record import agent_files, read_source
 
 DOCKERFILE = "docker/Dockerfile.runpod"
 _PIP_SETTINGS = ("index-url", "extra-index-url", "trusted-host", "proxy")
@@ -15,17 +16,18 @@ _PIP_SETTINGS = ("index-url", "extra-index-url", "trusted-host", "proxy")
 
 def build_context() -> io.BytesIO:
     paths = (DOCKERFILE, "docker/install-system.sh", "docker/requirements.txt")
-    files = {path: asset(path) for path in paths} | agent_files()
-    # A Windows checkout has CRLF, which no shell can run.
-    contents = {path: file.read_bytes().replace(b"\r\n", b"\n") for path, file in files.items()}
+    files = {path: read_source(asset(path)) for path in paths}
+    return io.BytesIO(as_tar(files | agent_files("agent", "entrypoint") | _pip_files()))
+
+
+def as_tar(files: Mapping[str, bytes]) -> bytes:
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
-        for path, data in sorted((contents | _pip_files()).items()):
+        for path, data in sorted(files.items()):
             member = tarfile.TarInfo(path)
             member.size, member.mode = len(data), 0o755 if path.endswith(".sh") else 0o644
             tar.addfile(member, io.BytesIO(data))
-    archive.seek(0)
-    return archive
+    return archive.getvalue()
 
 
 def pip_passwords() -> list[str]:

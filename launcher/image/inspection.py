@@ -1,6 +1,7 @@
 """What can be learnt of an image before a pod is rented to pull it."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import requests
 
@@ -11,10 +12,22 @@ from launcher.image.registry import RemoteImage
 from launcher.project import Project
 
 
-def cuda_of_image(project: Project, image: str, provider_has_login: bool) -> str | None:
+class ImageFacts(NamedTuple):
+    cuda: str | None = None
+    has_agent: bool = False  # false too when that is not known
+    entrypoint: Sequence[str] = ()
+
+
+def facts_of(config: Mapping[str, Any]) -> ImageFacts:
+    variables = config.get("Env") or []
+    has_agent = any(variable.startswith("MAYFLY_PYTHON=") for variable in variables)
+    return ImageFacts(cuda_in_environment(variables), has_agent, config.get("Entrypoint") or ())
+
+
+def inspect_image(project: Project, image: str, provider_has_login: bool) -> ImageFacts:
     """Also refuses an image that is missing or not amd64. A silent registry refuses nothing."""
     if (built := last_build(project)) and built.reference == image:
-        return built.cuda
+        return ImageFacts(built.cuda, has_agent=True)
     remote = RemoteImage(project, image)
 
     def read(path: str) -> Any:
@@ -37,9 +50,9 @@ def cuda_of_image(project: Project, image: str, provider_has_login: bool) -> str
             manifest = read(f"manifests/{digests['amd64']}")
         config = read(f"blobs/{manifest['config']['digest']}")
         _require_amd64(image, [config["architecture"]])
-        return cuda_in_environment((config.get("config") or {}).get("Env"))
+        return facts_of(config.get("config") or {})
     except (requests.RequestException, KeyError):
-        return cuda_in_name(image)
+        return ImageFacts(cuda_in_name(image))
 
 
 def _require_amd64(image: str, architectures: list[str]) -> None:

@@ -1,6 +1,7 @@
 """Remembers the image that build-push made, so that spawn runs exactly that one."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 import agent
@@ -44,14 +45,16 @@ def last_build(project: Project) -> BuiltImage | None:
 
 
 def image_for(project: Project, settings: Image, pushed: bool) -> str:
-    if settings.reference:
-        if not re.fullmatch(r"\w[\w.:/@-]*", reference := settings.reference.strip(), re.ASCII):
+    built = last_build(project)
+    is_stock = settings.base != Image().base and not (built or settings.repository)
+    if reference := (settings.reference or (settings.base if is_stock else "")).strip():
+        if not re.fullmatch(r"\w[\w.:/@-]*", reference, re.ASCII):
             raise ConfigError(f"{reference!r} is not an image. Write it like ghcr.io/me/job:tag.")
         return reference
-    if not (built := last_build(project)):
+    if not built:
         raise ConfigError(
-            "No image has been built here. Run `launcher build-push`, or name one that it "
-            "built elsewhere with --image."
+            "No image has been built here. Run `launcher build-push`, or give --image: any image "
+            "with Python and pip will do."
         )
     if built.configured != _configured(project):
         raise ConfigError("[image] has changed since the last build. Run `launcher build-push`.")
@@ -62,15 +65,24 @@ def image_for(project: Project, settings: Image, pushed: bool) -> str:
     return built.reference or built.image_id
 
 
-def agent_files() -> dict[str, Path]:
-    """The agent and its entrypoint, by their paths in the build context."""
-    package = Path(agent.__file__).parent
-    files = {f"agent/{file.relative_to(package)}": file for file in package.rglob("*.py")}
-    return files | {f"entrypoint/{file.name}": file for file in asset("entrypoint").glob("*.sh")}
+def agent_files(*folders: str) -> dict[str, bytes]:
+    """Of "agent" and "entrypoint", by their paths in the build context."""
+    roots = {"agent": Path(agent.__file__).parent, "entrypoint": asset("entrypoint")}
+    return {
+        f"{folder}/{file.relative_to(roots[folder])}": read_source(file)
+        for folder in folders
+        for file in roots[folder].rglob("*")
+        if file.suffix in (".py", ".sh")
+    }
 
 
+def read_source(file: Path) -> bytes:
+    return file.read_bytes().replace(b"\r\n", b"\n")  # no shell can run a Windows checkout's CRLF
+
+
+@cache
 def agent_hash() -> str:
-    return hash_blocks(file.read_bytes() for _, file in sorted(agent_files().items()))
+    return hash_blocks(data for _, data in sorted(agent_files("agent", "entrypoint").items()))
 
 
 def _configured(project: Project) -> tuple[str, str | None]:

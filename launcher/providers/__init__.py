@@ -9,7 +9,15 @@ from launcher.providers.base import Provider
 if TYPE_CHECKING:
     from launcher.project import Project
 
-_CLASSES = {"runpod": "RunPodProvider", "docker": "DockerProvider", "local": "LocalProvider"}
+CLOUDS = ("runpod", "vast")
+CLUSTERS = "runpod_cluster"
+_CLASSES = {
+    "runpod": "RunPodProvider",
+    CLUSTERS: "RunPodClusterProvider",
+    "vast": "VastProvider",
+    "docker": "DockerProvider",
+    "local": "LocalProvider",
+}
 
 
 def open_provider(name: str, project: "Project") -> Provider:
@@ -18,3 +26,13 @@ def open_provider(name: str, project: "Project") -> Provider:
     module = importlib.import_module(f"{__name__}.{name}")
     provider: Provider = getattr(module, _CLASSES[name])(project)
     return provider
+
+
+def provider_for(name: str, nodes: int) -> str:
+    """A cluster is made, listed and deleted by calls of its own, and counts as one pod."""
+    return CLUSTERS if nodes > 1 else name
+
+
+def clouds_with_keys(project: "Project") -> list[str]:
+    modules = {name: importlib.import_module(f"{__name__}.{name}_api") for name in CLOUDS}
+    return [name for name, module in modules.items() if module.find_api_key(project)]

@@ -9,6 +9,7 @@ from agent.guards.budget import allowance
 from agent.logs.masking import MASK
 from agent.pod_env import is_key
 from launcher.config import Config
+from launcher.providers.offers import Offer
 
 POD_PREFIX = "mayfly-"
 # Beyond the time that a failing upload is retried: what a working one may take.
@@ -36,19 +37,29 @@ class Order:
 class Request:
     """One way to fill an order. A dry run prints the body that a real run sends."""
 
+    provider: str
     body: dict[str, Any] = field(repr=False)
     env_field: str = "env"
-    gpu: str | None = None
-    price_per_hour: float = 0
+    offer: Offer | None = None
     keeps_disk: bool = False
     place: str = ""  # for people
+    may_repeat: bool = True  # after a lost reply, once no pod of its name has been found
+
+    @property
+    def gpu(self) -> str | None:
+        return self.offer.gpus if self.offer else None
+
+    @property
+    def price_per_hour(self) -> float:
+        return self.offer.price_per_hour if self.offer else 0
 
     def masked(self, secrets: Collection[str]) -> dict[str, Any]:
         env = {
             name: MASK if is_key(name) or name in secrets else value
             for name, value in self.body[self.env_field].items()
         }
-        return {**self.body, self.env_field: env}
+        login = {"image_login": MASK} if "image_login" in self.body else {}
+        return {**self.body, self.env_field: env, **login}
 
 
 @dataclass(frozen=True)
@@ -62,15 +73,21 @@ class Pod:
     host: str | None = None
     port: int | None = None
     stop_at: datetime | None = field(default=None, compare=False)  # as accepted at its creation
+    trouble: str = ""  # why it does not start, if the provider says
+    ssh_proxy: str | None = None  # an ssh:// address of the provider's, for an interactive shell
 
 
 class Provider(Protocol):
     """Safe to share between threads. What cannot be known is a ProviderError, never a guess."""
 
     site: str  # the one machine that can see these pods, or "" if any can
+    creates_at_once: int
 
     def plan(self, order: Order) -> list[Request]:
-        """Requests to try in turn. Changes nothing; ConfigError if the order cannot work."""
+        """Requests to try in turn, or none if nothing is to be had now. Changes nothing.
+
+        ConfigError if the order can never work.
+        """
 
     def prepare(self, order: Order) -> None:
         """Make what the order's requests refer to. Plan again afterwards. Repeatable."""

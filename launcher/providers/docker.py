@@ -14,7 +14,9 @@ from agent.store.address import StoreAddress
 from launcher import local_state
 from launcher.console import say, warn
 from launcher.errors import ConfigError, ProviderError
+from launcher.image import bootstrap
 from launcher.image.daemon import PLATFORM, connect, daemon_errors
+from launcher.image.inspection import facts_of
 from launcher.image.record import image_for
 from launcher.project import Project
 from launcher.providers.base import Order, Pod, Request
@@ -27,6 +29,7 @@ class DockerProvider:
     """A container removes itself by exiting, so the job needs no access to the daemon."""
 
     site = socket.gethostname()
+    creates_at_once = 16
 
     def __init__(self, project: Project) -> None:
         self._project = project
@@ -39,9 +42,10 @@ class DockerProvider:
         if not (address := self._project.address).is_s3:
             volumes.append(f"{address.url}:{STORE_MOUNT}")
             env |= StoreAddress(STORE_MOUNT).to_env()
+        image = image_for(self._project, order.settings.image, pushed=False)
         body: dict[str, Any] = {
             "name": order.name,
-            "image": image_for(self._project, order.settings.image, pushed=False),
+            "image": image,
             "environment": env,
             "labels": {LABEL: order.env[pod_env.RUN_ID]},
             "volumes": volumes,
@@ -49,6 +53,9 @@ class DockerProvider:
             "shm_size": "2g",
             "auto_remove": True,
         }
+        if not self._has_agent(image):
+            env |= bootstrap.variables(order.settings.env)
+            body |= {"entrypoint": bootstrap.START[:2], "command": bootstrap.START[2:]}
         pod = order.settings.pod
         with daemon_errors():
             has_gpus = "nvidia" in self._client.info().get("Runtimes", {})
@@ -57,7 +64,9 @@ class DockerProvider:
             body["device_requests"] = [DeviceRequest(count=pod.gpu_count, capabilities=[["gpu"]])]
         elif pod.gpu:
             warn("This Docker daemon has no NVIDIA runtime, so the rehearsal runs without a GPU.")
-        return [Request(body, "environment", keeps_disk=True, place="the local Docker daemon")]
+        return [
+            Request("docker", body, "environment", keeps_disk=True, place="the local Docker daemon")
+        ]
 
     def prepare(self, order: Order) -> None:
         work = local_state.work_directory()
@@ -73,6 +82,13 @@ class DockerProvider:
                 found = self._client.images.pull(image, platform=PLATFORM)
         if (architecture := found.attrs["Architecture"]) != "amd64":
             raise ConfigError(f"{image} is {architecture}, not amd64. Run `launcher build-push`.")
+        if not self._has_agent(image):
+            bootstrap.put_agent(self._project.store)
+
+    def _has_agent(self, image: str) -> bool:
+        with daemon_errors(), contextlib.suppress(ImageNotFound):
+            return facts_of(self._client.images.get(image).attrs["Config"]).has_agent
+        return False
 
     def create(self, request: Request) -> Pod:
         with daemon_errors():

@@ -14,7 +14,7 @@ _OTHER_CARDS = frozenset({"ti", "super", "sff"})  # "3090" does not mean a 3090 
 class GpuType:
     id: str
     name: str
-    memory_gb: int
+    memory_gb: int = 0
 
 
 def match_gpus(wanted: str, catalogue: Sequence[GpuType]) -> list[GpuType]:

@@ -23,6 +23,7 @@ class LocalProvider:
     """A pod is the processes that carry its name in their environment."""
 
     site = socket.gethostname()
+    creates_at_once = 16
 
     def __init__(self, project: Project) -> None:
         self._project = project
@@ -37,7 +38,11 @@ class LocalProvider:
             "MAYFLY_PYTHON": sys.executable,
         }
         command = ["bash", str(asset("entrypoint/entrypoint-self-terminate.sh"))]
-        return [Request({"command": command, "env": env}, keeps_disk=True, place="this machine")]
+        return [
+            Request(
+                "local", {"command": command, "env": env}, keeps_disk=True, place="this machine"
+            )
+        ]
 
     def prepare(self, order: Order) -> None:
         self._work_dir.mkdir(parents=True, exist_ok=True)

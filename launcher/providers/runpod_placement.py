@@ -1,20 +1,45 @@
 """Which GPUs to ask RunPod for, and where, in order of preference."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from launcher.config import Pod
+from launcher.cuda import newest_cuda
 from launcher.errors import ConfigError, did_you_mean
 from launcher.providers.gpu_names import GpuType, match_gpus
+from launcher.providers.offers import DEFAULT_MIN_VRAM_GB, Offer, ranking
+from launcher.providers.regions import countries_in
 
-DEFAULT_MIN_MEMORY_GB = 24
 DEFAULT_CHOICES = 3
+_STOCK = ("none", "low", "medium", "high")
+
+Row = Mapping[str, Any]
 
 
-class Offer(NamedTuple):
-    gpu: GpuType
-    price_per_hour: float
-    is_nvidia: bool
+class Choice(NamedTuple):
+    offer: Offer
+    row: Row  # of the catalogue
+
+    @property
+    def is_nvidia(self) -> bool:
+        return bool(self.row["manufacturer"] == "NVIDIA")
+
+    def within(self, data_centers: Collection[str]) -> "Choice":
+        """With the stock and the regions of these data centres alone; of all, if none is given."""
+        if "availability" not in self.row:
+            return self
+        levels = {
+            place["id"]: place["availability"].lower()
+            for place in self.row.get("dataCenters") or ()
+            if place["id"] in data_centers or not data_centers
+        }
+        overall = "none" if data_centers else self.row["availability"].lower()
+        countries = {country_of(name) for name, level in levels.items() if level != "none"}
+        stock = max(levels.values(), key=_STOCK.index, default=overall)
+        regions = tuple(sorted(countries - {""}))
+        return self._replace(offer=replace(self.offer, stock=stock, regions=regions))
 
 
 class Place(NamedTuple):
@@ -22,31 +47,64 @@ class Place(NamedTuple):
     volume: str | None = None  # the network volume to mount
 
 
-def choose_gpus(pod: Pod, catalogue: Sequence[Mapping[str, Any]]) -> list[Offer]:
+def country_of(data_center: str) -> str:
+    """US-KS-2 and CA-MTL-1 begin with their country; EU-RO-1 and AP-JP-1 have it second."""
+    first, second, *_ = [*data_center.upper().split("-"), ""]
+    return first if first in ("US", "CA") else second if len(second) == 2 else ""
+
+
+def choices(pod: Pod, catalogue: Sequence[Row], data_centers: Collection[str]) -> list[Choice]:
     """In the user's order, and cheapest first where one name fits several."""
     rows = {GpuType(row["id"], row["name"], row["memory"]): row for row in catalogue}
-    offers = {
-        gpu: Offer(
-            gpu, round(row["price"][pod.cloud] * pod.gpu_count, 4), row["manufacturer"] == "NVIDIA"
-        )
-        for gpu, row in sorted(rows.items(), key=lambda item: item[1]["price"][pod.cloud] or 0)
-        if row[pod.cloud] and row["maxCount"][pod.cloud] >= pod.gpu_count
-    }
-    if pod.gpu:
-        named = [match_gpus(name, list(rows)) for name in pod.gpu]
-        chosen = [gpu for fitting in named for gpu in offers if gpu in fitting]
-    else:
-        chosen = [
-            gpu
-            for gpu in offers
-            if gpu.memory_gb >= DEFAULT_MIN_MEMORY_GB and offers[gpu].is_nvidia
-        ][:DEFAULT_CHOICES]
-    if not chosen:
+    by_price = sorted(rows, key=lambda gpu: rows[gpu]["price"][pod.cloud] or 0)
+    named = [match_gpus(name, list(rows)) for name in pod.gpu] or [by_price]
+    wanted = (gpu for fitting in named for gpu in by_price if gpu in fitting)
+    possible = [
+        _choice(pod, rows[gpu]).within(data_centers)
+        for gpu in dict.fromkeys(wanted)
+        if rows[gpu][pod.cloud] and rows[gpu]["maxCount"][pod.cloud] >= pod.gpu_count
+    ]
+    if not possible:
         raise ConfigError(
             f"RunPod's {pod.cloud} cloud has no machine with {pod.gpu_count} x "
             f"{' or '.join(pod.gpu) or 'a suitable GPU'}. Change --gpu, --gpu-count or --cloud."
         )
-    return [offers[gpu] for gpu in dict.fromkeys(chosen)]
+    return [
+        choice
+        for choice in possible
+        if choice.offer.vram_gb >= (pod.min_vram or 0)
+        and choice.offer.price_per_hour <= (pod.max_price or float("inf"))
+    ]
+
+
+def worth_trying(pod: Pod, found: Sequence[Choice]) -> list[Choice]:
+    """With no GPU named, only a price cap leads past the cheapest few."""
+    if pod.gpu:
+        return list(found)
+    least_gb = pod.min_vram or DEFAULT_MIN_VRAM_GB
+    fit = [choice for choice in found if choice.is_nvidia and choice.offer.vram_gb >= least_gb]
+    fit.sort(key=lambda choice: ranking(None)(choice.offer))
+    return fit if pod.max_price else fit[:DEFAULT_CHOICES]
+
+
+def _choice(pod: Pod, row: Row) -> Choice:
+    offer = Offer(
+        provider="runpod",
+        id=row["id"],
+        gpu=row["name"],
+        gpu_count=pod.gpu_count * pod.nodes,
+        vram_gb=row["memory"],
+        price_per_hour=round(row["price"][pod.cloud] * pod.gpu_count * pod.nodes, 4),
+        cuda=newest_cuda(v["version"] for v in row.get("cudaVersions") or () if v["available"]),
+    )
+    return Choice(offer, row)
+
+
+def wanted_data_centers(pod: Pod, known: Sequence[str]) -> list[str] | None:
+    """None when RunPod has none in the regions."""
+    named = resolve_data_centers(pod.data_center, known) or known
+    countries = countries_in(pod.region)
+    return [name for name in named if not countries or country_of(name) in countries] or None
 
 
 def resolve_data_centers(wanted: Sequence[str], known: Sequence[str]) -> list[str]:
@@ -70,7 +128,7 @@ def choose_places(
     if pod.cloud != "secure":
         obstacle = "--cloud community"
     elif data_centers and home not in data_centers:
-        obstacle = f"--data-center {' '.join(data_centers)}"
+        obstacle = "--region" if pod.region else f"--data-center {' '.join(data_centers)}"
     elif pod.volume_size:
         obstacle = "--volume-size"
     else:

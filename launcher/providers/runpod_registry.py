@@ -33,7 +33,10 @@ class RegistryCredential:
             name = self._name_of(login)
             say(f"The image is private: storing your login to {login.host} at RunPod as {name}.")
             body = {"name": name, "username": login.username, "password": login.password}
-            self.id = self._api.call("POST", "/registries", body, secrets=[login.password])["id"]
+            secrets = [login.password]
+            self.id = self._api.call("POST", "/registries", body, secrets=secrets, creates=True)[
+                "id"
+            ]
             self._to_create = None
 
     def _name_of(self, login: Login) -> str:

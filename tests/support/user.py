@@ -33,6 +33,7 @@ class User:
             "AWS_EC2_METADATA_DISABLED": "true",
             # A test that has no stand-in must fail, not call the real service.
             "MAYFLY_RUNPOD_API": "http://127.0.0.1:9",
+            "MAYFLY_VAST_API": "http://127.0.0.1:9",
             # A job's idle BLAS threads spin, which starves the other tests.
             "OMP_NUM_THREADS": "1",
             MARK: str(self.home),

@@ -1,0 +1,143 @@
+"""Mayfly from Python. The commands are built on this, and docs/python.md describes it."""
+
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from pathlib import Path
+
+from agent.errors import MayflyError
+from agent.records import now
+from launcher.errors import ConfigError, WaitTimeoutError, did_you_mean
+from launcher.fetching import Fetched, fetch_run
+from launcher.fleet import Fleet
+from launcher.payload import Payload
+from launcher.planning import plan_runs
+from launcher.project import SETTINGS, Project
+from launcher.run_status import RunStatus
+from launcher.snapshot import RESULTS_DIRECTORY
+from launcher.spawning import Spawn
+from launcher.sweeps import Grid
+from launcher.waiting import wait_for_runs
+
+__all__ = ["ConfigError", "Fetched", "Mayfly", "MayflyError", "RunStatus", "WaitTimeoutError"]
+
+RECENT_RUNS = 20
+RECENT_FOR = timedelta(days=7)
+
+Name = str | RunStatus  # of a run, a model or a group
+
+
+class Mayfly:
+    """One project. Progress goes to stderr; what fails raises a MayflyError."""
+
+    def __init__(
+        self,
+        config: str | Path | None = None,
+        env_file: str | Path | None = None,
+        store: str | None = None,
+    ) -> None:
+        for file in filter(None, (config, env_file)):
+            if not Path(file).is_file():
+                raise ConfigError(f"{file} is not a file.")
+        config_file, keys = (Path(file) if file else None for file in (config, env_file))
+        self.fleet = Fleet(Project(config_file, keys, store))
+
+    def plan(
+        self,
+        models: Sequence[str] = (),
+        command: str | Sequence[str] = (),
+        *,
+        configs: Sequence[str | Path] = (),
+        grid: Grid | None = None,
+        group: str | None = None,
+        again: bool = False,
+        manifest: Path | None = None,
+        **settings: object,
+    ) -> Spawn:
+        """Checks a launch and finds its offers, changing nothing. Settings are spawn's flags."""
+        for name in settings.keys() - SETTINGS.keys():
+            raise ConfigError(f"There is no setting {name!r}.{did_you_mean(name, SETTINGS)}")
+        project = self.fleet.project
+        runs = plan_runs(project, _several(models), _several(command), settings, configs, grid)
+        payload = Payload(project, {run.model: run.settings for run in runs})
+        return Spawn(self.fleet, runs, payload, manifest, group, again)
+
+    def spawn(
+        self,
+        models: Sequence[str] = (),
+        command: str | Sequence[str] = (),
+        *,
+        configs: Sequence[str | Path] = (),
+        grid: Grid | None = None,
+        group: str | None = None,
+        again: bool = False,
+        **settings: object,
+    ) -> list[RunStatus]:
+        """Returns once every pod looks after itself. A run that got none comes back as failed."""
+        launch = self.plan(
+            models,
+            command,
+            configs=configs,
+            grid=grid,
+            group=group,
+            again=again,
+            manifest=None,
+            **settings,
+        )
+        launch.go(await_start=True)
+        if launch.interrupted.is_set():
+            raise KeyboardInterrupt
+        return launch.statuses()
+
+    def status(self, *names: Name, everything: bool = False) -> list[RunStatus]:
+        """With no name: the store's live runs, its latest group and its recent runs."""
+        if names:
+            return self._select(names)
+        runs = [run for run in self.fleet.statuses(self.fleet.run_ids()) if not run.is_pod]
+        runs.sort(key=lambda run: run.created_at)
+        return runs if everything else live_and_recent(runs)
+
+    def wait(
+        self,
+        *names: Name,
+        timeout_s: float | None = None,
+        on_log: Callable[[bytes], None] | None = None,
+    ) -> list[RunStatus]:
+        """Until they are over, however they end. With no name, the project's latest group."""
+        return wait_for_runs(self.fleet, self._select(names), on_log, timeout_s)
+
+    def fetch(
+        self,
+        run: Name,
+        directory: str | Path | None = None,
+        *,
+        checkpoints: bool = False,
+        unproven: bool = False,
+    ) -> Fetched:
+        """Puts one run's outputs in a directory, by default mayfly-results/RUN."""
+        if isinstance(run, str) or not run.is_over:
+            run = self.fleet.status(self.fleet.resolve(run if isinstance(run, str) else run.run_id))
+        checkpoints = checkpoints or unproven
+        default = Path(RESULTS_DIRECTORY, run.run_id + "-checkpoints" * checkpoints)
+        return fetch_run(self.fleet, run, Path(directory or default), checkpoints, unproven)
+
+    def _select(self, names: Sequence[Name]) -> list[RunStatus]:
+        ids = [name.run_id for name in names if isinstance(name, RunStatus)]
+        words = [name for name in names if isinstance(name, str)]
+        return self.fleet.statuses(ids) + (self.fleet.select(words) if words or not ids else [])
+
+
+def live_and_recent(runs: Sequence[RunStatus]) -> list[RunStatus]:
+    """`runs` are oldest first. One with a pod shows however old it is, since it bills."""
+    recent = {run.run_id for run in runs[-RECENT_RUNS:] if now() - run.created_at < RECENT_FOR}
+    return [
+        run
+        for run in runs
+        if not run.is_over
+        or run.pod_state not in ("gone", "unknown")
+        or run.run_id in recent
+        or (run.group or run.run_id) == (runs[-1].group or runs[-1].run_id)
+    ]
+
+
+def _several(words: str | Sequence[str]) -> Sequence[str]:
+    return [words] if isinstance(words, str) else words

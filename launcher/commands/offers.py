@@ -1,0 +1,43 @@
+from typing import Any
+
+import click
+
+from launcher.commands.filters import filter_options
+from launcher.console import count, print_json, say
+from launcher.fleet import Fleet
+from launcher.market import find_offers
+from launcher.offers_view import OFFER_HEADERS, offer_row, regions_of
+from launcher.options import ListsCommand, current_project, json_option, project_options
+from launcher.status_view import print_table
+
+ROWS_FOR_REGIONS = 512
+
+
+@click.command(cls=ListsCommand)
+@filter_options
+@click.option("--limit", type=click.IntRange(min=1), default=40, show_default=True, help="Rows.")
+@click.option("--regions", is_flag=True, help="Count the offers in each country instead.")
+@json_option
+@project_options
+def offers(limit: int, regions: bool, as_json: bool, **flags: Any) -> None:
+    """List the GPUs for rent at every provider that has a key, the best first.
+
+    Only the flags filter this list; launcher.toml does not.
+    """
+    project = current_project()
+    pod = project.settings(flags, earlier={"pod": {}}, with_variables=False).pod
+    found = find_offers(Fleet(project), pod, ROWS_FOR_REGIONS if regions else limit)
+    if as_json:
+        print_json(regions_of(found) if regions else found[:limit])
+    elif regions and found:
+        rows = [
+            (r.region, r.continent or "-", str(r.offers), f"{r.from_price_per_hour:.3f}")
+            for r in regions_of(found)
+        ]
+        print_table(("REGION", "CONTINENT", "OFFERS", "FROM $/H"), rows)
+    elif found:
+        print_table(OFFER_HEADERS, [offer_row(offer) for offer in found[:limit]])
+    if not found:
+        say("No offer passes the filters.")
+    elif len(found) > limit and not regions:
+        say(f"These are the best {count(limit, 'offer')}; --limit shows more.")

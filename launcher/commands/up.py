@@ -1,0 +1,39 @@
+import dataclasses
+from typing import Any
+
+import click
+
+from launcher.commands.launching import chosen_settings, pod_options, run_launch
+from launcher.console import duration, say
+from launcher.fleet import Fleet
+from launcher.options import ListsCommand, current_project
+from launcher.payload import Payload
+from launcher.planning import plan_runs
+from launcher.spawning import Spawn
+from launcher.ssh_access import find_identity
+
+_DOES_NOTHING = ["sleep", "2000000000"]
+
+
+@click.command(cls=ListsCommand)
+@click.option("--model", default="up", help="Its name, and the [models.NAME] table that applies.")
+@click.option("--idle", "stall", metavar="DURATION", help="End it after this. [default: 30m]")
+@pod_options
+def up(model: str, **flags: Any) -> None:
+    """Rent a pod with the code and data in place, run `setup`, and leave it for `launcher ssh`.
+
+    It ends itself when no session is open and nothing has worked for a while, or at its limit.
+    What is in $MAYFLY_OUTPUT_DIR is saved.
+    """
+    fleet = Fleet(current_project())
+    find_identity(None)
+    settings = chosen_settings(fleet, flags) | {"ssh": True, "nodes": 1, "keep_on_failure": 0}
+    (run, *others) = plan_runs(fleet.project, [model], _DOES_NOTHING, settings)
+    if others:
+        raise click.UsageError("`up` rents one pod, so --model takes one name.")
+    run = dataclasses.replace(run, interactive=True)
+    launch = Spawn(fleet, [run], Payload(fleet.project, {run.model: run.settings}))
+    run_launch(launch, flags)
+    idle_s = run.settings.limits.stall
+    ends = f" It ends itself after {duration(idle_s)} idle." if idle_s else ""
+    say(f"Go in with `launcher ssh {launch.creations[0].run.run_id}`.{ends}")

@@ -1,0 +1,58 @@
+"""Lets a stock image run the agent: the entrypoint travels in variables, the agent in the store."""
+
+import base64
+import hashlib
+import io
+import zipfile
+from collections.abc import Mapping
+from functools import cache
+from gzip import compress
+
+from agent import layout, pod_env
+from agent.store.base import Store, put_confirmed
+from launcher.assets import asset
+from launcher.image.context import as_tar
+from launcher.image.record import agent_files
+
+# No quotes, since a provider may pass this through a shell or a splitter of its own.
+START = [
+    "bash",
+    "-c",
+    "cd ${TMPDIR:-/tmp} && mkdir -p mayfly && cd mayfly && "
+    f"env | grep ^{pod_env.BOOT} | sort | cut -d= -f2- | base64 -d | tar xzm --no-same-owner && "
+    "MAYFLY_BOOTSTRAP=1 exec bash $PWD/entrypoint-self-terminate.sh",
+]
+
+
+def variables(job_env: Mapping[str, str], piece_characters: int = 30_000) -> dict[str, str]:
+    text = base64.b64encode(_entrypoint()).decode()
+    starts = range(0, len(text), piece_characters)
+    return {
+        pod_env.AGENT_SHA256: hashlib.sha256(_agent()).hexdigest(),
+        **{name: value for name, value in job_env.items() if name.startswith("PIP_")},
+        **{f"{pod_env.BOOT}{n:03d}": text[s : s + piece_characters] for n, s in enumerate(starts)},
+    }
+
+
+def put_agent(store: Store) -> None:
+    key = layout.agent_bundle(hashlib.sha256(_agent()).hexdigest())
+    if store.get(key) != _agent():
+        put_confirmed(store, key, _agent())
+
+
+@cache
+def _agent() -> bytes:
+    files = agent_files("agent") | {
+        "requirements.txt": asset("docker/requirements.txt").read_bytes()
+    }
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as bundle:
+        for path, data in sorted(files.items()):  # with no dates, so that one agent has one hash
+            bundle.writestr(zipfile.ZipInfo(path), data, zipfile.ZIP_DEFLATED)
+    return archive.getvalue()
+
+
+@cache
+def _entrypoint() -> bytes:
+    files = {path.partition("/")[2]: data for path, data in agent_files("entrypoint").items()}
+    return compress(as_tar(files), mtime=0)

@@ -1,0 +1,56 @@
+"""What the providers that rent GPUs have in common."""
+
+import ipaddress
+from collections.abc import Sequence
+from typing import Protocol
+from urllib.parse import urlsplit
+
+from launcher import config
+from launcher.console import warn
+from launcher.errors import ConfigError, did_you_mean
+from launcher.project import Project
+from launcher.providers.base import Provider
+from launcher.providers.http_api import HttpApi
+from launcher.providers.offers import Offer, Template
+
+
+class Cloud(Provider, Protocol):
+    @property
+    def api(self) -> HttpApi: ...
+
+    def offers(self, pod: config.Pod, rows: int) -> list[Offer]:
+        """What passes every filter that this provider can judge; the best `rows` at least."""
+
+    def templates(self) -> list[Template]:
+        """The provider's recommended ones, and the user's own where it has those."""
+
+
+def require_reachable_store(project: Project, api: HttpApi, whose: str) -> None:
+    address = project.address
+    if not address.is_s3 or (_is_local(address.endpoint) and not _is_local(api.origin)):
+        raise ConfigError(
+            f"A {whose} pod cannot reach the store {address.endpoint or address.url} on this "
+            "machine. Set RUNPOD_VOLUME_ID, RUNPOD_S3_ACCESS_KEY and RUNPOD_S3_SECRET for a "
+            'network volume, or store = "s3://BUCKET/PREFIX" for any other S3 service.'
+        )
+    if address.session_token:
+        warn("The store's keys are temporary. A run that outlasts them cannot save results.")
+
+
+def template_named(wanted: str, templates: Sequence[Template], whose: str) -> Template:
+    fitting = [t for t in templates if wanted.strip().lower() in (t.id.lower(), t.name.lower())]
+    if len(fitting) == 1:
+        return fitting[0]
+    if fitting:
+        ids = ", ".join(template.id for template in fitting)
+        raise ConfigError(f"{whose} has several templates called {wanted!r}. Give one of: {ids}.")
+    hint = did_you_mean(wanted, [template.name for template in templates])
+    raise ConfigError(f"{whose} has no template {wanted!r}.{hint} See `launcher templates`.")
+
+
+def _is_local(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return host == "localhost"
