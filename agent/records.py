@@ -126,6 +126,7 @@ class Launch(Record, kw_only=True):
     settings: dict[str, Any] = {}  # tables of launcher.toml as they applied, for `resume`
     name: str = ""  # the model and its parameters
     group: str = ""
+    position: int = 0  # in its group
     params: dict[str, str] = {}
     job: str = ""  # a hash of what it runs, to know the same launch again
     machine: str = ""  # the provider's id for the host, where it has one

@@ -43,13 +43,13 @@ def install(directory: str) -> None:
     partial = f"{directory}.partial"
     shutil.rmtree(partial, ignore_errors=True)
     zipfile.ZipFile(io.BytesIO(fetch(os.environ["MAYFLY_AGENT_SHA256"]))).extractall(partial)
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", partial, "--no-user"]
-    pip += ["--prefer-binary", "--no-cache-dir", "--no-compile", "--disable-pip-version-check"]
+    pip = [sys.executable, "-E", "-m", "pip", "install", "--quiet", "--target", partial]
+    pip += ["--no-user", "--prefer-binary", "--no-cache-dir", "--no-compile"]
     # An image's constraints are for its own packages, and pip needs none of the pod's keys.
-    unwanted = ("PIP_CONSTRAINT", "PIP_REQUIRE_VIRTUALENV", "PYTHONPATH", "MAYFLY_")
+    unwanted = ("PIP_CONSTRAINT", "PIP_REQUIRE_VIRTUALENV", "MAYFLY_")
     env = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
     done = subprocess.run(
-        [*pip, "-r", f"{partial}/requirements.txt"],
+        [*pip, "--disable-pip-version-check", "-r", f"{partial}/requirements.txt"],
         env=env,
         capture_output=True,
         timeout=PIP_TIMEOUT_S,

@@ -8,7 +8,7 @@ from agent.errors import MayflyError
 from agent.records import now
 from launcher.errors import ConfigError, WaitTimeoutError, did_you_mean
 from launcher.fetching import Fetched, fetch_run
-from launcher.fleet import Fleet
+from launcher.fleet import Fleet, in_order
 from launcher.payload import Payload
 from launcher.planning import plan_runs
 from launcher.project import SETTINGS, Project
@@ -92,8 +92,7 @@ class Mayfly:
         """With no name: the store's live runs, its latest group and its recent runs."""
         if names:
             return self._select(names)
-        runs = [run for run in self.fleet.statuses(self.fleet.run_ids()) if not run.is_pod]
-        runs.sort(key=lambda run: run.created_at)
+        runs = in_order(r for r in self.fleet.statuses(self.fleet.run_ids()) if not r.is_pod)
         return runs if everything else live_and_recent(runs)
 
     def wait(

@@ -33,8 +33,14 @@ Look = Callable[[Launch, bool], Pod | None]
 
 def latest_attempts(runs: Iterable[RunStatus]) -> list[RunStatus]:
     """A run that was resumed, or whose pod was replaced, gives way to the later one."""
+    return list({(run.group, run.name): run for run in in_order(runs)}.values())
+
+
+def in_order(runs: Iterable[RunStatus]) -> list[RunStatus]:
+    """Group by group, the one that was last added to at the end, and as its runs were named."""
     by_age = sorted(runs, key=lambda run: run.created_at)
-    return list({(run.group, run.name): run for run in by_age}.values())
+    last_at = {run.group: run.created_at for run in by_age}
+    return sorted(by_age, key=lambda r: (last_at[r.group] if r.group else r.created_at, r.position))
 
 
 class Fleet:

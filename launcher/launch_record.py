@@ -28,6 +28,7 @@ def new_launch(project: Project, run: PlannedRun) -> Launch:
         model=run.model,
         name=run.name,
         group=run.group,
+        position=run.position,
         params=run.params,
         job=run.job,
         provider=provider,

@@ -21,7 +21,7 @@ from launcher.console import warn
 from launcher.errors import ConfigError, did_you_mean
 from launcher.project import Project
 from launcher.providers.base import POD_PREFIX, Order
-from launcher.sweeps import Grid, name_of, variants
+from launcher.sweeps import Grid, Variant, name_of, variants
 
 _SECRET_REFERENCE = re.compile(r"\{\{\s*RUNPOD_SECRET_[\w.-]+\s*\}\}")
 
@@ -43,6 +43,7 @@ class PlannedRun:
     resumes: Resumes | None = None
     params: dict[str, str] = field(default_factory=dict)
     group: str = ""
+    position: int = 0
     interactive: bool = False
     members: tuple["PlannedRun", ...] = ()  # set for the run that looks after a shared pod
     budget: float | None = None  # its share of the group's
@@ -126,15 +127,15 @@ def plan_runs(
     given: Command = command[0] if len(command) == 1 else list(command)
     settings_of = cache(lambda model: project.settings(flags, model))
     return [
-        plan_run(project, model, settings_of(model), given, params)
-        for model, params in variants(project, models, configs, grid or {})
+        plan_run(project, variant, settings_of(variant.model), given, position)
+        for position, variant in enumerate(variants(project, models, configs, grid or {}))
     ]
 
 
 def plan_run(
-    project: Project, model: str, settings: Config, given: Command, params: dict[str, str]
+    project: Project, variant: Variant, settings: Config, given: Command, position: int
 ) -> PlannedRun:
-    command = given or settings.command
+    (model, params), command = variant, given or settings.command
     if not command or not "".join(command).strip():
         raise ConfigError(
             f"There is no command for {model}. Set `command` in {project.config_file}, or "
@@ -158,7 +159,9 @@ def plan_run(
         **_webhook(project, settings),
     }
     run_id = new_run_id(name_of(model, params))
-    return PlannedRun(run_id, model, provider, command, settings, env, params=params)
+    return PlannedRun(
+        run_id, model, provider, command, settings, env, params=params, position=position
+    )
 
 
 def _provider(project: Project, settings: Config, only_runpod: bool) -> str:

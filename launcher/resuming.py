@@ -23,6 +23,7 @@ from launcher.payload import Payload
 from launcher.planning import Files, FilesOf, PlannedRun, RunFiles, plan_run
 from launcher.run_status import RunStatus, may_hold_only_copy
 from launcher.spawning import Spawn
+from launcher.sweeps import Variant
 
 
 class PinnedFiles:
@@ -109,7 +110,8 @@ def _continuation(
         earlier = {"pod": earlier["pod"], "group": earlier["group"], **stock}
     settings = fleet.project.settings(flags, launch.model, earlier)
     command = settings.command or spec.command
-    run = plan_run(fleet.project, launch.model, settings, command, spec.params)
+    variant = Variant(launch.model, spec.params)
+    run = plan_run(fleet.project, variant, settings, command, launch.position)
     run.env[pod_env.LINEAGE] = launch.lineage or spec.run_id
     resumes = _source_of_checkpoints(fleet, spec, unproven)
     return dataclasses.replace(run, resumes=resumes, interactive=spec.interactive)

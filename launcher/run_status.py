@@ -25,6 +25,7 @@ class RunStatus(msgspec.Struct, kw_only=True):
     model: str
     name: str = ""  # tells the runs of a group apart: the model and its parameters
     group: str | None = None
+    position: int = 0  # in its group
     params: dict[str, str] = {}
     provider: str
     pod_id: str | None
@@ -95,6 +96,7 @@ def derive_status(
         model=launch.model,
         name=launch.name or launch.model,
         group=launch.group or None,
+        position=launch.position,
         params=launch.params,
         is_pod=bool(launch.members),
         nodes=launch.nodes,

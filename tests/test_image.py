@@ -1,6 +1,5 @@
 """build-push, on a real daemon and a real registry."""
 
-import io
 import json
 
 import pytest
@@ -15,11 +14,6 @@ def configure(user, docker, base=BASE):
     user.write(
         "launcher.toml", f'image = {{base = "{base}", repository = "{docker.registry}/me/job"}}'
     )
-
-
-def derive(docker, base, lines, tag):
-    dockerfile = io.BytesIO(f"FROM {base}\n{lines}".encode())
-    return docker.client.images.build(fileobj=dockerfile, tag=tag, network_mode="host", rm=True)[0]
 
 
 def in_image(docker, image, script):
@@ -79,7 +73,7 @@ def test_a_push_that_the_registry_refuses_is_a_failure(user, docker, pushed_imag
 
 def test_an_error_inside_the_build_is_a_failure(user, docker):
     docker.equip(user)
-    derive(docker, BASE, "RUN rm /usr/bin/apt-get", "no-apt:test")
+    docker.derive(BASE, "RUN rm /usr/bin/apt-get", "no-apt:test")
     said = user.run("build-push", "--base", "no-apt:test", "--no-push", code=1).stderr
     assert "Use a Debian or Ubuntu base" in said
     assert "The build failed" in said
@@ -89,7 +83,7 @@ def test_a_base_keeps_its_python_its_user_and_is_told_no_password(user, docker, 
     docker.equip(user)
     site = "/usr/lib/python3/dist-packages"
     lines = f"USER root\nRUN rm -r /opt/mayfly; echo 'V = 1' > {site}/boto3.py\nUSER nobody"
-    derive(docker, pushed_image, lines, "with-python:test")
+    docker.derive(pushed_image, lines, "with-python:test")
     user.env["PIP_EXTRA_INDEX_URL"] = f"http://me:pip-password@{docker.registry}/simple"
 
     built = user.run("build-push", "--base", "with-python:test", "--no-push")
@@ -104,20 +98,20 @@ def test_a_base_keeps_its_python_its_user_and_is_told_no_password(user, docker, 
 def test_an_image_whose_agent_cannot_start_is_not_pushed_and_would_end_its_pod(
     user, docker, pushed_image, runpod
 ):
-    broken = derive(docker, pushed_image, "RUN rm -r /opt/mayfly/venv/lib", "broken:test")
+    broken = docker.derive(pushed_image, "RUN rm -r /opt/mayfly/venv/lib", "broken:test")
     with pytest.raises(MayflyError, match="does not start in the image"):
-        builder.prove(docker.client, broken.id)
+        builder.prove(docker.client, broken)
 
     runpod.will_start = lambda request: False
     user.spawn("true", "--detach")
     pod = runpod.pod
     env = pod.request["env"] | {"RUNPOD_POD_ID": pod.id, "RUNPOD_API_KEY": pod.key}
     container = docker.client.containers.run(
-        broken.id, environment=env, network_mode="host", detach=True
+        broken, environment=env, network_mode="host", detach=True
     )
     try:
         until(lambda: pod.ended_by == "delete by pod")
-        assert in_image(docker, broken.id, "head -1 /etc/ssl/certs/ca-certificates.crt")
+        assert in_image(docker, broken, "head -1 /etc/ssl/certs/ca-certificates.crt")
     finally:
         container.remove(force=True)
 

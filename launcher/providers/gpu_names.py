@@ -25,7 +25,8 @@ def match_gpus(wanted: str, catalogue: Sequence[GpuType]) -> list[GpuType]:
     fitting = [gpu for gpu in catalogue if words <= _all_words(gpu)]
     if not fitting or not any(re.search(r"\d", word) for word in words):
         names = sorted({gpu.name for gpu in catalogue})
-        hint = did_you_mean(wanted, [*names, *(name.split()[-1] for name in names)])
+        numbered = (word for name in names for word in name.split() if re.search(r"\d", word))
+        hint = did_you_mean(wanted, [*names, *numbered])
         raise ConfigError(f"No GPU is called {wanted!r}.{hint} The names are: {', '.join(names)}.")
     return [gpu for gpu in fitting if not (_all_words(gpu) - words) & _OTHER_CARDS] or fitting
 

@@ -23,7 +23,13 @@ from launcher.providers import vast_search
 from launcher.providers.base import POD_PREFIX, Order, Pod, Request
 from launcher.providers.cloud import require_reachable_store, template_named
 from launcher.providers.http_api import ApiError
-from launcher.providers.offers import DEFAULT_MIN_VRAM_GB, OFFERS_STAY_FRESH_S, Offer, Template
+from launcher.providers.offers import (
+    DEFAULT_MIN_VRAM_GB,
+    OFFERS_STAY_FRESH_S,
+    Offer,
+    Template,
+    ranking,
+)
 from launcher.providers.vast_api import VastApi
 
 CANDIDATES = 64
@@ -141,7 +147,8 @@ class VastProvider:
         found = self._search(json.dumps(vast_search.query(pod, names, rows)))
         if unknown and not found:
             raise unknown
-        return [offer for row in found if (offer := vast_search.as_offer(row, pod))]
+        offers = (vast_search.as_offer(row, pod) for row in found)
+        return sorted(filter(None, offers), key=ranking(pod.sort))[:rows]
 
     def _find_templates(self, filters: dict[str, Any]) -> list[Template]:
         params = {"select_cols": '["*"]', "select_filters": json.dumps(filters)}

@@ -10,6 +10,7 @@ from launcher.providers.offers import Offer
 from launcher.providers.regions import countries_in
 
 MAX_ROWS = 512
+UNRATED_ROWS = 64
 BID_MARGIN = 1.2  # a bid of just the minimum is outbid by the next cent
 MB_PER_GB = 1000 * 0.99  # cards report a little less than their name says
 _ORDER = {"performance": ["dlperf", "desc"], "value": ["dlperf_per_dphtotal", "desc"]}
@@ -56,7 +57,8 @@ def query(pod: Pod, names: list[str], rows: int) -> dict[str, Any]:
         "type": "bid" if pod.interruptible else "on-demand",
         "order": [_ORDER.get(pod.sort or "", ["dph_total", "asc"])],
         "allocated_storage": disk_gb(pod),
-        "limit": min(rows, MAX_ROWS),
+        # Hosts that were never rated may lead a descending order.
+        "limit": min(rows + UNRATED_ROWS * (pod.sort in _ORDER), MAX_ROWS),
     }
 
 

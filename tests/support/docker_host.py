@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import io
 import json
 import os
 import shutil
@@ -25,6 +26,15 @@ CONTAINERS_CGROUP = Path("/sys/fs/cgroup/cpu/mayfly-tests")  # cgroup v1 only
 class DockerHost:
     def __init__(self, socket, client, registry):
         self.socket, self.client, self.registry = socket, client, registry
+
+    def derive(self, base, lines, tag=None):
+        dockerfile = io.BytesIO(f"FROM {base}\n{lines}".encode())
+        return self.client.images.build(fileobj=dockerfile, tag=tag, network_mode="host", rm=True)[
+            0
+        ].id
+
+    def push(self, image):
+        self.client.images.push(image, auth_config={"username": USERNAME, "password": PASSWORD})
 
     def equip(self, user, logged_in=True):
         user.env["DOCKER_HOST"] = self.socket

@@ -4,8 +4,10 @@ import contextlib
 import json
 import os
 import subprocess
+import tempfile
 import textwrap
 from functools import cache
+from pathlib import Path
 from unittest import mock
 
 from click.testing import CliRunner
@@ -95,7 +97,7 @@ class User:
         return done.stdout
 
     def outputs(self, run="A", *flags, code=0):
-        target = self.scratch / f"fetched-{len(os.listdir(self.scratch))}"
+        target = Path(tempfile.mkdtemp(prefix="fetched-", dir=self.scratch.parent))
         self.ask("fetch", run, "-o", target, *flags, code=code)
         return files_of(target)
 

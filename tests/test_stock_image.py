@@ -1,0 +1,112 @@
+"""Images that have never seen the agent."""
+
+import os
+
+import pytest
+
+from tests.support.docker_host import BASE
+from tests.support.processes import until
+
+
+@pytest.fixture
+def in_container(docker, runpod):
+    """Runs the stand-in's next pod as a real container, as RunPod would."""
+    runpod.will_start = lambda request: False
+    containers = []
+
+    def start(image):
+        pod = list(runpod.pods.values())[-1]
+        env = pod.request["env"] | {"RUNPOD_POD_ID": pod.id, "RUNPOD_API_KEY": pod.key}
+        env |= {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
+        mounts = [f"{path}:{path}:ro" for path in [os.environ.get("PIP_CERT")] if path]
+        containers.append(
+            docker.client.containers.run(
+                image,
+                pod.start_command(),
+                environment=env,
+                volumes=mounts,
+                network_mode="host",
+                detach=True,
+            )
+        )
+        until(lambda: not pod.is_billing, 240, what="the pod's end")
+        return pod
+
+    yield start
+    for container in containers:
+        container.remove(force=True)
+
+
+@pytest.fixture(scope="session")
+def system(docker, pushed_image):
+    """The built image's layers from before the agent: Debian with Python and curl."""
+    layers = docker.client.api.history(pushed_image)
+    return next(x["Id"] for x in layers if "sh /opt/mayfly/install-system.sh" in x["CreatedBy"])
+
+
+@pytest.fixture(scope="session")
+def stock_image(docker, system):
+    """With pip, without curl, not as root, and with a boto3 of its own that must not be used."""
+    site = "/usr/lib/python3/dist-packages"
+    return docker.derive(
+        system,
+        f"RUN mv /opt/mayfly/venv/lib/python3*/site-packages/pip {site}/ && "
+        f"rm -r /opt/mayfly /mayfly /usr/bin/curl && echo 1/0 > {site}/boto3.py\n"
+        "USER nobody",
+    )
+
+
+def test_a_real_container_fetches_the_agent_trains_and_ends_itself(user, in_container, stock_image):
+    user.write("agent.py", "print('the user has an agent too')")
+    job = (
+        "exec > {output}/said; python3 agent.py; python3 -c 'import msgspec' 2>&-; echo $?;"
+        "env | grep -c MAYFLY_BOO[T]; true"
+    )
+    user.spawn(job, "--detach")
+
+    assert in_container(stock_image).ended_by == "delete by pod"
+    assert (user.status()["status"], user.status()["detail"]) == ("succeeded", "")
+    assert user.outputs() == {"said": b"the user has an agent too\n1\n0\n"}
+
+
+def test_an_agent_that_fails_its_hash_is_never_run(user, in_container, stock_image, s3, volume):
+    user.spawn("true", "--detach")
+    (key,) = s3.contents(volume, ".mayfly/agents/")
+    s3.client.put_object(Bucket=volume, Key=key, Body=b"something else")
+
+    assert in_container(stock_image).ended_by == "delete by pod"
+    run = user.status()
+    assert (run["status"], run["reason"]) == ("failed", "bootstrap_failed")
+    assert "does not match its hash" in run["detail"]
+    user.spawn("true", "--detach")
+    assert s3.contents(volume, key)[key].startswith(b"PK"), "the next launch mends it"
+
+
+def test_a_failed_install_is_told_to_spawn_on_vast(user, vast, tmp_path):
+    vast.stock_image = True
+    vast.pod_env["TMPDIR"] = str(tmp_path)
+    user.write("launcher.toml", 'env = {PIP_NO_INDEX = "1", PIP_CONFIG_FILE = "/dev/null"}')
+    run = user.spawn("true", code=1)
+    assert (run["reason"], len(vast.pods), vast.existing()) == ("bootstrap_failed", 1, [])
+    assert "pip could not install" in run["detail"]
+
+
+def test_an_image_without_python_says_so_and_ends_itself(user, docker, in_container, system):
+    user.spawn("true", "--detach")
+    image = docker.derive(system, "RUN rm -r /opt/mayfly /usr/bin/python3*")
+    assert in_container(image).ended_by == "delete by pod"
+    assert "no Python 3.9 or later with pip" in user.status()["detail"]
+
+
+def test_an_images_own_entrypoint_is_replaced_and_a_built_one_is_left(
+    user, docker, pushed_image, runpod
+):
+    docker.equip(user)
+    foreign = f"{docker.registry}/me/job:foreign"
+    docker.derive(BASE, 'ENTRYPOINT ["jupyter"]', foreign)
+    docker.push(foreign)
+
+    request = user.spawn("true", "--image", foreign, "--dry-run")["request"]
+    assert (request["entrypoint"], "args" in request) == (["bash", "-c"], False)
+    request = user.spawn("true", "--image", pushed_image, "--dry-run")["request"]
+    assert {"entrypoint", "args"} & request.keys() == set()
