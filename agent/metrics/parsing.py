@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from functools import lru_cache
 from typing import Any, Union
@@ -51,8 +52,8 @@ class Parser:
 
     def _clean(self, text: str, limit: int) -> str:
         """Masked before it is cut, or the start of a secret would stay."""
-        masked = self._masker.mask(text.encode(errors="replace").decode())
-        text = " ".join(printable(masked.encode(errors="replace")).split())
+        masked = self._masker.mask(os.fsdecode(text.encode(errors="replace")))
+        text = " ".join(printable(os.fsencode(masked)).split())
         return text if len(text) <= limit else f"{text[: limit // 2 - 1]}…{text[-limit // 2 :]}"
 
 

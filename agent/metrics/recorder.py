@@ -30,11 +30,11 @@ from agent.store.base import put_bytes, put_confirmed
 
 log = structlog.get_logger()
 
-READ_EVERY_S = 3.0
-FIRST_SAMPLES_S = (1.0, 2.0, 4.0, 8.0)  # so that a short job has a curve too
-SAMPLE_EVERY_S = 15.0
-STALE_AFTER_S = 60.0
-UPLOAD_EVERY_S = 30.0
+READ_EVERY_S = 4.0
+FIRST_SAMPLES_S = (2.0, 4.0, 12.0)  # so that a short job has a curve too
+SAMPLE_EVERY_S = 30.0
+STALE_AFTER_S = 100.0
+UPLOAD_EVERY_S = 45.0
 UPLOAD_BYTES_PER_S = 500
 BUSY_STORE_S = 30.0
 

@@ -31,11 +31,11 @@ class Series(msgspec.Struct):
         if math.isfinite(value):
             self.points.append((self.count, x, value))
             if len(self.points) > MAX_POINTS:
-                self.points = _thinned(self.points, MAX_POINTS // 2)
+                self.points = thinned(self.points, MAX_POINTS // 2)
         else:
             self.marks.append((self.count, x, str(value)))
             if len(self.marks) > MAX_MARKS:
-                self.marks = _thinned(self.marks, MAX_MARKS // 2)
+                self.marks = thinned(self.marks, MAX_MARKS // 2)
 
     def rewind(self, x: float) -> None:
         """A job that goes back to a checkpoint logs its steps from `x` again."""
@@ -54,7 +54,7 @@ class Series(msgspec.Struct):
         return sorted((*self.points, *self.marks))
 
 
-def _thinned(rows: list[P], at_most: int) -> list[P]:
+def thinned(rows: list[P], at_most: int) -> list[P]:
     """The first, the last, and the lowest and highest of each stretch."""
     # A power of two, so that each stretch is made of whole stretches of earlier rounds.
     width = 1 << (2 * rows[-1][0] // at_most).bit_length()
