@@ -6,6 +6,7 @@ The data is the UCI "Optical Recognition of Handwritten Digits" set (E. Alpaydin
 
 import argparse
 import json
+import os
 from pathlib import Path
 
 import torch
@@ -23,6 +24,12 @@ NETWORKS = {
         nn.Linear(64 * 4 * 4, 10),
     ),
 }
+
+
+def log_metrics(**values):
+    with open(os.environ.get("MAYFLY_METRICS_FILE", os.devnull), "a") as metrics:
+        print(json.dumps(values), file=metrics)
+
 
 parser = argparse.ArgumentParser()
 parser.add_argument("network", choices=NETWORKS)
@@ -48,9 +55,11 @@ for epoch in range(args.epochs):
         loss.backward()
         optimizer.step()
     print(f"epoch {epoch + 1}: loss {loss.item():.4f}")
+    log_metrics(epoch=epoch + 1, epochs=args.epochs, loss=loss.item())
 
 with torch.no_grad():
     accuracy = (model(images[held_out]).argmax(1) == labels[held_out]).float().mean().item()
+log_metrics(accuracy=accuracy)
 torch.save(model.state_dict(), args.out / "weights.pt")
 (args.out / "metrics.json").write_text(json.dumps({"accuracy": accuracy, "device": device}))
 print(f"{args.network}: accuracy {accuracy:.3f} on {len(held_out)} held-out digits")

@@ -6,6 +6,7 @@ The data is the UCI "Optical Recognition of Handwritten Digits" set (E. Alpaydin
 
 import argparse
 import json
+import os
 import pickle
 from pathlib import Path
 
@@ -35,4 +36,6 @@ accuracy = model.score(test_x, test_y)
 
 (args.out / "model.pkl").write_bytes(pickle.dumps(model))
 (args.out / "metrics.json").write_text(json.dumps({"kind": args.kind, "accuracy": accuracy}))
+with open(os.environ.get("MAYFLY_METRICS_FILE", os.devnull), "a") as metrics:
+    print(json.dumps({"accuracy": accuracy}), file=metrics)
 print(f"{args.kind}: accuracy {accuracy:.3f} on {len(test_y)} held-out digits")
