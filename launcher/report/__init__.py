@@ -1,0 +1,1 @@
+"""Runs side by side, as one HTML file or as a spreadsheet."""

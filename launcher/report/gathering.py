@@ -1,0 +1,61 @@
+"""Reads from the store what a report shows."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from agent.errors import RecordError
+from agent.logs.run_log import last_lines
+from agent.metrics.stored import Metrics, read_metrics
+from launcher.console import warn
+from launcher.fleet import READERS, Fleet
+from launcher.log_reader import LogReader
+from launcher.run_status import RunStatus
+
+
+@dataclass
+class Entry:
+    run: RunStatus
+    nodes: list[Metrics]
+    log_tail: list[str] = field(default_factory=list)  # of a run that went wrong
+    shared_pod: RunStatus | None = None
+
+    @property
+    def name(self) -> str:
+        return self.run.name or self.run.model
+
+    @property
+    def metrics(self) -> Metrics:
+        """The job's own are those of the first node that logged any."""
+        return next((node for node in self.nodes if node.job), self.nodes[0])
+
+
+def went_wrong(run: RunStatus) -> bool:
+    return run.status in ("failed", "lost")
+
+
+def gather(fleet: Fleet, runs: Sequence[RunStatus]) -> list[Entry]:
+    shared = fleet.statuses(sorted({run.shared_pod for run in runs if run.shared_pod}))
+    pods = {pod.run_id: pod for pod in shared}
+
+    def entry(run: RunStatus) -> Entry:
+        node_ids = [run.run_id, *(f"{run.run_id}/node-{n}" for n in range(1, run.nodes))]
+        nodes = [_metrics(fleet, node_id) for node_id in node_ids]
+        tail = _log_tail(fleet, run.run_id) if went_wrong(run) else []
+        return Entry(run, nodes, tail, pods.get(run.shared_pod or ""))
+
+    with ThreadPoolExecutor(READERS) as pool:
+        return list(pool.map(entry, runs))
+
+
+def _metrics(fleet: Fleet, run_id: str) -> Metrics:
+    try:
+        return read_metrics(fleet.records(run_id)) or Metrics()
+    except RecordError as error:
+        warn(str(error))
+        return Metrics()
+
+
+def _log_tail(fleet: Fleet, run_id: str) -> list[str]:
+    result = fleet.records(run_id).result()
+    return result.log_tail if result else last_lines(LogReader(fleet.store, run_id).read_end())

@@ -1,0 +1,40 @@
+"""Runs as `status` would find them, for tests of what shows them."""
+
+from datetime import UTC, datetime, timedelta
+
+from agent.metrics.summary import Summary
+from agent.records import Phase
+from launcher.run_status import RunStatus
+
+CREATED = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+class Run(RunStatus, kw_only=True):
+    metrics: Summary | None = None
+
+
+def after(seconds):
+    return CREATED + timedelta(seconds=seconds)
+
+
+def phases(**began_s):
+    return [Phase(name, after(seconds)) for name, seconds in began_s.items()]
+
+
+def a_run(name, **fields):
+    usual = {
+        "run_id": f"id-{name}",
+        "project": "digits",
+        "model": name,
+        "name": name,
+        "provider": "runpod",
+        "pod_id": None,
+        "pod_name": f"pod-{name}",
+        "pod_state": "gone",
+        "gpu": "A40",
+        "price_per_hour": 3.6,
+        "status": "succeeded",
+        "created_at": CREATED,
+        "finished_at": after(100),
+    }
+    return Run(**usual | fields)
