@@ -17,9 +17,8 @@ from agent.metrics.summary import Summary
 from agent.records import now
 from launcher.console import dollars
 from launcher.metrics_view import eta, headline, plain, position, shortened, sparkline
-from launcher.run_status import RunStatus
+from launcher.run_status import RunStatus, total_cost
 from launcher.status_view import SILENT_AFTER_S
-from launcher.total_cost import total_cost
 
 POLL_S = 3.0
 PLAIN_EVERY_S = 30.0

@@ -17,7 +17,7 @@ from agent.metrics.stored import Metrics
 from launcher.report.gathering import Entry
 from launcher.report.page import as_html
 from launcher.report.spreadsheet import as_csv
-from launcher.report.timeline import pod_times, run_seconds
+from launcher.report.timeline import pod_times
 from tests.support.processes import until
 from tests.support.runs import CREATED, a_run, after, phases
 
@@ -136,7 +136,6 @@ def test_a_shared_pods_time_counts_once_and_its_queue_not_at_all():
     (time,) = pod_times([Entry(run, [Metrics()], shared_pod=pod) for run in guests])
     preparing = {"boot": 10, "pulling": 5, "setup": 5}
     assert time.seconds == preparing | {"training": 40, "saving": 10, "idle": 30}
-    assert [run_seconds(run) for run in guests] == [40, 40, 0]
 
 
 def test_a_hold_is_billed_and_a_pods_slow_clock_makes_no_negative_time():

@@ -3,6 +3,7 @@
 import csv
 import json
 
+from launcher.cli import COMMANDS
 from tests.support.processes import until
 from tests.test_examples import copy_example
 
@@ -18,7 +19,8 @@ sleep 600
 """
 
 
-def test_a_nan_stops_its_run_and_the_report_says_so(user):
+def test_a_nan_stops_its_run_and_the_report_says_so(user, monkeypatch):
+    monkeypatch.setitem(COMMANDS, "report", "")
     user.write("job.sh", JOB)
     user.write("launcher.toml", 'secrets = ["TOKEN"]\n[limits]\nstop_on_nan = true')
     user.env["TOKEN"] = "very-secret"
@@ -61,4 +63,5 @@ def test_the_optuna_study_survives_a_kill(user):
     assert [trial["number"] for trial in study["trials"]] == list(range(12))
     assert len({trial["C"] for trial in study["trials"]}) == 12
     assert study["best"]["accuracy"] > 0.95
-    assert f"best_trial = #{study['best']['number']}: C=" in user.ask("status", "svm")
+    best_trial = user.status("svm")["metrics"]["latest"]["best_trial"]
+    assert best_trial.startswith(f"#{study['best']['number']}: C=")

@@ -34,6 +34,12 @@ class Chart(msgspec.Struct):
     curves: list[Curve]
     from_zero: bool = False
 
+    @property
+    def spans_decades(self) -> bool:
+        """On a linear axis, one run that diverges would flatten the others."""
+        values = [y for curve in self.curves for y in curve.y] or [0]
+        return 0 < 100 * min(values) < max(values)
+
 
 def metric_charts(entries: Sequence[Entry], names: Sequence[str]) -> list[Chart]:
     """A metric that each run logged once is only in the table."""

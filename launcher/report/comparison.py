@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 from agent.metrics.names import is_lower_better, rank
 from agent.metrics.series import Series
 from launcher.report.gathering import Entry
-from launcher.report.timeline import run_seconds
 
 Value = float | str | None
 
@@ -31,7 +30,7 @@ def columns(entries: Sequence[Entry], max_metrics: int | None = None) -> list[Co
         Column("param", name, [run.params.get(name) for run in runs])
         for name in _distinct(run.params for run in runs)
     ]
-    found.append(Column("seconds", "time", [round(run_seconds(run), 1) for run in runs]))
+    found.append(Column("seconds", "time", [round(run.elapsed_s, 1) for run in runs]))
     found.append(Column("cost", "cost", [run.cost if run.price_per_hour else None for run in runs]))
     for name in metric_names(entries)[:max_metrics]:
         series = [entry.metrics.job.get(name) for entry in entries]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from agent import layout
 from agent.errors import RecordError
 from agent.logs.run_log import last_lines
 from agent.metrics.stored import Metrics, read_metrics
@@ -39,9 +40,8 @@ def gather(fleet: Fleet, runs: Sequence[RunStatus]) -> list[Entry]:
     pods = {pod.run_id: pod for pod in shared}
 
     def entry(run: RunStatus) -> Entry:
-        node_ids = [run.run_id, *(f"{run.run_id}/node-{n}" for n in range(1, run.nodes))]
-        nodes = [_metrics(fleet, node_id) for node_id in node_ids]
-        tail = _log_tail(fleet, run.run_id) if went_wrong(run) else []
+        nodes = [_metrics(fleet, layout.node(run.run_id, n)) for n in range(run.nodes)]
+        tail = log_tail(fleet, run) if went_wrong(run) else []
         return Entry(run, nodes, tail, pods.get(run.shared_pod or ""))
 
     with ThreadPoolExecutor(READERS) as pool:
@@ -56,6 +56,8 @@ def _metrics(fleet: Fleet, run_id: str) -> Metrics:
         return Metrics()
 
 
-def _log_tail(fleet: Fleet, run_id: str) -> list[str]:
+def log_tail(fleet: Fleet, run: RunStatus) -> list[str]:
+    """The shared pod's, for a run that never got its turn there."""
+    run_id = run.run_id if run.phases else run.shared_pod or run.run_id
     result = fleet.records(run_id).result()
     return result.log_tail if result else last_lines(LogReader(fleet.store, run_id).read_end())

@@ -18,7 +18,7 @@ from launcher.report.charts import metric_charts, system_charts
 from launcher.report.comparison import Column, as_number, columns, metric_names
 from launcher.report.gathering import Entry, went_wrong
 from launcher.report.timeline import PHASES, pod_times
-from launcher.total_cost import total_cost
+from launcher.run_status import total_cost
 
 MAX_METRICS = 24
 COLOURS = qualitative.D3 + qualitative.Dark24

@@ -58,6 +58,7 @@ function draw(element) {
       type: isLog ? "log" : "linear",
       rangemode: chart.from_zero ? "tozero" : "normal",
       exponentformat: "e",
+      minorloglabels: "complete",
     },
     yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
   };

@@ -10,10 +10,10 @@ from agent.records import now
 from launcher.report.gathering import Entry
 from launcher.run_status import RunStatus
 
-PHASES = ("boot", "starting", "pulling", "setup", "training", "saving", "held", "idle")
-_PREPARING = PHASES[:4]
+_PREPARING = ("boot", "starting", "pulling", "setup", "waiting", "ready")
+PHASES = (*_PREPARING, "training", "saving", "held", "idle")
 # When runs share a pod side by side, a moment counts for the first of these that one is in.
-_PRECEDENCE = ("training", "saving", "setup", "pulling", "starting", "boot", "held", "idle")
+_PRECEDENCE = ("training", "saving", *reversed(_PREPARING), "held", "idle")
 
 
 class Span(NamedTuple):
@@ -34,11 +34,6 @@ class PodTime(NamedTuple):
     price_per_hour: float
 
 
-def run_seconds(run: RunStatus) -> float:
-    """Without the wait in a shared pod's queue."""
-    return sum(span.end_s - span.start_s for span in _spans(run, run.created_at))
-
-
 def pod_times(entries: Sequence[Entry]) -> list[PodTime]:
     by_pod: dict[str, list[Entry]] = {}
     for entry in entries:
@@ -54,7 +49,8 @@ def _pod_time(entries: Sequence[Entry]) -> PodTime:
         own = _spans(shared, shared.created_at)
         own = [span if span.phase in _PREPARING else span._replace(phase="idle") for span in own]
         lanes.sort(key=lambda lane: lane.spans[0].start_s if lane.spans else float("inf"))
-        lanes.insert(0, Lane(shared.name or shared.pod_name, own))
+        guests = [span for lane in lanes for span in lane.spans]  # drawn over the idle time
+        lanes.insert(0, Lane(shared.name or shared.pod_name, own + guests))
     elif pod.held_until and pod.cost and pod.price_per_hour and (spans := lanes[0].spans):
         # The cost knows whether the hold was cut short.
         spans.append(Span("held", spans[-1].end_s, 3600 * pod.cost / pod.price_per_hour))

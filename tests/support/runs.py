@@ -2,15 +2,10 @@
 
 from datetime import UTC, datetime, timedelta
 
-from agent.metrics.summary import Summary
 from agent.records import Phase
 from launcher.run_status import RunStatus
 
 CREATED = datetime(2026, 1, 1, tzinfo=UTC)
-
-
-class Run(RunStatus, kw_only=True):
-    metrics: Summary | None = None
 
 
 def after(seconds):
@@ -32,9 +27,10 @@ def a_run(name, **fields):
         "pod_name": f"pod-{name}",
         "pod_state": "gone",
         "gpu": "A40",
+        "pod_cost": fields.get("cost"),
         "price_per_hour": 3.6,
         "status": "succeeded",
         "created_at": CREATED,
         "finished_at": after(100),
     }
-    return Run(**usual | fields)
+    return RunStatus(**usual | fields)
