@@ -6,10 +6,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.account import account
 from tests.support.processes import until
-from tests.support.runpod_stand_in import ACCOUNT_KEY, RunPodStandIn
-from tests.support.s3_server import ACCESS_KEY, SECRET_KEY, s3_server
-from tests.support.user import User
+from tests.support.s3_server import s3_server
 
 SMALL_JOB = (
     "date +%s.%N > $SCRATCH/began; head -c 1M /dev/urandom > {output}/model; sleep 1;"
@@ -17,6 +16,7 @@ SMALL_JOB = (
 )
 LONG_JOB = (
     "date +%s.%N > $SCRATCH/began; for n in $(seq 9999); do echo step $n; sleep 1;"
+    """echo '{"step":' $n ', "loss": 0.'$RANDOM'}' >> $MAYFLY_METRICS_FILE;"""
     "if ((n % 30 == 0)); then head -c 1M /dev/urandom > {checkpoints}/last; fi; done"
 )
 
@@ -54,30 +54,14 @@ def main():
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=int, default=100)
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name, s3_server(Path(name)) as server:
-        user, runpod, volume = (
-            User(Path(name)),
-            RunPodStandIn(Path(name, "pods")),
-            server.new_bucket(),
-        )
-        user.write("train.py", "")
-        runpod.volumes[volume], runpod.pod_env["SCRATCH"] = "EU-RO-1", str(user.scratch)
+    with (
+        tempfile.TemporaryDirectory() as name,
+        s3_server(Path(name)) as server,
+        account(server) as (user, runpod),
+    ):
         runpod.will_start = lambda request: False
-        user.env |= {
-            "MAYFLY_RUNPOD_API": runpod.url,
-            "RUNPOD_API_KEY": ACCOUNT_KEY,
-            "RUNPOD_VOLUME_ID": volume,
-            "RUNPOD_S3_ENDPOINT": server.url,
-            "RUNPOD_S3_ACCESS_KEY": ACCESS_KEY,
-            "RUNPOD_S3_SECRET": SECRET_KEY,
-            "MAYFLY_GPU": "A40",
-            "MAYFLY_IMAGE": "127.0.0.1:9/job",
-        }
-        try:
-            before, after = zip(*(edges(user, runpod) for _ in range(args.rounds)), strict=True)
-            core_share, peak_bytes = while_training(user, runpod, args.seconds)
-        finally:
-            runpod.close()
+        before, after = zip(*(edges(user, runpod) for _ in range(args.rounds)), strict=True)
+        core_share, peak_bytes = while_training(user, runpod, args.seconds)
     print(f"entrypoint to command: {statistics.median(before):.2f} s (worst {max(before):.2f})")
     print(f"exit to terminate call: {statistics.median(after):.2f} s (worst {max(after):.2f})")
     print(f"while training: {core_share:.2%} of a core, {peak_bytes / 1e6:.0f} MB at most")

@@ -32,7 +32,8 @@ def test_a_command_runs_in_the_runs_environment_live_and_held(user, provider, re
 
     # The session outlives the job, which it makes fail.
     script = (
-        'cat input.txt; echo " $MAYFLY_MODEL $TOKEN"; env | grep -c -e _KE[Y]= -e SECRE[T]; touch fail;'
+        'cat input.txt; echo " $MAYFLY_MODEL $TOKEN"; env | grep -c -e _KE[Y]= -e SECRE[T];'
+        "touch fail;"
         "until [ -e $MAYFLY_OUTPUT_DIR/../outcome.json ]; do sleep 0.2; done; exit 5"
     )
     assert user.run("ssh", "A", "--", script, code=5).stdout == "hello A it's a $ecret\n0\n"

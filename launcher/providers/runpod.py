@@ -28,7 +28,7 @@ _STATES: dict[str, Literal["starting", "running", "stopped"]] = {
 
 class RunPodProvider:
     site = ""
-    creates_at_once = 32
+    creates_at_once = 64
 
     def __init__(self, project: Project) -> None:
         self.api = RunPodApi(project)

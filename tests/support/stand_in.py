@@ -123,7 +123,8 @@ class StandIn:
         return RefusalError(404, "no such path")
 
 
-def page_after(last_id, items, size=PAGE_SIZE):
+def page_after(last_id, items, size=None):
     """A page, and its last id if more follow: items that vanish between pages hide no others."""
+    size = size or PAGE_SIZE
     rest = sorted((item for item in items if item["id"] > last_id), key=lambda item: item["id"])
     return rest[:size], rest[size - 1]["id"] if len(rest) > size else None
