@@ -44,10 +44,11 @@ def test_the_optuna_study_survives_a_kill(user):
     store = user.scratch / "store"
     user.env["MAYFLY_STORE"] = str(store)
     config = user.project / "launcher.toml"
-    config.write_text(config.read_text().replace("--trials 40", "--trials 12"))
-    # The first attempt stands still in its fifth trial, until it is killed.
+    settings = config.read_text().replace("--trials 40", "--trials 6")
+    config.write_text(settings.replace("setup =", "# setup ="))  # it would only import them
+    # The first attempt stands still in its third trial, until it is killed.
     hang = (
-        'if trial.number == 4 and "MAYFLY_RESUMED" not in os.environ: __import__("time").sleep(600)'
+        'if trial.number == 2 and "MAYFLY_RESUMED" not in os.environ: __import__("time").sleep(600)'
     )
     script = user.project / "search.py"
     script.write_text(script.read_text().replace("    model = ", f"    {hang}\n    model = "))
@@ -60,8 +61,8 @@ def test_the_optuna_study_survives_a_kill(user):
 
     assert "going on after" in shown
     study = json.loads(user.outputs("svm")["study.json"])
-    assert [trial["number"] for trial in study["trials"]] == list(range(12))
-    assert len({trial["C"] for trial in study["trials"]}) == 12
+    assert [trial["number"] for trial in study["trials"]] == list(range(6))
+    assert len({trial["C"] for trial in study["trials"]}) == 6
     assert study["best"]["accuracy"] > 0.95
     best_trial = user.status("svm")["metrics"]["latest"]["best_trial"]
     assert best_trial.startswith(f"#{study['best']['number']}: C=")

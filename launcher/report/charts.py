@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from agent.metrics.names import is_lower_better
 from agent.metrics.series import Series, thinned
 from launcher.report.gathering import Entry
 
@@ -38,7 +39,7 @@ class Chart(msgspec.Struct):
     def spans_decades(self) -> bool:
         """On a linear axis, one run that diverges would flatten the others."""
         values = [y for curve in self.curves for y in curve.y] or [0]
-        return 0 < 100 * min(values) < max(values)
+        return is_lower_better(self.title) is not False and 0 < 100 * min(values) < max(values)
 
 
 def metric_charts(entries: Sequence[Entry], names: Sequence[str]) -> list[Chart]:
