@@ -15,6 +15,7 @@ PodState = Literal["starting", "running", "stopped", "gone", "unknown"]
 
 # How long a run without a pod may be one whose launcher is still creating it.
 CREATION_WINDOW = timedelta(minutes=3)
+SILENT_AFTER_S = 120
 
 
 class RunStatus(msgspec.Struct, kw_only=True):
@@ -65,6 +66,12 @@ class RunStatus(msgspec.Struct, kw_only=True):
     @property
     def is_over(self) -> bool:
         return self.status not in ("starting", "running")
+
+    @property
+    def silent_s(self) -> float:
+        """Zero unless a live run's heartbeat is overdue."""
+        quiet_s = (now() - self.heartbeat_at).total_seconds() if self.heartbeat_at else 0
+        return quiet_s if quiet_s > SILENT_AFTER_S and not self.is_over else 0
 
     @property
     def elapsed_s(self) -> float:

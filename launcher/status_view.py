@@ -8,13 +8,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from agent.records import now
+from launcher import metrics_view
 from launcher.console import dollars, duration, say
 from launcher.run_status import RunStatus, total_cost
 
-SILENT_AFTER_S = 120
 MAX_PROGRESS = 80
-_COLOURS = {"succeeded": "green", "failed": "red", "lost": "red", "cancelled": "yellow"}
+COLOURS = {"succeeded": "green", "failed": "red", "lost": "red", "cancelled": "yellow"}
 
 
 def print_table(
@@ -36,8 +35,8 @@ def print_runs(runs: Sequence[RunStatus]) -> None:
         (
             run.run_id,
             run.name,
-            Text(run.status, _COLOURS.get(run.status, "")),
-            _note(run),
+            Text(run.status, COLOURS.get(run.status, "")),
+            ", ".join(filter(None, (_note(run), metrics_view.headline(run.metrics)))),
             run.pod_state,
             _elapsed(run),
             _cost(run),
@@ -67,6 +66,7 @@ def print_run(run: RunStatus, log_tail: Sequence[str]) -> None:
         "Time": _elapsed(run),
         "Cost": _cost(run),
         "Outputs": "complete" if run.outputs_complete else "incomplete" if run.is_over else "",
+        **metrics_view.facts(run.metrics),
     }
     for label, value in facts.items():
         if value:
@@ -80,9 +80,8 @@ def _note(run: RunStatus) -> str:
     if run.reason == "exit_code":
         notes = [f"exit code {run.exit_code}"]
     notes.append(run.progress[:MAX_PROGRESS])
-    silent_s = (now() - run.heartbeat_at).total_seconds() if run.heartbeat_at else 0
-    if not run.is_over and silent_s > SILENT_AFTER_S:
-        notes.append(f"silent for {duration(silent_s)}")
+    if run.silent_s:
+        notes.append(f"silent for {duration(run.silent_s)}")
     if run.held_until and run.is_held:
         notes.append(f"held until {run.held_until.astimezone():%H:%M}")
     return ", ".join(filter(None, notes))

@@ -14,11 +14,10 @@ from rich.text import Text
 
 from agent.errors import StoreError
 from agent.metrics.summary import Summary
-from agent.records import now
 from launcher.console import dollars
 from launcher.metrics_view import eta, headline, plain, position, shortened, sparkline
 from launcher.run_status import RunStatus, total_cost
-from launcher.status_view import SILENT_AFTER_S
+from launcher.status_view import COLOURS
 
 POLL_S = 3.0
 PLAIN_EVERY_S = 30.0
@@ -26,7 +25,6 @@ PLAIN_WIDTH = 160
 ROOMY_FROM = 120
 MIN_NAME = 8
 _HEADERS = ("RUN", "STATUS", "PROGRESS", "METRIC", "", "GPU", "COST")
-_STYLES = {"succeeded": "green", "failed": "red", "lost": "red", "cancelled": "yellow"}
 _URGENCY = ("running", "failed", "lost", "starting", "cancelled", "succeeded")
 _TQDM = re.compile(r"(\d{1,3})%\|.*\[[\d:]+<(\d{1,4}(?::\d\d){1,2})")
 
@@ -100,10 +98,9 @@ def _cells(run: RunStatus, is_roomy: bool) -> list[Text]:
 
 
 def _status(run: RunStatus) -> Text:
-    silent_s = (now() - run.heartbeat_at).total_seconds() if run.heartbeat_at else 0
-    if not run.is_over and silent_s > SILENT_AFTER_S:
+    if run.silent_s:
         return Text("silent", "yellow")
-    return Text(plain(run.phase or run.status), _STYLES.get(run.status, ""))
+    return Text(plain(run.phase or run.status), COLOURS.get(run.status, ""))
 
 
 def _progress(run: RunStatus, summary: Summary, width: int) -> Text:

@@ -1,6 +1,7 @@
 import click
 
 from agent.logs.run_log import last_lines
+from launcher import watch_view
 from launcher.api import live_and_recent
 from launcher.console import count, print_json, say
 from launcher.fleet import Fleet
@@ -13,14 +14,20 @@ from launcher.status_view import print_run, print_runs
 @click.command()
 @click.argument("names", nargs=-1, metavar="[RUN or GROUP]...")
 @click.option("--all", "everything", is_flag=True, help="Every run, not only the live and recent.")
+@click.option("--watch", "-w", is_flag=True, help="A live table, until the runs have ended.")
 @json_option
 @project_options
-def status(names: tuple[str, ...], everything: bool, as_json: bool) -> None:
+def status(names: tuple[str, ...], everything: bool, watch: bool, as_json: bool) -> None:
     """Show the live and recent runs in the store, a group, or one run in detail.
 
     RUN is a run's id, a unique part of one, or a model's name for its latest run.
     """
     client = current_client()
+    if watch:
+        if as_json:
+            raise click.UsageError("--watch is for people. For scripts there is `launcher wait`.")
+        watch_view.watch(lambda: client.status(*names, everything=everything))
+        return
     runs = client.status(*names, everything=True)
     if as_json:
         print_json(runs)
