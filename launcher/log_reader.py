@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from agent import layout
-from agent.logs.run_log import SEGMENT_BYTES
+from agent.logs.run_log import SEGMENT_BYTES, last_lines
+from agent.records import RunRecords
 from agent.store.base import Store
 from launcher.run_status import RunStatus
 
@@ -31,6 +32,16 @@ class LogReader:
         listed = self._store.children(f"{layout.LOGS}/{self._run_id}")
         segments = sorted(item.key for item in listed if item.key.endswith(".log"))
         return b"".join(self._store.get(key) or b"" for key in segments[-2:])
+
+
+def log_of(run: RunStatus) -> str:
+    """A run that never got its turn on a shared pod has only that pod's log, with its setup."""
+    return run.run_id if run.phases else run.shared_pod or run.run_id
+
+
+def log_tail(store: Store, run: RunStatus) -> list[str]:
+    result = RunRecords(store, log_of(run)).result()
+    return result.log_tail if result else last_lines(LogReader(store, log_of(run)).read_end())
 
 
 class PrefixedLines:

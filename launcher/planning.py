@@ -12,13 +12,13 @@ from typing import NamedTuple, Protocol
 from msgspec.structs import replace
 
 from agent import pod_env
-from agent.command import BRACED, PLACEHOLDERS, braces_in_shell, variable_of
 from agent.logs.masking import MIN_SECRET_BYTES
 from agent.records import Archive, Command, Download, Member, Resumes, Spec, now
 from agent.store.hashing import hash_bytes
+from launcher.command_checks import check_commands
 from launcher.config import Config, Limits
 from launcher.console import warn
-from launcher.errors import ConfigError, did_you_mean
+from launcher.errors import ConfigError
 from launcher.project import Project
 from launcher.providers.base import POD_PREFIX, Order
 from launcher.sweeps import Grid, Variant, name_of, variants
@@ -141,7 +141,7 @@ def plan_run(
             f"There is no command for {model}. Set `command` in {project.config_file}, or "
             "give one: launcher spawn --models A B -- python train.py --model {model}"
         )
-    _check_placeholders([command, settings.setup or ""], params)
+    check_commands([command, settings.setup or ""], params)
     # RunPod fills these in, but only in the pod's own environment; there they are secrets.
     references = {n: v for n, v in settings.env.items() if is_secret_reference(v)}
     provider = _provider(project, settings, only_runpod=bool(references))
@@ -187,33 +187,6 @@ def _webhook(project: Project, settings: Config) -> dict[str, str]:
         raise ConfigError("The webhook is not a URL. Paste all of it, from https:// on.")
     kind = project.variable(pod_env.WEBHOOK_FORMAT).lower() or settings.webhook_format
     return {pod_env.WEBHOOK: url} | ({pod_env.WEBHOOK_FORMAT: kind} if kind else {})
-
-
-def _check_placeholders(commands: Sequence[Command], params: Mapping[str, str]) -> None:
-    known = [*PLACEHOLDERS, *params]
-    for word in (word for command in commands for word in _placeholders(command)):
-        hint = " Give --configs." if word == "config" else did_you_mean(word, known)
-        if word not in known and (hint or params):
-            raise ConfigError(f"The command has an unknown placeholder {{{word}}}.{hint}")
-    for name in params:
-        if not any(w in "".join(commands[0]) for w in (f"{{{name}}}", variable_of(name))):
-            warn(f"The command has no {{{name}}}, so the job must read ${variable_of(name)}.")
-
-
-def _placeholders(command: Command) -> list[str]:
-    if "\0" in "".join(command):
-        raise ConfigError("The command holds a NUL character. Remove it.")
-    if re.search("[\udc80-\udcff]", "".join(command)):
-        raise ConfigError("The command holds a byte that is not UTF-8. Type it again.")
-    if isinstance(command, list) and re.match(r"[^/]* ", command[0]):
-        raise ConfigError(
-            f"A list is one program and its arguments, and {command[0]!r} is no program. "
-            "Write several commands in one string, a line each."
-        )
-    # Braces within quotes, or within a longer text, may be awk's or Python's.
-    if isinstance(command, str):
-        return [found[1] for found, quote in braces_in_shell(command) if not quote]
-    return [w for arg in command if not re.search(r"[\s'\"]", arg) for w in BRACED.findall(arg)]
 
 
 def _secret_values(project: Project, settings: Config, values: Mapping[str, str]) -> dict[str, str]:

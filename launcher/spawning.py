@@ -59,6 +59,7 @@ class Spawn:
         self.started: set[str] = set()  # run ids
         self.problems: dict[str, str] = {}
         self._latest: dict[str, Creation] = {}
+        self._has_waited = False
         self._writing = threading.Lock()
 
     def plan(self) -> None:
@@ -78,6 +79,7 @@ class Spawn:
                 "A cluster takes no stopAt, so nothing would end one that never starts. "
                 "Drop --detach."
             )
+        self._has_waited = await_start
         self.fleet.project.prepare_store()
         files_of = self.payload.upload()
         for pod in self.pods:
@@ -92,19 +94,12 @@ class Spawn:
         """Every run of the launch, even with the store down."""
         by_name = {run.name: (run, c) for c in self.creations for run in c.run.members or [c.run]}
         runs = [by_name[run.name] for run in self.runs if run.name in by_name]
+        # Of a pod that was only just asked for, nothing more is known anywhere.
+        news = [run.run_id for run, c in runs if self._has_waited or run != c.run or c.launch.ended]
         known = {}
         with contextlib.suppress(MayflyError):
-            known = {s.run_id: s for s in self.fleet.statuses([run.run_id for run, _ in runs])}
-        return [
-            known.get(run.run_id)
-            or derive_status(
-                run.run_id,
-                Records(replace(c.launch, model=run.model, name=run.name, members=[])),
-                "unknown",
-                now(),
-            )
-            for run, c in runs
-        ]
+            known = {status.run_id: status for status in self.fleet.statuses(news)}
+        return [known.get(run.run_id) or _as_created(run, creation) for run, creation in runs]
 
     def _place(self, run: PlannedRun, files_of: FilesOf, await_start: bool) -> None:
         for replacements_left in range(run.settings.limits.max_replacements, -1, -1):
@@ -177,3 +172,9 @@ class Spawn:
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+
+
+def _as_created(run: PlannedRun, creation: Creation) -> RunStatus:
+    launch = replace(creation.launch, model=run.model, name=run.name, params=run.params, members=[])
+    pod_state = creation.pod.state if creation.pod and not launch.ended else "unknown"
+    return derive_status(run.run_id, Records(launch), pod_state, now())

@@ -4,7 +4,7 @@ import click
 
 from agent import layout
 from launcher.console import say
-from launcher.log_reader import LogReader, LogsSideBySide
+from launcher.log_reader import LogReader, LogsSideBySide, log_of
 from launcher.options import current_client, project_options
 
 
@@ -26,9 +26,8 @@ def logs(run: str, follow: bool, node: int | None) -> None:
     (first, *others), store = client.status(run), client.fleet.store
     if others or (first.nodes > 1 and node is None):
         pieces = LogsSideBySide(store, [first, *others]).read_new([first, *others])
-    else:  # a run that never got its turn has only its pod's log, of the pull and the setup
-        own = layout.node(first.run_id, node or 0)
-        pieces = LogReader(store, own if first.phases else first.shared_pod or own).read_new()
+    else:
+        pieces = LogReader(store, layout.node(log_of(first), node or 0)).read_new()
     data = None
     for data in pieces:
         write(data)

@@ -1,13 +1,10 @@
 import click
 
-from agent.logs.run_log import last_lines
 from launcher import watch_view
 from launcher.api import live_and_recent
 from launcher.console import count, print_json, say
-from launcher.fleet import Fleet
-from launcher.log_reader import LogReader
+from launcher.log_reader import log_tail
 from launcher.options import current_client, json_option, project_options
-from launcher.run_status import RunStatus
 from launcher.status_view import print_run, print_runs
 
 
@@ -32,17 +29,10 @@ def status(names: tuple[str, ...], everything: bool, watch: bool, as_json: bool)
     if as_json:
         print_json(runs)
     elif names and len(runs) == 1:
-        print_run(runs[0], _log_tail(client.fleet, runs[0]))
+        print_run(runs[0], log_tail(client.fleet.store, runs[0]))
     elif runs:
         print_runs(shown := runs if names or everything else live_and_recent(runs))
         if hidden := len(runs) - len(shown):
             say(f"--all shows {count(hidden, 'earlier run')} too.")
     else:
         say(f"No runs in {client.fleet.store.name}. Start one with `launcher spawn`.")
-
-
-def _log_tail(fleet: Fleet, run: RunStatus) -> list[str]:
-    run_id = run.run_id if run.phases else run.shared_pod or run.run_id
-    if result := fleet.records(run_id).result():
-        return result.log_tail
-    return last_lines(LogReader(fleet.store, run_id).read_end())

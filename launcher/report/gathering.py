@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 
 from agent import layout
 from agent.errors import RecordError
-from agent.logs.run_log import last_lines
 from agent.metrics.stored import Metrics, read_metrics
 from launcher.console import warn
 from launcher.fleet import READERS, Fleet
-from launcher.log_reader import LogReader
+from launcher.log_reader import log_tail
 from launcher.run_status import RunStatus
 
 
@@ -41,7 +40,7 @@ def gather(fleet: Fleet, runs: Sequence[RunStatus]) -> list[Entry]:
 
     def entry(run: RunStatus) -> Entry:
         nodes = [_metrics(fleet, layout.node(run.run_id, n)) for n in range(run.nodes)]
-        tail = log_tail(fleet, run) if went_wrong(run) else []
+        tail = log_tail(fleet.store, run) if went_wrong(run) else []
         return Entry(run, nodes, tail, pods.get(run.shared_pod or ""))
 
     with ThreadPoolExecutor(READERS) as pool:
@@ -54,10 +53,3 @@ def _metrics(fleet: Fleet, run_id: str) -> Metrics:
     except RecordError as error:
         warn(str(error))
         return Metrics()
-
-
-def log_tail(fleet: Fleet, run: RunStatus) -> list[str]:
-    """The shared pod's, for a run that never got its turn there."""
-    run_id = run.run_id if run.phases else run.shared_pod or run.run_id
-    result = fleet.records(run_id).result()
-    return result.log_tail if result else last_lines(LogReader(fleet.store, run_id).read_end())
