@@ -1,0 +1,1 @@
+"""What `launcher init` writes, and how it finds out what to write."""
