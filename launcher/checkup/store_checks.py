@@ -1,0 +1,68 @@
+"""Checks that the store works from here, and that a pod could use it."""
+
+import secrets
+from collections.abc import Iterator
+
+from agent import layout
+from agent.errors import StoreError
+from agent.store.base import put_confirmed
+from launcher.checkup.findings import Finding
+from launcher.checkup.subject import Subject
+from launcher.errors import ConfigError, ProviderError
+from launcher.fleet import Fleet
+from launcher.market import cloud
+from launcher.project import Project
+from launcher.providers import clouds_with_keys
+from launcher.providers.cloud import require_reachable_store
+from launcher.providers.runpod_api import RunPodApi
+
+_GET_A_STORE = 'Run `launcher init --create-volume`, or set store = "s3://BUCKET/PREFIX".'
+
+
+def check_store(subject: Subject) -> Iterator[Finding]:
+    project = subject.project
+    if (subject.config_error or subject.env_error) and not project.address.is_s3:
+        detail = "Not checked: the file that may name it cannot be read."
+        yield Finding("store", "warning", detail, "Mend that file first.")
+        return
+    project.prepare_store()
+    store, key = project.store, f"{layout.INTERNAL}/doctor-{secrets.token_hex(8)}"
+    put_confirmed(store, key, secrets.token_bytes(1024))
+    store.delete(key)
+    if store.stat(key):
+        raise StoreError(f"{store.name} still has {key} after deleting it.")
+    yield Finding("store", "ok", f"Wrote, read back and deleted a file in {store.name}.")
+
+
+def check_store_from_pods(subject: Subject) -> Iterator[Finding]:
+    project, name = subject.project, "store for pods"
+    clouds = clouds_with_keys(project)
+    try:
+        address = project.address
+    except (ConfigError, ProviderError):
+        return  # check_store reports it
+    if not address.is_s3:
+        if (clouds or subject.rents) and not (subject.config_error or subject.env_error):
+            detail = "It is a directory on this machine, which no rented pod can reach."
+            yield Finding(name, "failed" if subject.rents else "warning", detail, _GET_A_STORE)
+        return
+    for each in clouds:
+        require_reachable_store(project, cloud(Fleet(project), each).api, each)
+    if "runpod" in clouds:
+        _require_own_volume(project)
+    if clouds:
+        yield Finding(name, "ok", "Its address is one that a pod can use. Only --live tries it.")
+
+
+def _require_own_volume(project: Project) -> None:
+    if not (volume := project.location.volume):
+        return
+    try:
+        home = RunPodApi(project).data_center_of(volume)
+    except ProviderError:
+        return  # the check of the key reports it
+    if project.address.region.upper() not in ("", home):
+        raise ConfigError(
+            f"The volume {volume} is in {home}, not {project.address.region}. "
+            f"`launcher init --volume {volume}` corrects that."
+        )
