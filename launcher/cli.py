@@ -5,14 +5,19 @@ import gc
 import importlib
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from launcher.options import project_options
 
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
 # Listed here so that --help, and every other command, need not import them.
 COMMANDS = {
+    "init": "Write launcher.toml and .env.runpod for this project, and set up a volume.",
+    "doctor": "Check the config, keys, store and image; with --live, a real pod too.",
     "offers": "List the GPUs for rent at RunPod and Vast.ai.",
     "templates": "List the providers' templates.",
     "build-push": "Build the image on your base, push it and remember its digest.",
@@ -31,6 +36,7 @@ COMMANDS = {
     "extend": "Give a live run more time or money.",
     "resume": "Continue a run, or a group's unfinished runs, on new pods.",
     "reap": "Remove pods that are finished, never started, silent or stopped.",
+    "completion": "Print the completion script for bash, zsh or fish.",
 }
 
 
@@ -44,6 +50,21 @@ class LazyCommands(click.Group):
         name = cmd_name.replace("-", "_")
         command: click.Command = getattr(importlib.import_module(f"launcher.commands.{name}"), name)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand as error:  # click looks for a near name among loaded commands
+            raise click.NoSuchCommand(error.command_name, possibilities=COMMANDS, ctx=ctx) from None
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
+        names = [name for name in COMMANDS if name.startswith(incomplete)]
+        flags = click.Command.shell_complete(self, ctx, incomplete)
+        return [*(CompletionItem(name, help=COMMANDS[name]) for name in names), *flags]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
