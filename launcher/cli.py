@@ -32,6 +32,7 @@ COMMANDS = {
     "logs": "Print the log of a run or a group.",
     "wait": "Block until runs end, and exit with their outcome.",
     "fetch": "Download the outputs of a run or a group.",
+    "report": "Write an HTML or CSV comparison of a group's runs.",
     "down": "Save a run's outputs and end its pod.",
     "extend": "Give a live run more time or money.",
     "resume": "Continue a run, or a group's unfinished runs, on new pods.",
