@@ -12,7 +12,7 @@ from launcher.checkup.subject import Subject
 
 # The name and the fix are for a check that raises. {config} and {keys} are the two files.
 _CHECKS = (
-    ("config", check_config, "Correct that, or {config}."),
+    ("config", check_config, "Mend that, then check {config} again."),
     ("keys file", check_keys_file, "Correct {keys}."),
     ("runpod key", check_runpod, "Check RUNPOD_API_KEY in {keys} or the environment."),
     ("vast key", check_vast, "Check VAST_API_KEY in {keys} or the environment."),
