@@ -10,6 +10,7 @@ import pytest
 from dotenv import dotenv_values
 
 from agent.command import PLACEHOLDERS, to_argv
+from launcher import asking
 from launcher.config_file import read_config_file
 from launcher.errors import ConfigError
 from launcher.starter import git_ignore
@@ -217,10 +218,13 @@ def test_only_places_with_the_s3_api_are_offered(user, account):
     assert creates(account) == []
 
 
-def test_a_silent_pipe_does_not_hang_it(user, account):
-    with user.start(*CREATE) as process:
-        assert process.wait(30) == 2
-        assert "Give --yes" in process.stderr.read()
+def test_a_silent_pipe_does_not_hang_a_question(monkeypatch):
+    monkeypatch.setattr(asking, "PIPE_WAIT_S", 0.01)
+    reading, writing = os.pipe()
+    with open(reading) as stdin, open(writing, "w"):
+        monkeypatch.setattr("sys.stdin", stdin)
+        with pytest.raises(ConfigError, match="Give --yes"):
+            asking.agrees("Create it?")
 
 
 def test_a_terminal_is_led_through_creating_a_volume(user, account):
