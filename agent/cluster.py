@@ -18,7 +18,7 @@ from agent.pod_env import PodEnv
 from agent.records import Outcome, Result, RunRecords, State
 from agent.repeating import Tolerant, keep_doing
 from agent.stopping import Stop
-from agent.store.base import Store
+from agent.store.base import Store, put_bytes
 
 log = structlog.get_logger()
 
@@ -38,7 +38,6 @@ class _Peer:
     result: Result | None = None
     is_down: bool = False
     changed_at: float = field(default_factory=time.monotonic)
-    unreadable_at: float = 0
 
     @property
     def outcome(self) -> Outcome | None:
@@ -55,18 +54,18 @@ class Cluster:
         self._store: Store | None = None
         self._peers = {node: _Peer() for node in range(pod.nodes) if node != pod.node}
         self._watched = list(self._peers) if pod.node == 0 else [0]
-        self._asked_at = time.monotonic()
+        self._asked_at = self._limit_at = self._outage_at = time.monotonic()
         self._ask_provider = Tolerant("cluster", self._find_nodes_that_are_down)
 
-    def watch(self, store: Store) -> None:
-        self._store = store
+    def watch(self, store: Store, time_left_s: float) -> None:
+        self._store, self._limit_at = store, time.monotonic() + time_left_s
         keep_doing("peers", self._look, LOOK_EVERY_S, threading.Event())
 
     def check(self) -> Outcome | None:
         """A guard."""
         for node in self._watched:
             peer = self._peers[node]
-            silent_s = time.monotonic() - max(peer.changed_at, peer.unreadable_at)
+            silent_s = time.monotonic() - max(peer.changed_at, self._outage_at)
             is_lost = peer.is_down or (peer.state and silent_s > SILENT_AFTER_S)
             if (outcome := peer.outcome or (is_lost and LOST)) and outcome.status != "succeeded":
                 return Outcome("failed", "node_failed", f"Stopped because node {node} had ended.")
@@ -74,10 +73,12 @@ class Cluster:
 
     def all_ready(self, start_timeout_s: float) -> Outcome | None:
         """Waits for the others to pull and set up, which torchrun's own timeout would not."""
-        began, ready = time.monotonic(), ("waiting", "training") if self._pod.node == 0 else ()
+        began, awaited, ready = time.monotonic(), list(self._peers), ["waiting", "training"]
+        if self._pod.node:  # node 0 gives the word, by beginning
+            awaited, ready = [0], ["training"]
         while not (outcome := self._stop.outcome):
-            states = {node: self._peers[node].state for node in self._watched}
-            if all(s and (s.outcome or s.phase in (*ready, "training")) for s in states.values()):
+            states = {node: self._peers[node].state for node in awaited}
+            if all(state and (state.outcome or state.phase in ready) for state in states.values()):
                 return None
             absent = [node for node, state in states.items() if state is None]
             if absent and time.monotonic() - began > start_timeout_s:
@@ -86,18 +87,32 @@ class Cluster:
         return outcome
 
     def await_saved(self, while_waiting: Callable[[], object] = lambda: None) -> None:
-        """Returns when no other node can have results left that it may still save."""
+        """Returns when no other node can have results left that it may still save.
+
+        A signal does not end the wait: it may be this container's restart alone.
+        """
         for node, peer in self._peers.items():
             if not (peer.result or node in self._watched):
-                self._watched, peer.changed_at = list(self._peers), time.monotonic()
-            while not (peer.result or peer.is_down or self._stop.signalled):
-                if time.monotonic() - peer.changed_at > self._pod.upload_timeout_s:
+                self._watch_all()
+            while not (peer.result or peer.is_down):
+                if time.monotonic() - self._silent_since(node) > self._pod.upload_timeout_s:
                     log.warning("node_silent", node=node)
                     peer.is_down = True
                 while_waiting()
                 time.sleep(0.1)
-            if node == 0 and peer.result:  # it has waited for all the others
+            if node == 0 and peer.result and peer.result.outputs_complete:  # of every node
                 return
+
+    def disown(self) -> None:
+        """This is a second cluster from one create: the nodes in the store are another's."""
+        self._peers, self._watched = {}, []
+
+    def _silent_since(self, node: int) -> float:
+        """Node 0 often works on alone, and then outlasts an outage as a single pod would."""
+        peer = self._peers[node]
+        if node == 0 and peer.state and not peer.outcome:
+            return max(peer.changed_at, min(self._outage_at, self._limit_at))
+        return peer.changed_at
 
     @property
     def main_result(self) -> Result | None:
@@ -118,6 +133,22 @@ class Cluster:
         ):
             self._asked_at = moment
             self._ask_provider()
+            self._try_to_write()
+        if self._pod.node and (outcome := self._peers[0].outcome) and outcome.status == "succeeded":
+            self._watch_all()  # node 0 no longer passes on the others' failures
+
+    def _watch_all(self) -> None:
+        for node in self._peers.keys() - {*self._watched}:
+            self._peers[node].changed_at = time.monotonic()
+        self._watched = list(self._peers)
+
+    def _try_to_write(self) -> None:
+        """A store that takes no writes makes a working node look silent."""
+        assert self._store
+        try:
+            put_bytes(self._store, f"{layout.INTERNAL}/probe", b"")
+        except MayflyError:
+            self._outage_at = time.monotonic()
 
     def _read(self, node: int) -> None:
         assert self._store
@@ -131,7 +162,7 @@ class Cluster:
             if state:  # its last heartbeat may not have said that it was ending
                 peer.result = records.result()
             return
-        peer.unreadable_at = time.monotonic()
+        self._outage_at = time.monotonic()
 
     def _find_nodes_that_are_down(self) -> None:
         for node in runpod_calls.nodes_that_are_down(self._pod) & self._peers.keys():

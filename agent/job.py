@@ -20,6 +20,7 @@ from agent import pod_env, process_tree, torchrun
 from agent.cgroup import read_memory
 from agent.command import to_argv, variable_of
 from agent.diagnosis import FULL_BELOW_BYTES, Evidence
+from agent.guards.gpu import visible_gpus
 from agent.guards.stacks import dump_stacks
 from agent.guards.stall import StallWatch
 from agent.logs.run_log import RunLog
@@ -172,7 +173,7 @@ class Job:
             lambda: max(self._log.output_at, self._visited_at()),
         )
         if self._limits.stall_s:
-            stall.start(until=over)
+            stall.start(over, visible_gpus(self.env))
         try:
             with self._stop.guarded(stall.check if self._limits.stall_s else lambda: None):
                 while not exited.done():

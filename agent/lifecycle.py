@@ -12,6 +12,7 @@ import structlog
 from agent import notice, pod_env
 from agent.cluster import Cluster
 from agent.errors import MayflyError, RecordError
+from agent.guards.budget import allowance
 from agent.history import load_history
 from agent.job import end_job_processes, job_environment
 from agent.logs.masking import Masker
@@ -52,12 +53,16 @@ def _live(
         _tell(pod, "", _failure("store_unreachable", str(error)), stop)
         return
     records, result, spec = history.records, history.result, history.spec
-    if cluster:
-        cluster.watch(records.store)
 
     if history.state and history.state.pod_id != pod.pod_id:
         log.warning("duplicate_pod", run_belongs_to=history.state.pod_id)
+        if cluster:
+            cluster.disown()
         return
+    if cluster:
+        cluster.watch(
+            records.store, 0 if isinstance(spec, RecordError) else _time_left_s(spec, pod)
+        )
     if isinstance(spec, RecordError):
         log.error("bad_spec", error=str(spec))
         if not result:
@@ -105,6 +110,11 @@ def _company(
         door.close()
     if not pod.is_rented:
         members.tidy()
+
+
+def _time_left_s(spec: Spec, pod: PodEnv) -> float:
+    allowed_s = allowance(spec.limits, float(pod.get(pod_env.PRICE, "0"))).seconds
+    return allowed_s - (now() - spec.created_at).total_seconds()
 
 
 def _failure(reason: str, detail: str) -> Result:

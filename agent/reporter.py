@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from agent import pod_env, runpod_calls
 from agent.guards.budget import age_clock
+from agent.guards.gpu import visible_gpus
 from agent.logs.run_log import RunLog
 from agent.metrics.recorder import Recorder
 from agent.pod_env import PodEnv
@@ -40,9 +41,7 @@ class Reporter:
         on_control: Callable[[Control], None],
     ) -> None:
         self._on_control = on_control
-        visible = pod.get("CUDA_VISIBLE_DEVICES").split(",")
-        own_gpus = [int(n) for n in visible] if all(map(str.isdigit, visible)) else None
-        stop_on_nan = spec.limits.stop_on_nan
+        stop_on_nan, own_gpus = spec.limits.stop_on_nan, visible_gpus(pod.variables)
         self.metrics = Recorder(records, metrics_file, run_log.masker, stop_on_nan, own_gpus)
         self._records, self._pod, self._log, self._stop = records, pod, run_log, stop
         first = State(pod_id=pod.pod_id, phase="starting", started_at=now(), heartbeat_at=now())

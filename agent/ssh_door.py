@@ -31,6 +31,7 @@ LOOK_EVERY_S = 1.0
 START_S = 10.0
 INSTALL_S = 300
 _SFTP_SERVERS = ("/usr/lib/openssh/sftp-server", "/usr/libexec/sftp-server")
+_LOGGED_IN = re.compile(r"sshd\S*: [^\s\[]+\s*")  # until then its title has [a stage]
 _INSTALL = "apt-get update -qq && apt-get -o DPkg::Lock::Timeout=120 install -y -qq openssh-server"
 _SESSION = """\
 cd "$(dirname "$0")" && touch visited
@@ -89,7 +90,11 @@ class SshDoor:
         if (mark := self._folder / "visited").exists():
             mark.unlink()
             return True
-        return any(not p.name().startswith("sshd") for p in daemon.children(recursive=True))
+        return any(
+            not process.name().startswith("sshd")
+            or _LOGGED_IN.fullmatch(" ".join(process.cmdline()))
+            for process in daemon.children(recursive=True)
+        )
 
     def _open(self, request: SshRequest) -> Ssh:
         folder = self._folder

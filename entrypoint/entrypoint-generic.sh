@@ -22,7 +22,7 @@ give_up() {
 
 python_with_pip() {
   local python
-  for python in python3 python /opt/conda/bin/python /venv/main/bin/python /usr/bin/python3; do
+  for python in python3 python /opt/conda/bin/python /usr/bin/python3; do
     if "$python" -E -c 'import pip, ssl, sys; sys.exit(sys.version_info < (3, 9))' 2>/dev/null; then
       command -v "$python"
       return
@@ -38,6 +38,8 @@ esac
 
 # A stock image: the start command has unpacked only this directory.
 if [ -n "${MAYFLY_BOOTSTRAP:-}" ] && [ -z "${MAYFLY_PYTHON:-}" ]; then
+  # Vast's images keep their packages here, and their own entrypoint would have put it on PATH.
+  if [ -d /venv/main/bin ]; then export PATH=/venv/main/bin:$PATH; fi
   home=$(dirname "${BASH_SOURCE[0]}")/agent-$MAYFLY_AGENT_SHA256
   python=$(python_with_pip) ||
     give_up "The image has no Python 3.9 or later with pip. Choose one that has, or run \`launcher build-push\`."

@@ -15,7 +15,7 @@ from launcher.project import SETTINGS, Project
 from launcher.run_status import RunStatus
 from launcher.snapshot import RESULTS_DIRECTORY
 from launcher.spawning import Spawn
-from launcher.sweeps import Grid
+from launcher.sweeps import Grid, several
 from launcher.waiting import wait_for_runs
 
 __all__ = ["ConfigError", "Fetched", "Mayfly", "MayflyError", "RunStatus", "WaitTimeoutError"]
@@ -24,6 +24,7 @@ RECENT_RUNS = 20
 RECENT_FOR = timedelta(days=7)
 
 Name = str | RunStatus  # of a run, a model or a group
+Names = Name | Sequence[Name]
 
 
 class Mayfly:
@@ -57,7 +58,9 @@ class Mayfly:
         for name in settings.keys() - SETTINGS.keys():
             raise ConfigError(f"There is no setting {name!r}.{did_you_mean(name, SETTINGS)}")
         project = self.fleet.project
-        runs = plan_runs(project, _several(models), _several(command), settings, configs, grid)
+        runs = plan_runs(
+            project, several(models), several(command), settings, several(configs), grid
+        )
         payload = Payload(project, {run.model: run.settings for run in runs})
         return Spawn(self.fleet, runs, payload, manifest, group, again)
 
@@ -88,7 +91,7 @@ class Mayfly:
             raise KeyboardInterrupt
         return launch.statuses()
 
-    def status(self, *names: Name, everything: bool = False) -> list[RunStatus]:
+    def status(self, *names: Names, everything: bool = False) -> list[RunStatus]:
         """With no name: the store's live runs, its latest group and its recent runs."""
         if names:
             return self._select(names)
@@ -97,7 +100,7 @@ class Mayfly:
 
     def wait(
         self,
-        *names: Name,
+        *names: Names,
         timeout_s: float | None = None,
         on_log: Callable[[bytes], None] | None = None,
     ) -> list[RunStatus]:
@@ -119,10 +122,13 @@ class Mayfly:
         default = Path(RESULTS_DIRECTORY, run.run_id + "-checkpoints" * checkpoints)
         return fetch_run(self.fleet, run, Path(directory or default), checkpoints, unproven)
 
-    def _select(self, names: Sequence[Name]) -> list[RunStatus]:
-        ids = [name.run_id for name in names if isinstance(name, RunStatus)]
-        words = [name for name in names if isinstance(name, str)]
-        return self.fleet.statuses(ids) + (self.fleet.select(words) if words or not ids else [])
+    def _select(self, names: Sequence[Names]) -> list[RunStatus]:
+        flat = [name for given in names for name in several(given)]
+        ids = [name.run_id for name in flat if isinstance(name, RunStatus)]
+        words = [name for name in flat if isinstance(name, str)]
+        if len(ids) + len(words) < len(flat):
+            raise ConfigError("A run is named by a string, or by its RunStatus.")
+        return self.fleet.statuses(ids) + (self.fleet.select(words) if words or not names else [])
 
 
 def live_and_recent(runs: Sequence[RunStatus]) -> list[RunStatus]:
@@ -136,7 +142,3 @@ def live_and_recent(runs: Sequence[RunStatus]) -> list[RunStatus]:
         or run.run_id in recent
         or (run.group or run.run_id) == (runs[-1].group or runs[-1].run_id)
     ]
-
-
-def _several(words: str | Sequence[str]) -> Sequence[str]:
-    return [words] if isinstance(words, str) else words

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from agent.guards.budget import allowance, hold_s
 from launcher.console import count, duration
+from launcher.placement import highest_price
 from launcher.planning import PlannedRun
 from launcher.precedent import Precedent
 from launcher.providers.base import Request
@@ -19,9 +20,8 @@ class Estimate(NamedTuple):
 
 
 def estimate(pod: PlannedRun, requests: Sequence[Request], precedent: Precedent) -> Estimate:
-    limits, cap = pod.limits.for_agent(), pod.settings.pod.max_price or 0
-    price = requests[0].price_per_hour if requests else cap
-    dearest = max((request.price_per_hour for request in requests), default=cap)
+    limits, dearest = pod.limits.for_agent(), highest_price(pod, requests)
+    price = requests[0].price_per_hour if requests else dearest
     working_s = allowance(limits, dearest).seconds
     worst = dearest * (working_s + hold_s(limits, dearest, working_s)) / 3600
     guess = Estimate(price, worst, dearest * pod.limits.upload_timeout / 3600)

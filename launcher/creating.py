@@ -14,12 +14,13 @@ from agent.errors import MayflyError
 from agent.records import Control, Outcome, RunRecords, now
 from launcher.console import dollars, duration, say, warn
 from launcher.ending import remove_pod
-from launcher.errors import CreateUncertainError, NoCapacityError, ProviderError
+from launcher.errors import CreateUncertainError, NoCapacityError, NotAllowedError, ProviderError
 from launcher.fleet import READERS, Fleet
 from launcher.launch_record import describe_request, new_launch
 from launcher.placement import Placement
 from launcher.planning import FilesOf, PlannedRun
 from launcher.providers.base import Pod, Provider, Request
+from launcher.providers.http_api import ApiError
 
 CREATE_ATTEMPTS = 3
 # A create whose reply was lost can still take effect, or show in the list, a little later.
@@ -44,7 +45,7 @@ class Creation:
         self.records: RunRecords = fleet.records(run.run_id)
         self.launch = new_launch(fleet.project, run)
         self._placement, self._files_of, self._interrupted = placement, files_of, interrupted
-        self._uncertain: list[Provider] = []  # those that may have a pod which they never confirmed
+        self._uncertain = False  # whether a pod may exist that was never confirmed
         self._spec_at: datetime | None = None
 
     def create(self) -> None:
@@ -98,10 +99,9 @@ class Creation:
             return
         state = self.records.state() if self.launch.nodes == 1 else None
         keep = state.pod_id if state else self.pod.id
-        for provider in dict.fromkeys([*self._uncertain, self.provider]):
-            for pod in self._namesakes(provider):
-                if pod.id != keep:
-                    remove_pod(provider, pod.name, pod.id)
+        for pod in self._namesakes():
+            if pod.id != keep:
+                remove_pod(self.provider, pod.name, pod.id)
         if keep != self.pod.id:
             self.pod, self.launch.pod_id = Pod(keep, self.launch.pod_name, "running"), keep
             self.save()
@@ -135,9 +135,11 @@ class Creation:
         for round_number in itertools.count():
             try:
                 return self._first_that_fits()
-            except NoCapacityError:
+            except ProviderError as error:
                 waited_s = time.monotonic() - began
-                if waited_s >= patience_s or self._uncertain:
+                is_outage = isinstance(error, ApiError) and error.is_uncertain
+                may_pass = is_outage or type(error) is NoCapacityError
+                if waited_s >= patience_s or self._uncertain or not may_pass:
                     raise
             if not round_number:
                 say(f"{self.run.name}: no GPU is free. Trying for {duration(patience_s)}; stay on.")
@@ -151,23 +153,29 @@ class Creation:
 
     def _first_that_fits(self) -> Pod:
         tried: list[str] = []
+        refusals: list[NoCapacityError] = []
         with self._placement.turn(self.run):
             self.launch.created_at = now()
             for request in self._placement.candidates(self.run, self.launch.created_at):
-                if not self._placement.claim(request):
+                # After a lost reply a pod may turn up yet, and must be where the record says.
+                is_elsewhere = self._uncertain and request.provider != self.launch.provider
+                if is_elsewhere or not self._placement.claim(request):
                     continue
                 self._write_records(request)
                 try:
                     return self._create_once(request)
                 except NoCapacityError as error:
                     self._placement.release(request)
-                    tried, refusal = [*tried, f"{request.gpu} on {request.place}"], error
+                    tried.append(f"{request.gpu} on {request.place}")
+                    refusals.append(error)
         advice = "Add more choices to --gpu, try --provider any, or --wait-for-capacity 1h."
         if not tried:
             raise NoCapacityError(f"No offer passes the filters; see `launcher offers`. {advice}")
+        if all(isinstance(refusal, NotAllowedError) for refusal in refusals):
+            raise refusals[-1]
         listed = "; ".join(tried[:6]) + (f"; {len(tried) - 6} more" if len(tried) > 6 else "")
         raise NoCapacityError(
-            f"No pod was to be had. Tried: {listed}. Last answer: {refusal} {advice}"
+            f"No pod was to be had. Tried: {listed}. Last answer: {refusals[-1]} {advice}"
         )
 
     def _write_records(self, request: Request) -> None:
@@ -188,8 +196,7 @@ class Creation:
             try:
                 return self.provider.create(request)
             except CreateUncertainError as error:
-                self._uncertain.append(self.provider)
-                failure = error
+                self._uncertain, failure = True, error
             if pod := self._look_for_pod():
                 return pod
         raise ProviderError(str(failure))
@@ -197,14 +204,14 @@ class Creation:
     def _look_for_pod(self) -> Pod | None:
         for pause_s in LOOK_AGAIN_AFTER_S:
             time.sleep(pause_s)
-            if pods := self._namesakes(self.provider):
+            if pods := self._namesakes():
                 return pods[0]
             if state := self.records.state():  # a short job has come and gone
                 return Pod(state.pod_id, self.launch.pod_name, "running")
         return None
 
-    def _namesakes(self, provider: Provider) -> list[Pod]:
-        return [pod for pod in provider.pods() if pod.name == self.launch.pod_name]
+    def _namesakes(self) -> list[Pod]:
+        return [pod for pod in self.provider.pods() if pod.name == self.launch.pod_name]
 
     def _give_up(self, error: MayflyError) -> None:
         detail = str(error)

@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from agent.errors import MayflyError, StoreError
 from agent.records import Control, Launch, Outcome, now
+from agent.sync.joining import node_records
 from launcher.console import duration, say, warn
 from launcher.errors import ProviderError
 from launcher.fleet import Fleet
 from launcher.providers.base import Provider
-from launcher.run_status import may_hold_only_copy
+from launcher.run_status import SILENT_AFTER_S, RunStatus, may_hold_only_copy
 
 CONFIRM_TIMEOUT_S = 30.0
 POLL_S = 0.5
@@ -55,14 +56,16 @@ def bring_down(fleet: Fleet, run_id: str, force: bool, timeout_s: float) -> None
     if launch.shared_pod:
         if outcome:
             record_ending(fleet, run_id, launch, outcome)
-        if all(other.is_over for other in fleet.statuses(fleet.launch(launch.shared_pod).members)):
-            bring_down(fleet, launch.shared_pod, force, timeout_s)
+        _end_pod_if_unused(fleet, run_id, launch.shared_pod, force, timeout_s)
         return
+    while not (force or outcome) and run.has_live_pod and has_saving_nodes(fleet, run):
+        time.sleep(2 * POLL_S)
+        run = fleet.status(run_id)
 
     if run.pod_state != "gone" and may_hold_only_copy(run, launch) and not force:
         raise MayflyError(
-            f"The pod {run.pod_id} may hold the only copy of the results. Start it again "
-            "and it saves them and ends, or discard them with --force."
+            f"The pod {run.pod_id} may hold the only copy of the results. Start it again and it "
+            f"saves them and ends, or discard them with `launcher down --force {run_id}`."
         )
     if run.status == "lost":
         warn(f"{run_id} was lost. {run.detail}")
@@ -77,13 +80,37 @@ def bring_down(fleet: Fleet, run_id: str, force: bool, timeout_s: float) -> None
             warn(f"The pod is gone, but the store could not be told. {error}")
 
 
+def has_saving_nodes(fleet: Fleet, run: RunStatus) -> bool:
+    """A cluster's other nodes can be at work when node 0 has given up, or is gone."""
+    for records in (
+        [] if run.outputs_complete else node_records(fleet.records(run.run_id), run.nodes)[1:]
+    ):
+        state = None if records.result() else records.state()
+        if state and (now() - state.heartbeat_at).total_seconds() < SILENT_AFTER_S:
+            return True
+    return False
+
+
+def _end_pod_if_unused(fleet: Fleet, run_id: str, pod: str, force: bool, timeout_s: float) -> None:
+    others = fleet.statuses([member for member in fleet.launch(pod).members if member != run_id])
+    if all(other.is_over for other in others):
+        unsaved = (
+            o.phases and not o.outputs_complete and o.reason != FORCED.reason for o in others
+        )
+        bring_down(fleet, pod, force and not any(unsaved), timeout_s)
+
+
 def _wait_for_result(fleet: Fleet, run_id: str, timeout_s: float) -> None:
     """An agent that is saving, and says so, gets as long as it needs."""
     say(f"{run_id}: stopping the job and saving its outputs")
     deadline, last_beat = time.monotonic() + timeout_s, None
+    members = fleet.launch(run_id).members
     while not (run := fleet.status(run_id)).is_over:
-        if run.phase == "saving" and run.heartbeat_at != last_beat:
-            deadline, last_beat = time.monotonic() + timeout_s, run.heartbeat_at
+        going = [member for member in fleet.statuses(members) if not member.is_over]
+        members = [member.run_id for member in going]
+        beats = [r.heartbeat_at for r in (run, *going) if r.phase == "saving"]
+        if beats and beats != last_beat:
+            deadline, last_beat = time.monotonic() + timeout_s, beats
         if time.monotonic() > deadline:
             raise MayflyError(
                 f"No result came within {duration(timeout_s)}, so the pod {run.pod_id} was left "

@@ -22,6 +22,10 @@ class NoCapacityError(ProviderError):
     """No pod was made for this request, but the next candidate may succeed."""
 
 
+class NotAllowedError(NoCapacityError):
+    """The next candidate may succeed, but waiting will not mend this one."""
+
+
 class CreateUncertainError(ProviderError):
     """The pod may or may not exist: look for it before asking again."""
 

@@ -31,6 +31,15 @@ def extend_run(
 
     price, before = run.price_per_hour, control.applied_to(spec.limits)
     allowed = allowance(before, price)
+    if (
+        launch.shared_pod
+        and _time_left_s(fleet, launch.shared_pod) < allowed.seconds - run.elapsed_s
+    ):
+        if by_s:
+            return extend_run(fleet, launch.shared_pod, by_s, None, None)
+        raise ConfigError(
+            f"Its pod's limit comes first. Use --by, or `launcher extend {launch.shared_pod}`."
+        )
     if by_s and allowed.reason == "max_cost":
         max_cost = max_cost or before.max_cost + by_s * (price or 0) / 3600
     elif by_s:
@@ -50,14 +59,24 @@ def extend_run(
     return f"{run_id} may run for another {duration(max(0, left_s))}{cost}. Its limit is {reason}."
 
 
+def _time_left_s(fleet: Fleet, run_id: str) -> float:
+    run = fleet.status(run_id)
+    return allowance(_limits_now(fleet, run_id), run.price_per_hour).seconds - run.elapsed_s
+
+
+def _limits_now(fleet: Fleet, run_id: str) -> Limits:
+    records = fleet.records(run_id)
+    if (spec := records.spec()) is None:
+        raise MayflyError(f"{run_id} has no pod yet.")
+    return (records.control() or Control()).applied_to(spec.limits)
+
+
 def _make_room(fleet: Fleet, shared_pod: str, more_s: float) -> None:
     """Both of the pod's limits grow, so that the runs behind this one lose nothing."""
-    records, price = fleet.records(shared_pod), fleet.launch(shared_pod).price_per_hour or 0
-    if spec := records.spec():
-        limits = (records.control() or Control()).applied_to(spec.limits)
-        runtime_s = limits.max_runtime_s + more_s if limits.max_runtime_s else None
-        cost = limits.max_cost + more_s * price / 3600 if limits.max_cost and price else None
-        extend_run(fleet, shared_pod, None if runtime_s or cost else more_s, runtime_s, cost)
+    limits, price = _limits_now(fleet, shared_pod), fleet.launch(shared_pod).price_per_hour
+    runtime_s = limits.max_runtime_s + more_s if limits.max_runtime_s else None
+    cost = limits.max_cost + more_s * price / 3600 if limits.max_cost and price else None
+    extend_run(fleet, shared_pod, None if runtime_s or cost else more_s, runtime_s, cost)
 
 
 def _require_raised(

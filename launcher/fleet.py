@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import TypeVar
@@ -33,7 +33,9 @@ Look = Callable[[Launch, bool], Pod | None]
 
 def latest_attempts(runs: Iterable[RunStatus]) -> list[RunStatus]:
     """A run that was resumed, or whose pod was replaced, gives way to the later one."""
-    return list({(run.group, run.name): run for run in in_order(runs)}.values())
+    by_age = sorted(runs, key=lambda run: run.created_at)
+    latest = {(run.group, run.name): run for run in by_age}
+    return in_order(r for r in by_age if latest[r.group, r.name] is r or not r.is_over)
 
 
 def in_order(runs: Iterable[RunStatus]) -> list[RunStatus]:
@@ -81,7 +83,10 @@ class Fleet:
             if this_project and not ours and name == launches[named[-1]].model:
                 other = launches[named[-1]].project
                 raise ConfigError(f"{name} is a run of {other}. Name it by its id: {named[-1]}.")
-            return max(ours or named, key=lambda i: launches[i].created_at)
+            latest = max(ours or named, key=lambda i: launches[i].created_at)
+            if name == launches[latest].model and len(_variants(launches, latest)) > 1:
+                raise ConfigError(f"{name} is a sweep. Name one run of `launcher status {name}`.")
+            return latest
         if any(name == launch.group for launch in launches.values()):
             raise ConfigError(f"{name} is a group. Name one run of `launcher status {name}`.")
         partial = [i for i in ids if len(name) >= MIN_PARTIAL_ID and name.lower() in i]
@@ -96,7 +101,7 @@ class Fleet:
         )
 
     def group(self, name: str, this_project: bool = False) -> list[str]:
-        """The runs of a group, or none if that is no group's name. "" is the project's latest."""
+        """The runs of a group, or of a model's latest sweep; or none. "" is the latest group."""
         if RUN_ID.fullmatch(name):
             return []
         launches = {i: x for i, x in self.launches(self.run_ids()).items() if not x.members}
@@ -106,6 +111,9 @@ class Fleet:
                 raise ConfigError(f"{self.store.name} has no run of {self.project.name}.")
             name = max(ours.values(), key=lambda launch: launch.created_at).group
         found = [i for i, launch in ours.items() if launch.group == name]
+        if not found and (of_model := [i for i, launch in ours.items() if launch.model == name]):
+            variants = _variants(ours, max(of_model, key=lambda i: ours[i].created_at))
+            found = [i for ids in variants.values() for i in ids] if len(variants) > 1 else []
         return found or [i for i, x in launches.items() if x.group == name and not this_project]
 
     def select(self, names: Sequence[str]) -> list[RunStatus]:
@@ -162,7 +170,8 @@ class Fleet:
         def one(run_id: str) -> RunStatus:
             launch = launches[run_id]
             run = self._status(run_id, launch, found.get(launch.shared_pod), look)
-            self._cache.note(launch, run)
+            if not launch.shared_pod or launch.shared_pod in self._cache.runs:
+                self._cache.note(launch, run)
             return run
 
         return found | _each(one, [i for i in launches if i not in found], complain)
@@ -201,6 +210,15 @@ class Fleet:
         run = derive_status(run_id, Records(launch, state, result, last_words), pod_state, now())
         run.pod_id = run.pod_id or (pod.id if pod else None)
         return run
+
+
+def _variants(launches: Mapping[str, Launch], run_id: str) -> dict[str, list[str]]:
+    """The runs of that run's model in its group, by name."""
+    one, by_name = launches[run_id], dict[str, list[str]]()
+    for other_id, other in launches.items():
+        if (other.project, other.group, other.model) == (one.project, one.group, one.model):
+            by_name.setdefault(other.name, []).append(other_id)
+    return by_name
 
 
 def _state_of(launch: Launch, look: Look | None, is_over: bool) -> tuple[Pod | None, PodState]:

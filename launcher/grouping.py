@@ -88,7 +88,7 @@ def _shared_pod(number: int, members: Sequence[PlannedRun]) -> PlannedRun:
 
 
 def _limits_of_pod(each: Sequence[Limits], lanes: int) -> Limits:
-    """Enough for every run to reach its own limit, and one more turn for the pull and setup."""
+    """Time for every run, and one more turn for the pull and setup; but no more money."""
     costs = [limits.max_cost for limits in each if limits.max_cost]
     max_cost = sum(costs) if len(costs) == len(each) else None
     longest_s = max(limits.max_runtime or DEFAULT_MAX_RUNTIME_S for limits in each)

@@ -63,7 +63,7 @@ class LogsSideBySide:
 
     def __init__(self, store: Store, runs: Sequence[RunStatus]) -> None:
         names = {log_id: name for run in runs for log_id, name in _logs_of(run).items()}
-        width = min(max(map(len, names.values())), MAX_PREFIX)
+        width = min(max(map(len, names.values()), default=0), MAX_PREFIX)
         self._readers = {log_id: LogReader(store, log_id) for log_id in names}
         self._lines = {
             log_id: PrefixedLines(f"{name:{width}} | ") for log_id, name in names.items()

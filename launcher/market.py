@@ -43,9 +43,12 @@ def gather(clouds: Sequence[str], pod: Pod, ask: Callable[[str, Pod], list[T]]) 
             answers = {cloud: pool.submit(ask, cloud, one_gpu) for cloud in clouds}
         errors = {cloud: error for cloud, a in answers.items() if (error := a.exception())}
         for cloud, error in errors.items():
-            if len(errors) == len(clouds) or not isinstance(error, MayflyError):
+            if not isinstance(error, MayflyError):
                 raise error
-            warn(f"Going on without {cloud}. {str(error).partition(' The names are')[0]}")
+            if len(errors) < len(clouds) or cloud != clouds[0]:
+                warn(f"Nothing from {cloud}. {str(error).partition(' The names are')[0]}")
+        if len(errors) == len(clouds):
+            raise errors[clouds[0]]
         gathered.append(
             [x for cloud, a in answers.items() if cloud not in errors for x in a.result()]
         )

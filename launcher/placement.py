@@ -1,5 +1,6 @@
 """Which request a run tries next. One of these serves a whole launch."""
 
+import contextlib
 import dataclasses
 import threading
 from collections.abc import Collection, Iterable
@@ -9,12 +10,22 @@ from msgspec.structs import replace
 
 from agent.records import now
 from launcher.config import Pod
+from launcher.errors import ConfigError
 from launcher.fleet import Fleet
 from launcher.market import clouds_for, gather
 from launcher.planning import PlannedRun
 from launcher.providers import provider_for
 from launcher.providers.base import Provider, Request
 from launcher.providers.offers import Offer, ranking
+
+ANY_PRICE = 1e6
+
+
+def highest_price(run: PlannedRun, requests: Collection[Request]) -> float:
+    """What a run may come to pay an hour: no later search goes above it."""
+    shown = max((request.price_per_hour for request in requests), default=0)
+    is_open = run.settings.limits.wait_for_capacity or not requests
+    return (run.settings.pod.max_price if is_open else None) or shown
 
 
 class Placement:
@@ -25,6 +36,7 @@ class Placement:
         self._turns: dict[int, threading.Semaphore] = {}
         self._lock = threading.Lock()
         self.picked: list[Offer] = []  # if the user chose, nothing else is tried
+        self.shortlists = True  # whether, without a price cap, only the cheaper offers count
         self.ceilings: dict[str, float] = {}  # by run name: the highest price that was shown
 
     def provider(self, run: PlannedRun, name: str) -> Provider:
@@ -38,14 +50,20 @@ class Placement:
 
     def prepare(self, run: PlannedRun, requests: Collection[Request]) -> None:
         """For the providers that may be asked: no login goes to a cloud that has no offer."""
-        waits = bool(run.settings.limits.wait_for_capacity)
-        for name in self._names(run) if waits else {request.provider for request in requests}:
-            self.provider(run, name).prepare(run.order(now()))
+        with_offers = {request.provider for request in requests}
+        for name in self._names(run):
+            if name in with_offers:
+                self.provider(run, name).prepare(run.order(now()))
+            elif run.settings.limits.wait_for_capacity:
+                with contextlib.suppress(ConfigError):  # then it never has any
+                    self.provider(run, name).prepare(run.order(now()))
 
     def candidates(self, run: PlannedRun, created_at: datetime) -> list[Request]:
         order, pod, names = run.order(created_at), run.settings.pod, self._names(run)
 
         def ask(name: str, wanted: Pod) -> list[Request]:
+            if not self.shortlists:
+                wanted = replace(wanted, max_price=wanted.max_price or ANY_PRICE)
             settings = replace(order.settings, pod=wanted)
             return self.provider(run, name).plan(dataclasses.replace(order, settings=settings))
 
@@ -57,7 +75,7 @@ class Placement:
             by_gpu = [[request for requests in by_gpu for request in requests]]
         if pod.sort or len(names) > 1:
             by_gpu = [sorted(requests, key=rank) for requests in by_gpu]
-        ceiling = pod.max_price or self.ceilings.get(run.name) or float("inf")
+        ceiling = self.ceilings.get(run.name, ANY_PRICE)
         found = [
             request
             for requests in by_gpu

@@ -20,6 +20,7 @@ from launcher.config import Config, Limits
 from launcher.console import warn
 from launcher.errors import ConfigError
 from launcher.project import Project
+from launcher.providers import clouds_with_keys
 from launcher.providers.base import POD_PREFIX, Order
 from launcher.sweeps import Grid, Variant, name_of, variants
 
@@ -176,8 +177,7 @@ def _provider(project: Project, settings: Config, only_runpod: bool) -> str:
         return "vast"
     if not any((pod.gpu, pod.min_vram, pod.max_price, pod.region, image.reference, image.template)):
         return "local"
-    is_vast_user = project.variable("VAST_API_KEY") and not project.variable("RUNPOD_API_KEY")
-    return "vast" if is_vast_user else "runpod"
+    return next(iter(clouds_with_keys(project)), "runpod")
 
 
 def _webhook(project: Project, settings: Config) -> dict[str, str]:

@@ -71,6 +71,10 @@ class Project:
                 override: Table = normalise({section: {key: value}}, Config)
                 to_config(override, source)
                 table = merge(table, override)
+                if name == "image":  # or what the file says would win
+                    table = merge(table, {"image": {"template": None}})
+                elif name == "interruptible" and not to_config(override, source).pod.interruptible:
+                    table = merge(table, {"pod": {"bid": None}})
         return to_config(table, str(self.config_file))
 
     @cached_property

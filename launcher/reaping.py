@@ -11,11 +11,11 @@ from agent.errors import MayflyError, StoreError
 from agent.records import Launch, Outcome, now
 from agent.store.base import put_bytes
 from launcher.console import warn
-from launcher.ending import record_ending, remove_pod
+from launcher.ending import has_saving_nodes, record_ending, remove_pod
 from launcher.fleet import RUN_ID, Fleet
 from launcher.pod_finder import is_visible_here
 from launcher.providers import clouds_with_keys, provider_for
-from launcher.providers.base import POD_PREFIX, Pod
+from launcher.providers.base import POD_PREFIX, Pod, Provider
 from launcher.run_status import RunStatus, may_hold_only_copy
 
 Action = Literal["remove", "stop", "keep"]
@@ -84,7 +84,7 @@ def reap_pods(
             run_id = pod.name.removeprefix(POD_PREFIX)
             try:
                 if run_id in run_ids:
-                    reaped += _reap(fleet, run_id, pod, silent_after_s, force, dry_run)
+                    reaped += _reap(fleet, provider, run_id, pod, silent_after_s, force, dry_run)
                 elif RUN_ID.fullmatch(run_id) and not provider.site:
                     warn(f"Leaving {pod.name} ({pod.id}): its run is not in this store.")
             except MayflyError as error:
@@ -106,7 +106,13 @@ def _providers_in_use(fleet: Fleet, run_ids: set[str]) -> list[str]:
 
 
 def _reap(
-    fleet: Fleet, run_id: str, pod: Pod, silent_after_s: float, force: bool, dry_run: bool
+    fleet: Fleet,
+    provider: Provider,
+    run_id: str,
+    pod: Pod,
+    silent_after_s: float,
+    force: bool,
+    dry_run: bool,
 ) -> list[Reaped]:
     launch, run = fleet.launch(run_id), fleet.status(run_id)
     state = fleet.records(run_id).state()
@@ -118,6 +124,8 @@ def _reap(
         judgement = None
     else:
         judgement = judge(run, launch, silent_after_s, force, now())
+        if judgement and judgement.why != "never_started" and has_saving_nodes(fleet, run):
+            judgement = None
     if judgement is None:
         return []
     item = Reaped(
@@ -131,14 +139,15 @@ def _reap(
     )
     try:
         if not dry_run:
-            _act(fleet, run, launch, pod, judgement)
+            _act(fleet, provider, run, launch, pod, judgement)
     except MayflyError as error:
         item.error = str(error)
     return [item]
 
 
-def _act(fleet: Fleet, run: RunStatus, launch: Launch, pod: Pod, judgement: Judgement) -> None:
-    provider = fleet.provider_of(launch)
+def _act(
+    fleet: Fleet, provider: Provider, run: RunStatus, launch: Launch, pod: Pod, judgement: Judgement
+) -> None:
     if judgement.action == "stop":
         provider.stop(pod.id)
     elif judgement.action == "remove":

@@ -61,18 +61,20 @@ def plan_resume(
 ) -> Spawn:
     """For one run, or for those of a group that are over and did not succeed."""
     selected = fleet.select([name])
+    if selected[0].is_pod:
+        name = selected[0].group or name
+        selected = fleet.select([name])
     earlier = [run for run in selected if run.status != "succeeded"]
     if len(selected) > 1 and not (earlier := [run for run in earlier if run.is_over]):
         raise ConfigError(f"Every run of {name} has succeeded or still runs: nothing to resume.")
     if not earlier:
         raise ConfigError(f"{selected[0].run_id} has succeeded, so there is nothing to resume.")
-    if earlier[0].is_pod:
-        raise ConfigError(f"{name} is a shared pod. Resume its group: {earlier[0].group}.")
     launches = {run.run_id: fleet.launch(run.run_id) for run in earlier}
     _require_ended(fleet, {launch.lineage or run_id for run_id, launch in launches.items()})
 
     shares = [launch.settings.get("group", {}).get("budget") or 0 for launch in launches.values()]
-    flags = {**flags, "budget": flags.get("budget") or (sum(shares) if all(shares) else None)}
+    inherited = sum(shares) if all(shares) and not flags.get("max_cost") else None
+    flags = {**flags, "budget": flags.get("budget") or inherited}
     runs, specs = [], {}
     for run in earlier:
         if (spec := fleet.records(run.run_id).spec()) is None:
@@ -103,8 +105,7 @@ def _continuation(
         image = fleet.launch(launch.shared_pod).settings["image"]
         launch = replace(launch, settings=launch.settings | {"image": image})
     earlier = _earlier_settings(launch, spec, flags.get("provider"))
-    if flags.get("image"):
-        earlier["image"] = earlier["image"] | {"template": None}
+    earlier["group"] = earlier["group"] | {"budget": None}
     if update:  # the pod stays as it was; what runs on it comes from the project
         stock = {"image": earlier["image"]} if _has_no_image(fleet, launch.model) else {}
         earlier = {"pod": earlier["pod"], "group": earlier["group"], **stock}
@@ -134,14 +135,14 @@ def _require_ended(fleet: Fleet, lineages: set[str]) -> None:
 
 def _must_go(fleet: Fleet, run: RunStatus) -> RunStatus | None:
     """An outbid instance can start again by itself, and would train beside its successor."""
-    has_newer = may_hold_only_copy(run, fleet.launch(run.run_id))
+    launch = fleet.launch(run.run_id)
     if run.reason != "outbid":
-        newer = " Its disk may hold newer results." * has_newer
+        newer = " Its disk may hold newer results." * may_hold_only_copy(run, launch)
         warn(f"The stopped pod {run.pod_id} is left as it is; see `launcher reap`.{newer}")
         return None
-    if has_newer:
+    if any(each.was_saving for each in (run, *fleet.statuses(launch.members))):
         raise MayflyError(
-            f"{run.run_id} had ended when it was outbid, and its disk has the only copy of the "
+            f"{run.run_id} was outbid while saving, and its disk has the only copy of some "
             f"results. It saves them when it gets its GPU back; `launcher down --force "
             f"{run.run_id}` discards them."
         )

@@ -68,6 +68,11 @@ class RunStatus(msgspec.Struct, kw_only=True):
         return self.status not in ("starting", "running")
 
     @property
+    def was_saving(self) -> bool:
+        """Whether its job had ended, and its results were not yet all in the store."""
+        return bool(self.phases) and self.phases[-1].name == "saving" and not self.outputs_complete
+
+    @property
     def silent_s(self) -> float:
         """Zero unless a live run's heartbeat is overdue."""
         quiet_s = (now() - self.heartbeat_at).total_seconds() if self.heartbeat_at else 0
@@ -179,9 +184,7 @@ def derive_member_status(
 def may_hold_only_copy(run: RunStatus, launch: Launch) -> bool:
     """Whether the pod's disk outlives a stop and can have results that the store lacks."""
     never_ran = run.heartbeat_at is None and run.reason != "upload_failed"
-    # An outbid job goes on from its stored checkpoints, unless it had already ended.
-    is_mid_run = run.reason == "outbid" and not (run.phases and run.phases[-1].name == "saving")
-    return launch.keeps_disk and not (never_ran or is_mid_run or run.outputs_complete)
+    return launch.keeps_disk and not (never_ran or run.outputs_complete)
 
 
 def _why_lost(launch: Launch, state: State | None, pod_state: PodState) -> str:
@@ -189,7 +192,11 @@ def _why_lost(launch: Launch, state: State | None, pod_state: PodState) -> str:
     if pod_state == "gone":
         return f"The pod disappeared {when}, with no result. Go on with `launcher resume RUN`."
     if launch.interruptible:
-        return f"It was outbid {when}. `launcher resume RUN` destroys it and goes on elsewhere."
+        return (
+            f"It was stopped {when}, most likely outbid. `launcher resume RUN` destroys it and "
+            "goes on from the stored checkpoints. But if the store was down, its disk may have "
+            "the only copy of the results: then start it again, and it saves them."
+        )
     if launch.keeps_disk and state:
         return (
             f"The pod was stopped {when}. Its disk, which still bills, may hold the only copy of "

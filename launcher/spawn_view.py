@@ -29,6 +29,9 @@ def announce(launch: Spawn) -> None:
         say(f"{pod.name}: {_describe(pod, launch.requests[pod.name], guess)}")
     if len(launch.pods) > MAX_LISTED:
         say(f"and {len(launch.pods) - MAX_LISTED} more")
+    offers = [r.offer for requests in launch.requests.values() for r in requests if r.offer]
+    if traffic := max((offer.traffic_per_gb or 0 for offer in offers), default=0):
+        say(f"Traffic, at up to {dollars(traffic)} a GB, is in none of the sums or limits.")
     if hourly := sum(guess.price_per_hour for guess in estimates):
         expected = [guess.expected for guess in estimates if guess.expected is not None]
         likely = f" Expected {dollars(sum(expected))}." if len(expected) == len(estimates) else ""
@@ -45,6 +48,8 @@ def _describe(pod: PlannedRun, requests: Sequence[Request], guess: Estimate) -> 
         return "no offer passes the filters now"
     first, *others = requests
     price = f", {first.gpu} at {dollars(first.price_per_hour)}/h" if first.gpu else ""
+    if first.offer and first.offer.traffic_per_gb:
+        price += f" plus {dollars(first.offer.traffic_per_gb)} a GB of traffic"
     if others:
         dearest = max(request.price_per_hour for request in requests)
         price += f" ({count(len(others), 'fallback')}, up to {dollars(dearest)}/h)"

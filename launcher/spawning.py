@@ -19,9 +19,9 @@ from launcher.creating import Creation
 from launcher.errors import ConfigError
 from launcher.fleet import Fleet
 from launcher.grouping import deal_out, group_name
-from launcher.placement import Placement
+from launcher.placement import Placement, highest_price
 from launcher.planning import Files, FilesOf, PlannedRun, new_run_id
-from launcher.precedent import HOST_FAULTS, Precedent
+from launcher.precedent import Precedent, is_hosts_fault
 from launcher.providers.base import Request
 from launcher.run_status import Records, RunStatus, derive_status
 from launcher.starting import await_first_heartbeat
@@ -45,7 +45,7 @@ class Spawn:
         self.fleet, self.payload, self._manifest = fleet, payload, manifest
         for run in runs:
             payload.check(run)
-        self.precedent = Precedent(fleet)
+        self.precedent = Precedent(fleet, len(runs))
         self.skipped = [] if again else self.precedent.already_placed(runs)
         self.group = group_name(group or next((run.group for run in self.skipped), None))
         placed = {run.name for run in self.skipped}
@@ -63,10 +63,16 @@ class Spawn:
         self._writing = threading.Lock()
 
     def plan(self) -> None:
-        """No later search goes above the highest price found here, unless a cap allows it."""
+        self.placement.ceilings = {}
         self.requests = {pod.name: self.placement.candidates(pod, now()) for pod in self.pods}
-        for name, requests in self.requests.items():
-            self.placement.ceilings[name] = max((r.price_per_hour for r in requests), default=0)
+        for pod in self.pods:
+            requests, settings = self.requests[pod.name], pod.settings
+            self.placement.ceilings[pod.name] = highest_price(pod, requests)
+            if settings.limits.wait_for_capacity and not (requests or settings.pod.max_price):
+                raise ConfigError(
+                    f"Nothing is on offer for {pod.name} now, so there is no price to show. "
+                    "To wait for an offer, give --max-price."
+                )
 
     @property
     def creations(self) -> list[Creation]:
@@ -114,9 +120,9 @@ class Spawn:
                 return
             left = run.budget and run.budget - (launch.cost_until(now()) or 0)
             may_go_on = replacements_left and (left is None or left > 0) and not launch.site
-            if ended.reason in HOST_FAULTS:
+            if is_hosts := is_hosts_fault(ended.reason, ended.detail, launch.machine):
                 self.placement.note_failure(creation.request)
-            if not (ended.reason in HOST_FAULTS and may_go_on) or self.interrupted.is_set():
+            if not (is_hosts and may_go_on) or self.interrupted.is_set():
                 self.problems[run.name] = ended.detail
                 return
             say(f"{run.name}: {ended.detail.partition('. ')[0]}. Replacing the pod.")

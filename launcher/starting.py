@@ -15,7 +15,9 @@ from launcher.creating import Creation
 
 MAX_POLL_S = 3.0
 ASK_PROVIDER_EVERY_S = 3.0
-_NOT_THE_HOST = re.compile(r"(?i)manifest unknown|not found|access denied|unauthorized")
+_NOT_THE_HOST = re.compile(
+    r"(?i)manifest (unknown|for .* not found)|pull access denied|unauthorized"
+)
 _ADVICE = (
     "Check that the provider can pull the image, that the image has bash, and that the pod can "
     "reach the store. A very large image may need a longer --start-timeout."
@@ -44,7 +46,12 @@ def await_first_heartbeat(creation: Creation, interrupted: threading.Event) -> b
                 failure = _bad_news(creation, asked)
             asked = time.monotonic()
         elif interrupted.wait(min(0.1 + waited_s / 10, MAX_POLL_S)):
-            return False
+            if creation.launch.nodes == 1:
+                return False
+            what = (
+                "Interrupted, so the cluster was deleted: nothing else ends one that never starts."
+            )
+            failure = Outcome("cancelled", "cancelled", what)
 
     # An error here leaves the pod alone: with the store unreadable, it may well be training.
     if _have_checked_in(reports := _reports(creation)):
@@ -68,7 +75,9 @@ def _bad_news(creation: Creation, listed_since: float) -> Outcome | None:
     pod = creation.fleet.pods.find(creation.launch, listed_since, confirm=True)
     if words := creation.records.store.get(layout.last_words(creation.run.run_id)):
         return Outcome("failed", "bootstrap_failed", " ".join(last_lines(words)))
-    if pod is None or pod.state == "stopped":
+    if pod and pod.state == "stopped":
+        return Outcome("failed", "bad_host", "The host stopped the pod before it had started.")
+    if pod is None:
         what = "The pod ended before its agent had reported"
         return Outcome("failed", "never_started", f"{what}. {_ADVICE}")
     if pod.trouble:

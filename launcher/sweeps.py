@@ -4,9 +4,9 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agent.command import PLACEHOLDERS
 from launcher.errors import ConfigError
@@ -18,12 +18,17 @@ MAX_RUNS = 1000
 MAX_MODEL_BYTES = 100
 MAX_VALUE_BYTES = 4096
 
-Grid = Mapping[str, Sequence[object]]
+Grid = Mapping[str, object]  # each name has a list of values, or one
 
 
 class Variant(NamedTuple):
     model: str
     params: dict[str, str]
+
+
+def several(given: Any) -> list[Any]:
+    """One string is one item, not its letters."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def name_of(model: str, params: Mapping[str, str]) -> str:
@@ -49,7 +54,7 @@ def parse_grid(words: Sequence[str]) -> dict[str, list[str]]:
 def variants(
     project: Project, models: Sequence[str], configs: Sequence[str | Path], grid: Grid
 ) -> list[Variant]:
-    axes = {name: [str(value) for value in values] for name, values in grid.items()}
+    axes = {name: [str(value) for value in several(values)] for name, values in grid.items()}
     if configs:
         if "config" in axes:
             raise ConfigError("--configs already fills in {config}. Rename that --grid parameter.")

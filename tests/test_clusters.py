@@ -2,6 +2,8 @@
 
 import importlib.util
 import json
+import signal
+import time
 
 import pytest
 
@@ -92,6 +94,49 @@ def test_one_nodes_stall_ends_all(user, runpod):
     assert (user.outputs(), runpod.billing()) == ({"kept": b"kept\n"}, [])
 
 
+def test_a_signal_to_one_node_leaves_the_others_their_time_to_save(user, runpod):
+    waits = "echo up > $SCRATCH/$NODE_RANK; while :; do sleep 0.2; done"
+    user.spawn(
+        per_node(f"trap 'echo last > {{output}}/model; exit' TERM; {waits}", waits), *TWO_NODES
+    )
+    assert user.wait_for("0") == user.wait_for("1")
+    the_cluster(runpod).members[1].process.terminate()
+    until(lambda: the_cluster(runpod).ended_by)
+    assert (user.status()["reason"], user.outputs()) == ("interrupted", {"model": b"last\n"})
+
+
+def test_a_failure_ends_all_even_after_node_0_has_succeeded(user, runpod):
+    jobs = per_node(
+        "touch $SCRATCH/0",
+        "until [ -e $SCRATCH/0 ]; do sleep 1; done; sleep 2; exit 3",
+        "sleep 600",
+    )
+    run = user.spawn(jobs, "--nodes", "3", "--send-account-key", "--wait", code=1)
+    assert (run["exit_code"], run["detail"][:7], runpod.billing()) == (3, "Node 1:", [])
+
+
+def test_a_finished_node_waits_out_an_outage_while_node_0_works_on(user, runpod, proxy):
+    user.write("launcher.toml", "limits.upload_timeout = 13")
+    exports = "until [ -e $SCRATCH/go ]; do sleep 0.2; done; echo weights > {output}/model"
+    user.spawn(per_node(exports, "true"), *TWO_NODES)
+    until(lambda: "event=finished" in the_cluster(runpod).members[1].output())
+    proxy.faults.add("PUT (?!.*node-1)", s3_proxy.error(400, "QuotaExceeded"))
+    time.sleep(16)
+    proxy.faults.clear()
+    (user.scratch / "go").touch()
+    until(lambda: the_cluster(runpod).ended_by)
+    assert (user.status()["status"], user.outputs()) == ("succeeded", {"model": b"weights\n"})
+
+
+def test_an_interrupted_launch_deletes_a_cluster_that_has_not_started(user, runpod):
+    runpod.will_start = lambda request: False
+    launcher = user.start("spawn", *TWO_NODES, "--", "true")
+    until(lambda: runpod.clusters)
+    launcher.send_signal(signal.SIGHUP)
+    launcher.communicate()
+    assert (launcher.returncode, runpod.billing()) == (1, [])
+
+
 def test_when_node_0_loses_its_host_the_others_save_and_end_the_cluster(user, runpod):
     user.spawn(
         per_node("sleep 600", "echo kept | tee {output}/kept > $SCRATCH/up; sleep 600"), *TWO_NODES
@@ -161,6 +206,18 @@ def saved(node, *files, run="RUN"):
             [],
             "",
             id="a shard is missing",
+        ),
+        pytest.param(
+            [saved(0, "step-1/zero_pp_rank_0_mp_rank_00_optim_states.pt@1")],
+            [],
+            "",
+            id="of DeepSpeed too",
+        ),
+        pytest.param(
+            [saved(0, "rank0/step-1/w@1", "rank0/step-2/w@2")],
+            [saved(1, "rank1/step-1/w@1")],
+            "rank0/step-1/w@1 rank1/step-1/w@1",
+            id="a folder for each rank",
         ),
         pytest.param(
             [saved(0, "a@20"), saved(1, "b@1", run="EARLIER")],

@@ -194,6 +194,8 @@ def test_the_budget_caps_the_whole_group_with_the_launcher_gone(user, runpod):
     assert user.outputs("n=2") == {"n": b"2\n"}
     resumed = user.json("resume", "g", "--dry-run")
     assert [run["worst_case_cost"] for run in resumed] == pytest.approx([1.5] * 4)
+    (raised,) = user.json("resume", "n=1", "--max-cost", "5", "--dry-run")
+    assert raised["worst_case_cost"] == pytest.approx(5)
 
 
 def test_the_python_api_spawns_waits_and_fetches(as_user):
@@ -202,9 +204,9 @@ def test_the_python_api_spawns_waits_and_fetches(as_user):
     with pytest.raises(ConfigError, match="Did you mean max_cost"):
         mayfly.spawn("A", "true", max_costs=1)
     job = "until [ -e $SCRATCH/go ]; do sleep 0.1; done; echo {model} {lr} > {output}/said"
-    (run,) = mayfly.spawn("A", job, grid={"lr": [0.001]}, max_runtime="5m")
+    (run,) = mayfly.spawn("A", job, grid={"lr": 0.001}, max_runtime="5m")
     with pytest.raises(WaitTimeoutError):
-        mayfly.wait(run, timeout_s=0)
+        mayfly.wait([run], timeout_s=0)
     user.ask("wait", "--timeout", "0.1s", code=124)
 
     (user.scratch / "go").touch()
@@ -232,3 +234,26 @@ def test_settled_runs_are_read_once_and_old_ones_show_only_when_asked(
     read = proxy.faults.add(r"GET .*\.json", None)
     assert [len(user.ask("status", *flags).splitlines()) for flags in ([], ["--all"])] == [2, 27]
     assert read.hits == 0
+
+
+def test_a_models_name_means_its_whole_sweep_and_a_live_run_is_never_hidden(user, runpod):
+    runpod.will_start = lambda request: False
+    spawn(user, "--models A B --grid n=1,2 --detach", "echo {n}")
+    spawn(user, "--models B --grid n=2 --detach", "echo {n}")
+    assert "is a sweep" in user.run("extend", "A", "--by", "1h", code=2).stderr
+    assert len(user.json("down", "A")) == 2
+    assert sorted(run["name"] for run in user.json("status", "B")) == ["B n=1", "B n=2", "B n=2"]
+    assert len(runpod.billing()) == 3
+
+
+def test_a_run_beside_a_busy_one_stalls_by_its_own_gpu_and_extends_its_pods_budget(
+    user, runpod, fake_driver
+):
+    gpus = {"FAKE_GPUS": "2", "FAKE_BUSY": "60", "FAKE_WATTS": "200", "FAKE_IDLE_GPU": "1"}
+    runpod.pod_env |= {"LD_LIBRARY_PATH": fake_driver, **gpus}
+    flags = "--gpu A40 --grid n=1,2 --pods 1 --gpu-count 2 --stall 2s --budget 0.4"
+    spawn(user, flags, "echo {n} > $SCRATCH/gpu-$CUDA_VISIBLE_DEVICES; sleep 600")
+    busy, idle = (f"n={user.wait_for(f'gpu-{n}')}" for n in (0, 1))
+    until(lambda: outcomes(user)[idle] == ("failed", "stall"))
+    assert outcomes(user)[busy] == ("running", None)
+    assert "for $0.80 in all" in user.run("extend", busy, "--by", "30m").stderr

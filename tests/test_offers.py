@@ -49,6 +49,8 @@ def test_one_table_has_both_clouds_and_each_filter_narrows_it(user, clouds, runp
             "regions": ["SE"],
             "machine": "5102",
             "bid_per_hour": None,
+            "available_s": 30 * 86400,
+            "traffic_per_gb": 0.004,
         }
     ]
     assert ids("--gpu 4090 --gpu-count 2") == ["106", RTX_4090]
@@ -93,6 +95,7 @@ def test_one_cloud_that_fails_or_has_no_key_leaves_the_other(user, clouds, vast)
         ("--gpu 409O", "Did you mean 4090?"),
         ("--provider vast --gpu H1000", "Did you mean H100"),
         ("--region europa", "Did you mean europe?"),
+        ("--provider vast --gpu B200 --wait-for-capacity 1h", "give --max-price"),
         ("--sort cheap", "performance"),
         ("--min-reliability 200", "--min-reliability"),
         ("--provider runpod --bid 0.2", "no interruptible"),
@@ -219,3 +222,34 @@ def test_the_expected_cost_comes_from_a_flag_or_from_earlier_runs(user, runpod):
     earlier = user.spawn("true", *flags, "--wait")
     learnt = user.spawn("true", *flags, "--dry-run")["expected_cost"]
     assert learnt == pytest.approx(earlier["cost"], abs=2e-6)
+
+
+def test_the_worst_case_is_at_the_highest_price_that_can_be_paid(user, clouds, vast):
+    flags = ("--provider", "vast", "--gpu", "A40", "--max-price", "10", "--max-runtime", "1h")
+    assert user.spawn("true", *flags, "--dry-run")["worst_case_cost"] == pytest.approx(0.3925)
+    waiting = user.spawn("true", *flags, "--dry-run", "--wait-for-capacity", "1h")
+    assert waiting["worst_case_cost"] == pytest.approx(10)
+
+
+def test_an_offer_must_outlast_the_run_and_one_bargain_hides_no_other(user, clouds, vast):
+    vast.offers[1]["duration"], vast.offers[4]["dph_base"] = 1800, 0.05
+    prices = [price for _, price in candidates(user, "--provider vast --gpu 4090")]
+    assert prices == [0.0625, 0.3725, 0.4125]
+
+
+def test_flags_win_over_a_template_and_a_bid_in_the_file(user, clouds):
+    del user.env["MAYFLY_IMAGE"]
+    user.write("launcher.toml", 'image.template = "NVIDIA CUDA"\npod = {bid = 0.3, gpu = "A40"}')
+    assert user.spawn("true", "--dry-run")["request"]["env"]["MAYFLY_MIN_CUDA"] == "12.4"
+    request = user.spawn("true", "--image", "127.0.0.1:9/x", "--on-demand", "--dry-run")["request"]
+    assert (request["image"], "price" in request) == ("127.0.0.1:9/x", False)
+
+
+def test_after_a_lost_reply_no_other_cloud_is_asked(user, clouds, runpod, vast):
+    vast.offers = [offer | {"dph_base": 0.5} for offer in vast.offers]
+    runpod.faults.add("POST /v2/pods by", 502, times=1)
+    runpod.sell_out(A40)
+    runpod.stock[A40, "EU-RO-1"] = "LOW"
+    runpod.faults.add("POST /v2/pods by", 400)
+    assert "may exist" in user.spawn("true", "--gpu", "A40", code=1)["detail"]
+    assert vast.creates() == []

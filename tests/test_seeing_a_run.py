@@ -3,7 +3,6 @@
 import csv
 import json
 
-from launcher.cli import COMMANDS
 from tests.support.processes import until
 from tests.test_examples import copy_example
 
@@ -19,8 +18,7 @@ sleep 600
 """
 
 
-def test_a_nan_stops_its_run_and_the_report_says_so(user, monkeypatch):
-    monkeypatch.setitem(COMMANDS, "report", "")
+def test_a_nan_stops_its_run_and_the_report_says_so(user):
     user.write("job.sh", JOB)
     user.write("launcher.toml", 'secrets = ["TOKEN"]\n[limits]\nstop_on_nan = true')
     user.env["TOKEN"] = "very-secret"

@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -53,7 +54,11 @@ def test_a_command_runs_in_the_runs_environment_live_and_held(user, provider, re
 def test_up_lives_while_a_session_is_open_and_then_saves_and_ends_itself(user, runpod):
     user.write("launcher.toml", 'command = "touch $SCRATCH/trained"\nsetup = "touch built; false"')
     (run,) = user.json("up", "--idle", "7s")
-    user.run("ssh", "up", "--", "sleep 8; ls built > $MAYFLY_OUTPUT_DIR/made")
+    argv = shlex.split(user.run("ssh", "up", "--print").stdout)
+    with subprocess.Popen(["ssh", "-N", *argv[1:]], env=user.env) as tunnel:
+        time.sleep(8)
+        user.run("ssh", "up", "--", "ls built > $MAYFLY_OUTPUT_DIR/made")
+        tunnel.terminate()
     until(lambda: runpod.pod.ended_by == "delete by pod")
     assert (user.status("up")["status"], user.outputs("up")) == ("succeeded", {"made": b"built\n"})
     assert not (user.scratch / "trained").exists()

@@ -85,9 +85,12 @@ def test_an_agent_that_fails_its_hash_is_never_run(user, in_container, stock_ima
 def test_a_failed_install_is_told_to_spawn_on_vast(user, vast, tmp_path):
     vast.stock_image = True
     vast.pod_env["TMPDIR"] = str(tmp_path)
-    user.write("launcher.toml", 'env = {PIP_NO_INDEX = "1", PIP_CONFIG_FILE = "/dev/null"}')
+    user.write(
+        "launcher.toml",
+        'env = {PIP_NO_INDEX = "1", PIP_CONFIG_FILE = "/dev/null"}\nlimits.max_replacements = 1',
+    )
     run = user.spawn("true", code=1)
-    assert (run["reason"], len(vast.pods), vast.existing()) == ("bootstrap_failed", 1, [])
+    assert (run["reason"], len(vast.pods), vast.existing()) == ("bootstrap_failed", 2, [])
     assert "pip could not install" in run["detail"]
 
 

@@ -85,9 +85,12 @@ def test_an_outbid_run_keeps_its_checkpoints_and_is_destroyed_before_it_resumes(
 
 def test_results_that_the_store_refuses_stay_on_a_stopped_instance(user, vast, proxy):
     user.write("launcher.toml", "limits.upload_timeout = 1")
-    proxy.faults.add("PUT .*/models/", s3_proxy.error(400, "QuotaExceeded"))
-    user.spawn("echo weights > {output}/model", "--detach")
+    job = "until [ -e $SCRATCH/go ]; do sleep 0.1; done; echo weights > {output}/model"
+    user.spawn(job, "--interruptible")
+    proxy.faults.add("PUT", s3_proxy.error(400, "QuotaExceeded"))
+    (user.scratch / "go").touch()
     until(lambda: vast.pod.ended_by == "stop by pod")
+    assert "only copy" in user.run("down", "A", code=1).stderr
     assert user.json("reap")[0]["action"] == "keep"
 
     proxy.faults.clear()
@@ -104,3 +107,14 @@ def test_the_entrypoint_destroys_an_instance_whose_agent_cannot_start(user, vast
     run = user.status()
     assert (run["status"], run["reason"]) == ("failed", "bootstrap_failed")
     assert "code 1" in run["detail"]
+
+
+def test_a_shared_pod_that_is_outbid_while_one_run_saves_is_not_destroyed(user, vast, proxy):
+    refused = proxy.faults.add("PUT .*/models/", s3_proxy.error(400, "QuotaExceeded"))
+    flags = "--group g --interruptible --grid n=1,2 --pods 1"
+    user.run("spawn", *flags.split(), "--", "echo {n} > {output}/model")
+    until(lambda: refused.hits and user.status("n=1")["phase"] == "saving")
+    vast.pod.outbid()
+    assert "only copy" in user.run("resume", "g", code=1).stderr
+    assert "only copy" in user.run("down", "--force", "n=2", code=1).stderr
+    assert vast.pod.status == "EXITED"

@@ -6,7 +6,7 @@ import contextlib
 import json
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from agent.records import Outcome
@@ -66,6 +66,12 @@ def judge_host(driver: Driver, gpus: int, min_cuda: str | None) -> Outcome | Non
     else:
         return None
     return Outcome("failed", "bad_host", f"{problem} {_HOST_ADVICE}")
+
+
+def visible_gpus(env: Mapping[str, str]) -> list[int] | None:
+    """A run that shares its pod has only these. None stands for all."""
+    words = env.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return [int(word) for word in words] if all(map(str.isdigit, words)) else None
 
 
 class GpuMeter:

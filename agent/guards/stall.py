@@ -66,8 +66,8 @@ class StallWatch:
         self._usage = Usage()
         self._gpus: list[GpuLoad] = []
 
-    def start(self, until: threading.Event) -> None:
-        meter = cache(GpuMeter)
+    def start(self, until: threading.Event, gpus: Sequence[int] | None) -> None:
+        meter = cache(lambda: GpuMeter(gpus))
 
         def sample_gpus() -> None:
             self._gpus, self._gpus_at = meter().read(), time.monotonic()

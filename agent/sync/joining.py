@@ -17,7 +17,13 @@ from agent.sync.units import series_of
 
 MAX_SKEW_NS = 300 * 10**9  # between the ends of two nodes' parts of one save
 _WRITER = re.compile(rf"{layout.CHECKPOINTS}/([^/]+)/(?:node-(\d+)/)?")
-_SHARD = re.compile(r"__(\d+)_\d+\.distcp")
+# Files of which every rank writes one: PyTorch's, DeepSpeed's, Trainer's and Accelerate's.
+_SHARDS = (
+    r"__(\d+)_\d+\.distcp",
+    r".*zero_pp_rank_(\d+_mp_rank_\d+)_optim_states\.pt",
+    r"rng_state_(\d+)\.pth",
+    r"random_states_(\d+)\.pkl",
+)
 
 
 def node_records(records: RunRecords, nodes: int) -> list[RunRecords]:
@@ -72,15 +78,26 @@ class _Joiner:
     def around(self, lead: Generation) -> tuple[Generation, bool]:
         in_place = self._saved_in_place(lead)
         units, lacks_nothing = in_place or {}, in_place is not None
-        for name in filter(series_of, lead.units):
-            if entries := self._numbered(name, lead.units[name]):
+        own = {name: self._numbered(name, es) for name, es in lead.units.items() if series_of(name)}
+        apart = self._saved_apart()
+        numbered = {name: entries for name, entries in (own | apart).items() if entries}
+        for name, entries in numbered.items():
+            if not apart or _step(name) in _steps_of_all(name, [*own, *apart], numbered):
                 units[name] = entries
-            else:
-                lacks_nothing = False
+        lacks_nothing = lacks_nothing and own.keys() <= units.keys()
         if not lacks_nothing:  # a pointer may name what was left out
             units = {n: es for n, es in units.items() if not _is_pointer(n, es)}
         logs = [e for part in reversed(self._parts) for g in part[:1] for e in g.logs]
         return Generation(committed_at=lead.committed_at, units=units, logs=logs), lacks_nothing
+
+    def _saved_apart(self) -> dict[str, list[Entry] | None]:
+        """Numbered saves in folders that only other nodes write, such as rank1/step-5."""
+        found: dict[str, list[Entry] | None] = {}
+        for generation in (g for part in self._parts[1:] for g in reversed(part)):
+            for name, entries in generation.units.items():
+                if series_of(name) and 0 not in self._writers(_series(name)):
+                    found[name] = entries
+        return found
 
     def _numbered(self, name: str, entries: list[Entry]) -> list[Entry] | None:
         if not self._new(entries):
@@ -137,13 +154,28 @@ class _Joiner:
         return nodes & set(range(len(self._parts)))
 
     def _has_every_shard(self, entries: list[Entry]) -> bool:
-        names = (posixpath.basename(entry.path) for entry in self._new(entries))
-        ranks = {int(found[1]) for name in names if (found := _SHARD.fullmatch(name))}
-        return not ranks or ranks >= set(range(self._ranks))
+        names = [posixpath.basename(entry.path) for entry in self._new(entries)]
+        ranks = ({f[1] for name in names if (f := re.fullmatch(kind, name))} for kind in _SHARDS)
+        return all(len(found) >= self._ranks for found in ranks if found)
 
 
 def _series(name: str) -> str | None:
     return (series_of(name) or (None,))[0]
+
+
+def _step(name: str) -> str:
+    return posixpath.basename(name)
+
+
+def _steps_of_all(name: str, known: Iterable[str], stored: Iterable[str]) -> set[str]:
+    """The steps that are stored in every folder that has saves of this name's kind."""
+
+    def kind(of: str) -> str:
+        return _step(of).rstrip("0123456789")
+
+    folders = {posixpath.dirname(other) for other in known if kind(other) == kind(name)}
+    steps = [{_step(s) for s in stored if posixpath.dirname(s) == folder} for folder in folders]
+    return set.intersection(*steps)
 
 
 def _is_pointer(name: str, entries: list[Entry]) -> bool:

@@ -1,4 +1,3 @@
-import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import click
@@ -78,14 +77,15 @@ def down(
 
 
 def _spelt_out(fleet: Fleet, names: tuple[str, ...]) -> list[str]:
-    """A group stands for its pods."""
+    """A group stands for its pods, and for single runs on pods that it shares with others."""
     spelt: list[str] = []
     for name in names:
         if name and (ids := fleet.group(name, this_project=True)):
-            pods = fleet.launches(ids)
-            spelt += _that_need_ending(fleet, sorted({x.shared_pod or i for i, x in pods.items()}))[
-                0
-            ]
+            launches = fleet.launches(ids)
+            pods = fleet.launches(sorted({x.shared_pod or i for i, x in launches.items()}))
+            whole = [i for i, pod in pods.items() if {*pod.members} <= {*ids}]
+            spelt += _that_need_ending(fleet, whole)[0]
+            spelt += [i for i, x in launches.items() if x.shared_pod and x.shared_pod not in whole]
         else:
             spelt.append(name)
     return list(dict.fromkeys(spelt))
@@ -118,12 +118,14 @@ def _with_pods(fleet: Fleet, every_project: bool) -> tuple[list[str], list[str]]
 def _without_store(fleet: Fleet, names: tuple[str, ...], problem: MayflyError) -> None:
     """Whose pods these are cannot be known, so only those that are named outright go."""
     pods: dict[Pod, Provider] = {}
-    clouds, answered = clouds_with_keys(fleet.project), False
+    clouds, answered, unknown = clouds_with_keys(fleet.project), False, ""
     local = {fleet.project.settings().pod.provider} & {"docker", "local"}
     for name in [*clouds, *[CLUSTERS] * ("runpod" in clouds), *filter(None, local)]:
-        with contextlib.suppress(MayflyError):
+        try:
             pods |= dict.fromkeys(fleet.provider(name).pods(), fleet.provider(name))
             answered = True
+        except MayflyError as error:
+            unknown += f"\nThere may be more at {name}, which cannot be asked. {error}"
     if not answered:
         raise problem from None
     by_name = {
@@ -133,6 +135,7 @@ def _without_store(fleet: Fleet, names: tuple[str, ...], problem: MayflyError) -
         listed = "".join(f"\n  {pod.id}  {pod.name}" for pod in pods) or " none"
         raise MayflyError(
             f"{problem} `launcher down --force POD_ID` needs no store. The pods are:{listed}"
+            + unknown
         ) from None
     warn(str(problem))
     for pod in {by_name[name] for name in names}:

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from agent import layout
 from agent.errors import MayflyError
 from launcher.console import print_json, say
 from launcher.options import current_client, json_option, project_options
@@ -27,9 +28,13 @@ def fetch(run: str, output: Path | None, checkpoints: bool, unproven: bool, as_j
     """
     client = current_client()
     runs = client.status(run)
-    is_group, fetched, failed = runs[0].group == run, [], False
+    is_group, fetched, failed = runs[0].group == run or len(runs) > 1, [], False
     for each in runs:
-        target = (output or Path(RESULTS_DIRECTORY, run)) / each.run_id if is_group else output
+        target = (
+            (output or Path(RESULTS_DIRECTORY, layout.component(run))) / each.run_id
+            if is_group
+            else output
+        )
         try:
             fetched.append(client.fetch(each, target, checkpoints=checkpoints, unproven=unproven))
             failed |= each.is_over and each.status != "lost" and not fetched[-1].complete

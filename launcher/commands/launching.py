@@ -127,6 +127,8 @@ def run_launch(launch: Spawn, flags: dict[str, Any]) -> None:
 
 
 def _pick_offers(launch: Spawn) -> None:
+    launch.placement.shortlists = False
+    launch.plan()
     requests = (request for each in launch.requests.values() for request in each)
     offers = list({r.offer.id: r.offer for r in requests if r.offer}.values())
     headers, row = offers_view.OFFER_HEADERS, offers_view.offer_row

@@ -25,6 +25,8 @@ class Offer(msgspec.Struct, kw_only=True, frozen=True):
     stock: str | None = None  # none, low, medium or high
     regions: tuple[str, ...] = ()  # country codes
     machine: str | None = None  # set when the offer is one machine's, which only one run can take
+    available_s: float | None = None  # until the host takes its machine back
+    traffic_per_gb: float | None = None  # billed apart; the dearer direction
     bid_per_hour: float | None = None  # for an interruptible one; the price adds its disk
 
     @property

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from launcher import config
 from launcher.console import say, warn
-from launcher.errors import CreateUncertainError, NoCapacityError, ProviderError
+from launcher.errors import CreateUncertainError, NoCapacityError, NotAllowedError, ProviderError
 from launcher.project import Project
 from launcher.providers.base import POD_PREFIX, Order, Pod, Request
 from launcher.providers.http_api import ApiError
@@ -103,7 +103,8 @@ def _path(pod_id: str) -> str:
 def meaning_of(error: ApiError) -> ProviderError:
     if error.is_uncertain:
         return CreateUncertainError(str(error))
-    return NoCapacityError(str(error)) if error.status in (400, 403) else error
+    kind = {400: NoCapacityError, 403: NotAllowedError}.get(error.status)
+    return kind(str(error)) if kind else error
 
 
 def as_pod(reply: dict[str, Any]) -> Pod | None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import statistics
 from datetime import datetime
 from functools import cache, partial
 from typing import Any, Literal
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from agent import pod_env
 from launcher import config
 from launcher.console import say
-from launcher.cuda import newest_cuda
+from launcher.cuda import cuda_in_name, newest_cuda
 from launcher.errors import ConfigError, CreateUncertainError, NoCapacityError, ProviderError
 from launcher.image import bootstrap
 from launcher.image.inspection import ImageFacts, inspect_image
@@ -33,7 +34,7 @@ from launcher.providers.offers import (
 from launcher.providers.vast_api import VastApi
 
 CANDIDATES = 64
-# Without a price cap, a host that asks more than this many times the best offer is no fallback.
+# Without a price cap, a host that asks more than this many times the best few is no fallback.
 DEAREST_FALLBACK = 2.0
 MAX_ENV_CHARACTERS = 32_768
 MAX_VALUE_CHARACTERS = 256
@@ -69,8 +70,9 @@ class VastProvider:
         pod = replace(pod, min_cuda=newest_cuda([pod.min_cuda, facts.cuda]), min_vram=least_gb)
         offers: list[Offer] = []
         for name in pod.gpu or [""]:
-            found = self._offers(pod, name, CANDIDATES)
-            cap = pod.max_price or (DEAREST_FALLBACK * found[0].price_per_hour if found else 0)
+            found = [o for o in self._offers(pod, name, CANDIDATES) if _lasts(o, order)]
+            usual = statistics.median_high([offer.price_per_hour for offer in found[:5]] or [0])
+            cap = pod.max_price or DEAREST_FALLBACK * usual
             offers += [offer for offer in found if offer.price_per_hour <= cap]
         return [self._request(order, pod, container, offer) for offer in dict.fromkeys(offers)]
 
@@ -106,7 +108,8 @@ class VastProvider:
         raise NoCapacityError(f"Vast could not start offer {request.offer.id} now.")
 
     def pods(self) -> list[Pod]:
-        return [pod for pod in map(_pod, self.api.instances()) if pod.name.startswith(POD_PREFIX)]
+        rows = self.api.instances()
+        return [_pod(row) for row in rows if (row.get("label") or "").startswith(POD_PREFIX)]
 
     def get(self, pod_id: str) -> Pod | None:
         reply = self._call_instance("GET", pod_id)
@@ -167,7 +170,8 @@ class VastProvider:
     def _image(self, order: Order) -> tuple[str, Login | None, ImageFacts]:
         settings = order.settings.image
         if settings.template:  # Vast may choose its tag for each host, and has its login
-            return self._template(settings.template).image, None, ImageFacts()
+            image = self._template(settings.template).image
+            return image, None, ImageFacts(cuda_in_name(image))
         image = image_for(self._project, settings, pushed=True)
         login = self._login(image)
         return image, login, self._inspect(image, login is not None)
@@ -227,6 +231,12 @@ class VastProvider:
         return Request("vast", body, offer=offer, keeps_disk=True, place=where, may_repeat=False)
 
 
+def _lasts(offer: Offer, order: Order) -> bool:
+    """An instance whose host's offer has run out cannot even start again to save."""
+    needed = order.stop_at(offer.price_per_hour) - order.created_at
+    return offer.available_s is None or offer.available_s >= needed.total_seconds()
+
+
 def _image_of(template: dict[str, Any]) -> str:
     image, tag = str(template["image"]), template.get("tag")
     return f"{image}:{tag}" if tag and ":" not in image.rpartition("/")[2] else image
@@ -240,7 +250,8 @@ def _pod(row: dict[str, Any]) -> Pod:
         state, price = "stopped", row.get("storage_total_cost") or 0
     elif actual in ("running", "exited"):
         state = "running"
-    mappings = (row.get("ports") or {}).get("22/tcp") or [{}]
+    ports = row.get("ports")
+    mappings = (ports.get("22/tcp") if isinstance(ports, dict) else None) or [{}]
     port, message = mappings[0].get("HostPort"), (row.get("status_msg") or "").strip()
     return Pod(
         str(row["id"]),

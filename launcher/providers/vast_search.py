@@ -90,6 +90,8 @@ def as_offer(row: dict[str, Any], pod: Pod) -> Offer | None:
         cuda=str(float(row["cuda_max_good"])) if row.get("cuda_max_good") else None,
         regions=(country[1],) if country else (),
         machine=str(row["machine_id"]),
+        available_s=row.get("duration"),
+        traffic_per_gb=max(row.get("inet_down_cost") or 0, row.get("inet_up_cost") or 0),
         bid_per_hour=bid,
     )
     return offer if offer.price_per_hour <= cap else None

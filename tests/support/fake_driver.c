@@ -26,9 +26,9 @@ int nvmlDeviceGetPowerUsage(void *device, unsigned *mw) {
   *mw = 1000 * setting("FAKE_WATTS", 20);
   return 0;
 }
-int nvmlDeviceGetUtilizationRates(void *device, unsigned rates[2]) {
+int nvmlDeviceGetUtilizationRates(size_t device, unsigned rates[2]) {
   while (setting("FAKE_NVML_HANGS", 0)) sleep(1);
-  rates[0] = setting("FAKE_BUSY", 0);
+  rates[0] = setting("FAKE_IDLE_GPU", -1) + 1 == device ? 0 : setting("FAKE_BUSY", 0);
   rates[1] = 0;
   return 0;
 }
