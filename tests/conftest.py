@@ -157,6 +157,8 @@ def pytest_collection_modifyitems(items):
         if "docker" in item.fixturenames or item.get_closest_marker("docker"):
             item.add_marker(pytest.mark.xdist_group("docker"))
             item.add_marker(pytest.mark.timeout(480))
+        elif item.get_closest_marker("long"):
+            item.add_marker(pytest.mark.timeout(480))
     items.sort(key=turn_of)
 
 

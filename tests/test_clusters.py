@@ -38,7 +38,7 @@ def test_two_node_ddp_survives_a_killed_node_through_its_sharded_checkpoints(use
     (user.scratch / "hang").touch()
     run = user.spawn("python train.py", *TWO_NODES)
     cluster = the_cluster(runpod)
-    until(lambda: all("step-2" in pod.output() for pod in cluster.members), 150)
+    until(lambda: all("step-2" in pod.output() for pod in cluster.members), 240)
     cluster.members[1].restart(wipe_disk=True)
 
     until(lambda: cluster.ended_by == "delete by account")

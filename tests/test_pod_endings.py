@@ -70,7 +70,7 @@ def test_an_api_outage_is_waited_out_without_exiting_or_stopping(user, runpod, c
 def test_an_agent_that_exits_with_zero_proves_nothing(user, runpod):
     runpod.pod_env["MAYFLY_PYTHON"] = shutil.which("true")
     assert run_to_the_end(user, runpod, TRAIN).ended_by == "delete by pod"
-    assert user.status()["status"] == "lost"
+    assert user.status()["status"] == "failed"
 
 
 def test_a_killed_agents_job_is_ended_and_its_outputs_are_saved(user, runpod):

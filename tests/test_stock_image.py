@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from launcher.image.context import DOCKERFILE, build_context
 from tests.support.docker_host import BASE
 from tests.support.processes import until
 
@@ -39,9 +40,12 @@ def in_container(docker, runpod):
 
 @pytest.fixture(scope="session")
 def system(docker, pushed_image):
-    """The built image's layers from before the agent: Debian with Python and curl."""
-    layers = docker.client.api.history(pushed_image)
-    return next(x["Id"] for x in layers if "sh /opt/mayfly/install-system.sh" in x["CreatedBy"])
+    """The Dockerfile's first stage, from the cache: Debian with Python and curl, and no agent."""
+    options = {"custom_context": True, "dockerfile": DOCKERFILE, "network_mode": "host"}
+    built = docker.client.images.build(
+        fileobj=build_context(), target="system", buildargs={"BASE_IMAGE": BASE}, **options
+    )
+    return built[0].id
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
+from functools import cached_property
 
 MASK = "***"
 MIN_SECRET_BYTES = 4  # masking "1" would wreck the log and hide nothing
@@ -14,8 +15,11 @@ class Masker:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         encoded = {os.fsencode(secret.strip()) for secret in secrets}
         self._secrets = sorted((s for s in encoded if len(s) >= MIN_SECRET_BYTES), key=len)[::-1]
-        self._pattern = re.compile(b"|".join(map(re.escape, self._secrets)) or rb"(?!)")
         self._held = b""
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[bytes]:
+        return re.compile(b"|".join(map(re.escape, self._secrets)) or rb"(?!)")
 
     def mask(self, text: str) -> str:
         return os.fsdecode(self._replace(os.fsencode(text)))
