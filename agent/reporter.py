@@ -25,6 +25,7 @@ log = structlog.get_logger()
 
 TICK_S = 2.5
 HEARTBEAT_S = 9.0
+NEW_FOR_S = 10.0
 LAST_LOG_S = 15.0
 
 
@@ -117,6 +118,7 @@ class Reporter:
 
     def _keep_reporting(self) -> None:
         beat, send_log = Tolerant("heartbeat", self.beat), Tolerant("log", self._send_log)
+        began = time.monotonic()
         while True:
             self._wake.clear()
             with self._writing:
@@ -125,4 +127,5 @@ class Reporter:
                 if time.monotonic() >= self._beat_due:
                     beat()
                 send_log()
-            self._wake.wait(TICK_S)
+            # Each request costs CPU, and it is a new run whose log people watch closely.
+            self._wake.wait(TICK_S if time.monotonic() - began < NEW_FOR_S else 2 * TICK_S)
