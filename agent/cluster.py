@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -12,13 +11,14 @@ from dataclasses import dataclass, field
 import structlog
 from msgspec.structs import replace
 
-from agent import layout, runpod_calls
-from agent.errors import MayflyError
+from agent import layout, pod_env, runpod_calls
+from agent.errors import RecordError, StoreError
+from agent.guards.budget import allowance
 from agent.pod_env import PodEnv
-from agent.records import Outcome, Result, RunRecords, State
+from agent.records import Control, Outcome, Result, RunRecords, Spec, State, now
 from agent.repeating import Tolerant, keep_doing
 from agent.stopping import Stop
-from agent.store.base import Store, put_bytes
+from agent.store.base import Store, takes_writes
 
 log = structlog.get_logger()
 
@@ -52,13 +52,14 @@ class Cluster:
     def __init__(self, pod: PodEnv, stop: Stop) -> None:
         self._pod, self._stop = pod, stop
         self._store: Store | None = None
+        self._spec: Spec | None = None
         self._peers = {node: _Peer() for node in range(pod.nodes) if node != pod.node}
         self._watched = list(self._peers) if pod.node == 0 else [0]
         self._asked_at = self._limit_at = self._outage_at = time.monotonic()
         self._ask_provider = Tolerant("cluster", self._find_nodes_that_are_down)
 
-    def watch(self, store: Store, time_left_s: float) -> None:
-        self._store, self._limit_at = store, time.monotonic() + time_left_s
+    def watch(self, store: Store, spec: Spec | None) -> None:
+        self._store, self._spec = store, spec
         keep_doing("peers", self._look, LOOK_EVERY_S, threading.Event())
 
     def check(self) -> Outcome | None:
@@ -133,7 +134,8 @@ class Cluster:
         ):
             self._asked_at = moment
             self._ask_provider()
-            self._try_to_write()
+            if self._store and not takes_writes(self._store):  # then a working node looks silent
+                self._outage_at = time.monotonic()
         if self._pod.node and (outcome := self._peers[0].outcome) and outcome.status == "succeeded":
             self._watch_all()  # node 0 no longer passes on the others' failures
 
@@ -142,27 +144,28 @@ class Cluster:
             self._peers[node].changed_at = time.monotonic()
         self._watched = list(self._peers)
 
-    def _try_to_write(self) -> None:
-        """A store that takes no writes makes a working node look silent."""
-        assert self._store
-        try:
-            put_bytes(self._store, f"{layout.INTERNAL}/probe", b"")
-        except MayflyError:
-            self._outage_at = time.monotonic()
-
     def _read(self, node: int) -> None:
         assert self._store
-        peer, records = (
-            self._peers[node],
-            RunRecords(self._store, layout.node(self._pod.run_id, node)),
-        )
-        with contextlib.suppress(MayflyError):
+        peer = self._peers[node]
+        records = RunRecords(self._store, layout.node(self._pod.run_id, node))
+        try:
             if (state := records.state()) != peer.state:
                 peer.state, peer.changed_at = state, time.monotonic()
+                if node == 0:  # `extend` may have moved it
+                    self._limit_at = time.monotonic() + self._time_left_s(records)
             if state:  # its last heartbeat may not have said that it was ending
                 peer.result = records.result()
-            return
-        self._outage_at = time.monotonic()
+        except StoreError:
+            self._outage_at = time.monotonic()
+        except RecordError:
+            pass  # that node counts as silent
+
+    def _time_left_s(self, records: RunRecords) -> float:
+        if (spec := self._spec) is None:
+            return 0
+        limits = (records.control() or Control()).applied_to(spec.limits)
+        allowed_s = allowance(limits, float(self._pod.get(pod_env.PRICE, "0"))).seconds
+        return allowed_s - (now() - spec.created_at).total_seconds()
 
     def _find_nodes_that_are_down(self) -> None:
         for node in runpod_calls.nodes_that_are_down(self._pod) & self._peers.keys():

@@ -12,7 +12,6 @@ import structlog
 from agent import notice, pod_env
 from agent.cluster import Cluster
 from agent.errors import MayflyError, RecordError
-from agent.guards.budget import allowance
 from agent.history import load_history
 from agent.job import end_job_processes, job_environment
 from agent.logs.masking import Masker
@@ -60,9 +59,7 @@ def _live(
             cluster.disown()
         return
     if cluster:
-        cluster.watch(
-            records.store, 0 if isinstance(spec, RecordError) else _time_left_s(spec, pod)
-        )
+        cluster.watch(records.store, spec if isinstance(spec, Spec) else None)
     if isinstance(spec, RecordError):
         log.error("bad_spec", error=str(spec))
         if not result:
@@ -110,11 +107,6 @@ def _company(
         door.close()
     if not pod.is_rented:
         members.tidy()
-
-
-def _time_left_s(spec: Spec, pod: PodEnv) -> float:
-    allowed_s = allowance(spec.limits, float(pod.get(pod_env.PRICE, "0"))).seconds
-    return allowed_s - (now() - spec.created_at).total_seconds()
 
 
 def _failure(reason: str, detail: str) -> Result:

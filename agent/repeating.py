@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import structlog
 
@@ -27,12 +28,14 @@ class Tolerant:
 
 
 def keep_doing(
-    name: str, task: Callable[[], object], every_s: float, until: threading.Event
+    name: str, task: Callable[[], object], every_s: float | Iterable[float], until: threading.Event
 ) -> None:
     tolerant = Tolerant(name, task)
 
     def loop() -> None:
-        while not until.wait(every_s):
+        for pause_s in every_s if isinstance(every_s, Iterable) else itertools.repeat(every_s):
+            if until.wait(pause_s):
+                return
             tolerant()
 
     threading.Thread(target=loop, name=name, daemon=True).start()

@@ -91,6 +91,12 @@ class Reporter:
     def cost(self) -> float:
         return round(self.price_per_hour * self.age_s() / 3600, 6)
 
+    def finish_metrics(self) -> None:
+        """Curves are never worth a run's result, nor a pod's time while the store is retried."""
+        if self.state.job_started:
+            finishing = self._stop.in_background(Tolerant("metrics", self.metrics.finish))
+            wait([finishing], 1 if self._stop.signalled else LAST_LOG_S)
+
     def close(self) -> None:
         """Send the rest of the log if that can be done soon: the result has its last lines too."""
         self._closed.set()

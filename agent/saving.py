@@ -99,8 +99,7 @@ class Saver:
             outputs.finish_empty(outcome)
         # Otherwise a restart has wiped the disk, and what was synced before it is all there is.
         complete = outputs.stored.outcome is not None
-        if self.reporter.state.job_started:
-            self.reporter.metrics.finish()
+        self.reporter.finish_metrics()
         if outcome.status == "succeeded" and not complete:
             outcome = _not_all_saved(outcome, "A restart wiped the disk during the upload.")
         if self.cluster and self.pod.node == 0:  # its result speaks for every node

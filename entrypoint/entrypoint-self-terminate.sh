@@ -151,7 +151,7 @@ end_pod() {
   local ladder=("${terminate[@]}" last_resort)
   if [ "${MAYFLY_POD_NODES:-1}" -gt 1 ]; then
     say "giving the other nodes their time to save before the cluster is deleted"
-    sleep "${MAYFLY_UPLOAD_TIMEOUT_S:-1800}" || sleep "${MAYFLY_UPLOAD_TIMEOUT_S:-1800}" # a signal ends one
+    (trap '' TERM INT HUP && sleep "${MAYFLY_UPLOAD_TIMEOUT_S:-1800}")
     ladder=(delete_cluster)
   elif holds_unsaved_results; then
     say "RESULTS ARE NOT SAVED. Stopping the pod, which keeps its disk."

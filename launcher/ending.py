@@ -6,7 +6,7 @@ import time
 from msgspec.structs import replace
 
 from agent.errors import MayflyError, StoreError
-from agent.records import Control, Launch, Outcome, now
+from agent.records import Control, Launch, Outcome, State, now
 from agent.sync.joining import node_records
 from launcher.console import duration, say, warn
 from launcher.errors import ProviderError
@@ -46,21 +46,19 @@ def bring_down(fleet: Fleet, run_id: str, force: bool, timeout_s: float) -> None
     outcome = None
     if not run.is_over:
         outcome = FORCED if force else NEVER_STARTED
-    if outcome or (run.held_until and not launch.shared_pod):
+    has_busy_nodes = run.is_over and run.has_live_pod and not force and nodes_at_work(fleet, run)
+    if outcome or has_busy_nodes or (run.held_until and not launch.shared_pod):
         with contextlib.suppress(*([StoreError] if force else [])):
             # Also for a pod that has not started: if it escapes deletion, it ends itself.
             fleet.records(run_id).write(Control(cancel=True))
-    if outcome and not force and fleet.records(run_id).state():
-        _wait_for_result(fleet, run_id, timeout_s)
+    if has_busy_nodes or (outcome and not force and fleet.records(run_id).state()):
+        _wait_until_saved(fleet, run_id, timeout_s)
         run, outcome = fleet.status(run_id), None
     if launch.shared_pod:
         if outcome:
             record_ending(fleet, run_id, launch, outcome)
         _end_pod_if_unused(fleet, run_id, launch.shared_pod, force, timeout_s)
         return
-    while not (force or outcome) and run.has_live_pod and has_saving_nodes(fleet, run):
-        time.sleep(2 * POLL_S)
-        run = fleet.status(run_id)
 
     if run.pod_state != "gone" and may_hold_only_copy(run, launch) and not force:
         raise MayflyError(
@@ -80,15 +78,13 @@ def bring_down(fleet: Fleet, run_id: str, force: bool, timeout_s: float) -> None
             warn(f"The pod is gone, but the store could not be told. {error}")
 
 
-def has_saving_nodes(fleet: Fleet, run: RunStatus) -> bool:
-    """A cluster's other nodes can be at work when node 0 has given up, or is gone."""
-    for records in (
-        [] if run.outputs_complete else node_records(fleet.records(run.run_id), run.nodes)[1:]
-    ):
-        state = None if records.result() else records.state()
-        if state and (now() - state.heartbeat_at).total_seconds() < SILENT_AFTER_S:
-            return True
-    return False
+def nodes_at_work(fleet: Fleet, run: RunStatus) -> list[State]:
+    """A cluster's other nodes can go on when node 0 has given up, or is gone."""
+    if run.outputs_complete:
+        return []
+    others = node_records(fleet.records(run.run_id), run.nodes)[1:]
+    states = filter(None, (records.state() for records in others if not records.result()))
+    return [s for s in states if (now() - s.heartbeat_at).total_seconds() < SILENT_AFTER_S]
 
 
 def _end_pod_if_unused(fleet: Fleet, run_id: str, pod: str, force: bool, timeout_s: float) -> None:
@@ -100,17 +96,22 @@ def _end_pod_if_unused(fleet: Fleet, run_id: str, pod: str, force: bool, timeout
         bring_down(fleet, pod, force and not any(unsaved), timeout_s)
 
 
-def _wait_for_result(fleet: Fleet, run_id: str, timeout_s: float) -> None:
+def _wait_until_saved(fleet: Fleet, run_id: str, timeout_s: float) -> None:
     """An agent that is saving, and says so, gets as long as it needs."""
     say(f"{run_id}: stopping the job and saving its outputs")
-    deadline, last_beat = time.monotonic() + timeout_s, None
+    deadline, last_beats = time.monotonic() + timeout_s, None
     members = fleet.launch(run_id).members
-    while not (run := fleet.status(run_id)).is_over:
+    while True:
+        run = fleet.status(run_id)
+        nodes = nodes_at_work(fleet, run) if run.has_live_pod else []
+        if run.is_over and not nodes:
+            return
         going = [member for member in fleet.statuses(members) if not member.is_over]
         members = [member.run_id for member in going]
-        beats = [r.heartbeat_at for r in (run, *going) if r.phase == "saving"]
-        if beats and beats != last_beat:
-            deadline, last_beat = time.monotonic() + timeout_s, beats
+        agents: list[RunStatus | State] = [run, *going, *nodes]
+        beats = [agent.heartbeat_at for agent in agents if agent.phase == "saving"]
+        if beats and beats != last_beats:
+            deadline, last_beats = time.monotonic() + timeout_s, beats
         if time.monotonic() > deadline:
             raise MayflyError(
                 f"No result came within {duration(timeout_s)}, so the pod {run.pod_id} was left "

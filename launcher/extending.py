@@ -31,15 +31,10 @@ def extend_run(
 
     price, before = run.price_per_hour, control.applied_to(spec.limits)
     allowed = allowance(before, price)
-    if (
-        launch.shared_pod
-        and _time_left_s(fleet, launch.shared_pod) < allowed.seconds - run.elapsed_s
-    ):
-        if by_s:
-            return extend_run(fleet, launch.shared_pod, by_s, None, None)
-        raise ConfigError(
-            f"Its pod's limit comes first. Use --by, or `launcher extend {launch.shared_pod}`."
-        )
+    pod = launch.shared_pod
+    pod_ends_first = pod and _time_left_s(fleet, pod) < allowed.seconds - run.elapsed_s
+    if pod_ends_first and not by_s:
+        raise ConfigError(f"Its pod's limit comes first. Use --by, or `launcher extend {pod}`.")
     if by_s and allowed.reason == "max_cost":
         max_cost = max_cost or before.max_cost + by_s * (price or 0) / 3600
     elif by_s:
@@ -50,9 +45,11 @@ def extend_run(
     after_s, reason = allowance(control.applied_to(spec.limits), price)
     if after_s < allowed.seconds:
         raise ConfigError("That would shorten the run. Give more, or end it with `launcher down`.")
-    if launch.shared_pod and after_s > allowed.seconds:
-        _make_room(fleet, launch.shared_pod, after_s - allowed.seconds)
-    _apply(fleet, run_id, launch, control, after_s - allowed.seconds)
+    more_s = after_s - allowed.seconds
+    about_pod = _make_room(fleet, pod, more_s) if pod and more_s else ""
+    _apply(fleet, run_id, launch, control, more_s)
+    if pod_ends_first and about_pod:
+        return about_pod
 
     left_s = after_s - run.elapsed_s
     cost = f", for {dollars(price * after_s / 3600)} in all" if price else ""
@@ -71,12 +68,12 @@ def _limits_now(fleet: Fleet, run_id: str) -> Limits:
     return (records.control() or Control()).applied_to(spec.limits)
 
 
-def _make_room(fleet: Fleet, shared_pod: str, more_s: float) -> None:
+def _make_room(fleet: Fleet, shared_pod: str, more_s: float) -> str:
     """Both of the pod's limits grow, so that the runs behind this one lose nothing."""
     limits, price = _limits_now(fleet, shared_pod), fleet.launch(shared_pod).price_per_hour
     runtime_s = limits.max_runtime_s + more_s if limits.max_runtime_s else None
     cost = limits.max_cost + more_s * price / 3600 if limits.max_cost and price else None
-    extend_run(fleet, shared_pod, None if runtime_s or cost else more_s, runtime_s, cost)
+    return extend_run(fleet, shared_pod, None if runtime_s or cost else more_s, runtime_s, cost)
 
 
 def _require_raised(

@@ -1,17 +1,15 @@
 """Finds pods that bill for nothing, and ends those that it safely can."""
 
-import contextlib
 from datetime import datetime
 from typing import Literal, NamedTuple
 
 import msgspec
 
-from agent import layout
-from agent.errors import MayflyError, StoreError
+from agent.errors import MayflyError
 from agent.records import Launch, Outcome, now
-from agent.store.base import put_bytes
+from agent.store.base import takes_writes
 from launcher.console import warn
-from launcher.ending import has_saving_nodes, record_ending, remove_pod
+from launcher.ending import nodes_at_work, record_ending, remove_pod
 from launcher.fleet import RUN_ID, Fleet
 from launcher.pod_finder import is_visible_here
 from launcher.providers import clouds_with_keys, provider_for
@@ -70,7 +68,7 @@ def reap_pods(
 ) -> tuple[list[Reaped], list[str]]:
     """A pod is ours only if its name is that of a run in this store. Also returns what failed."""
     run_ids, reaped, problems = set(fleet.run_ids()), list[Reaped](), []
-    if run_ids and not (force or dry_run or _takes_writes(fleet)):
+    if run_ids and not (force or dry_run or takes_writes(fleet.store)):
         warn("The store takes no writes, so a silent pod may well be working and is left.")
         silent_after_s = float("inf")
     for name in _providers_in_use(fleet, run_ids):
@@ -92,13 +90,6 @@ def reap_pods(
     return reaped, problems + [f"{item.run_id}: {item.error}" for item in reaped if item.error]
 
 
-def _takes_writes(fleet: Fleet) -> bool:
-    with contextlib.suppress(StoreError):
-        put_bytes(fleet.store, f"{layout.INTERNAL}/reaped", now().isoformat().encode())
-        return True
-    return False
-
-
 def _providers_in_use(fleet: Fleet, run_ids: set[str]) -> list[str]:
     launches = filter(is_visible_here, fleet.launches(sorted(run_ids)).values())
     names = {provider_for(launch.provider, launch.nodes) for launch in launches}
@@ -116,15 +107,14 @@ def _reap(
 ) -> list[Reaped]:
     launch, run = fleet.launch(run_id), fleet.status(run_id)
     state = fleet.records(run_id).state()
-    if state and pod.id != (
-        state.pod_id if launch.nodes == 1 else run.pod_id
-    ):  # a second pod of one create: it holds nothing
+    owner = state and (state.pod_id if launch.nodes == 1 else run.pod_id)
+    if owner and pod.id != owner:  # a second pod of one create: it holds nothing
         judgement: Judgement | None = Judgement("duplicate", "remove")
     elif run.pod_state == "unknown" or (run.pod_state == "gone" and not run.outputs_complete):
         judgement = None
     else:
         judgement = judge(run, launch, silent_after_s, force, now())
-        if judgement and judgement.why != "never_started" and has_saving_nodes(fleet, run):
+        if judgement and not force and nodes_at_work(fleet, run):
             judgement = None
     if judgement is None:
         return []

@@ -4,9 +4,8 @@ import contextlib
 import dataclasses
 import json
 import os
-import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,6 +23,7 @@ from launcher.planning import Files, FilesOf, PlannedRun, new_run_id
 from launcher.precedent import Precedent, is_hosts_fault
 from launcher.providers.base import Request
 from launcher.run_status import Records, RunStatus, derive_status
+from launcher.signals import on_signals
 from launcher.starting import await_first_heartbeat
 
 
@@ -92,7 +92,7 @@ class Spawn:
             self.placement.prepare(pod, self.requests[pod.name])
         for step in self.first:
             step()
-        with self._deferring_interrupts(), ThreadPoolExecutor(len(self.pods)) as pool:
+        with on_signals(self._note_interrupt), ThreadPoolExecutor(len(self.pods)) as pool:
             list(pool.map(lambda pod: self._place(pod, files_of, await_start), self.pods))
         self._write_manifest()
 
@@ -160,24 +160,12 @@ class Spawn:
             ]
             self._manifest.write_text(json.dumps(pods, indent=2) + "\n")
 
-    @contextlib.contextmanager
-    def _deferring_interrupts(self) -> Iterator[None]:
+    def _note_interrupt(self, *_: object) -> None:
         """A create that is under way must be seen to its end, or its pod would go unrecorded."""
-
-        def on_signal(*_: object) -> None:
-            if not self.interrupted.is_set():
-                self.interrupted.set()
-                with contextlib.suppress(RuntimeError):  # amid another write
-                    say("Interrupted. Recording the pods that were already asked for...")
-
-        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        before = {n: signal.signal(n, on_signal) for n in numbers if on_main_thread}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+        if not self.interrupted.is_set():
+            self.interrupted.set()
+            with contextlib.suppress(RuntimeError):  # amid another write
+                say("Interrupted. Recording the pods that were already asked for...")
 
 
 def _as_created(run: PlannedRun, creation: Creation) -> RunStatus:

@@ -220,6 +220,18 @@ def saved(node, *files, run="RUN"):
             id="a folder for each rank",
         ),
         pytest.param(
+            [saved(0, "step-1/random_states_0.pkl@1")],
+            [],
+            "step-1/random_states_0.pkl@1",
+            id="Accelerate on rank 0",
+        ),
+        pytest.param(
+            [saved(0, "rank0/step-9/rng_state_0.pth@9", "best/step-5/w@5")],
+            [saved(1, "rank1/step-9/rng_state_1.pth@9")],
+            "best/step-5/w@5 rank0/step-9/rng_state_0.pth@9 rank1/step-9/rng_state_1.pth@9",
+            id="beside a folder of rank 0's own",
+        ),
+        pytest.param(
             [saved(0, "a@20"), saved(1, "b@1", run="EARLIER")],
             [saved(1, "b@1", run="EARLIER")],
             "b@1",

@@ -10,10 +10,9 @@ import pytest
 from dotenv import dotenv_values
 
 from agent.command import PLACEHOLDERS, to_argv
-from launcher import asking
+from launcher import asking, git_ignore
 from launcher.config_file import read_config_file
 from launcher.errors import ConfigError
-from launcher.starter import git_ignore
 from launcher.starter.config_text import config_text, guess_project
 from launcher.starter.guess import TORCH_IMAGE
 
@@ -234,3 +233,11 @@ def test_a_terminal_is_led_through_creating_a_volume(user, account):
     os.close(keyboard)
     os.close(terminal)
     assert [(c["size"], c["dataCenter"]) for c in creates(account)] == [(20, "EUR-IS-1")]
+
+
+def test_a_pyproject_for_tools_does_not_make_a_cargo_project_python(user):
+    user.write("Cargo.toml", '[package]\nname = "model"')
+    user.write("src/main.rs", "fn main() {}")
+    user.write("pyproject.toml", "[tool.ruff]")
+    user.run("init")
+    assert "target/release/model" in (user.project / "launcher.toml").read_text()

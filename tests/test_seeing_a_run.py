@@ -3,6 +3,7 @@
 import csv
 import json
 
+from tests.support import s3_proxy
 from tests.support.processes import until
 from tests.test_examples import copy_example
 
@@ -64,3 +65,10 @@ def test_the_optuna_study_survives_a_kill(user):
     assert study["best"]["accuracy"] > 0.95
     best_trial = user.status("svm")["metrics"]["latest"]["best_trial"]
     assert best_trial.startswith(f"#{study['best']['number']}: C=")
+
+
+def test_metrics_that_the_store_refuses_cost_no_result(user, runpod, proxy):
+    refused = proxy.faults.add("PUT .*/metrics", s3_proxy.error(400, "QuotaExceeded"))
+    run = user.spawn("""echo '{"loss": 1}' >> $MAYFLY_METRICS_FILE""", "--wait")
+    assert (refused.hits > 0, run["outputs_complete"]) == (True, True)
+    assert run["metrics"]["latest"] == {"loss": 1}

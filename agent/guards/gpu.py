@@ -84,7 +84,7 @@ class GpuMeter:
         self._devices = []
         with contextlib.suppress(pynvml.NVMLError):
             pynvml.nvmlInit()
-            indexes = range(pynvml.nvmlDeviceGetCount()) if only is None else only
+            indexes = (n for n in range(pynvml.nvmlDeviceGetCount()) if only is None or n in only)
             self._devices = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in indexes]
 
     def read(self) -> list[GpuLoad]:

@@ -25,7 +25,7 @@ from agent.metrics.summarising import Pace, summarise
 from agent.metrics.summary import Summary
 from agent.metrics.tailing import new_lines
 from agent.records import Outcome, RunRecords
-from agent.repeating import Tolerant
+from agent.repeating import keep_doing
 from agent.store.base import put_bytes, put_confirmed
 
 log = structlog.get_logger()
@@ -72,10 +72,15 @@ class Recorder:
         with contextlib.suppress(OSError):
             self._earlier_bytes = self._file.stat().st_size
         gpus, processes = GpuSensor(self._gpu_indexes), ProcessSensor(self._file.parent)
-        self._repeat("metrics", self._follow, _pauses([0], READ_EVERY_S))
-        self._repeat("metrics_upload", self._upload, iter(self._upload_pause_s, None))
+        keep_doing("metrics", self._follow, _pauses([0], READ_EVERY_S), self._finished)
+        keep_doing("metrics_upload", self._upload, iter(self._upload_pause_s, None), self._finished)
         for name, sensor in (("gpu_metrics", gpus), ("process_metrics", processes)):
-            self._repeat(name, self._sampler(sensor), _pauses(FIRST_SAMPLES_S, SAMPLE_EVERY_S))
+            keep_doing(
+                name,
+                self._sampler(sensor),
+                _pauses(FIRST_SAMPLES_S, SAMPLE_EVERY_S),
+                self._finished,
+            )
 
     @property
     def summary(self) -> Summary | None:
@@ -105,17 +110,6 @@ class Recorder:
             with self._data:
                 self._summary = summarise(collector.metrics)
         self._upload(final=True)
-
-    def _repeat(self, name: str, task: Callable[[], None], pauses: Iterable[float]) -> None:
-        tolerant = Tolerant(name, task)
-
-        def loop() -> None:
-            for pause_s in pauses:
-                if self._finished.wait(pause_s):
-                    return
-                tolerant()
-
-        threading.Thread(target=loop, name=name, daemon=True).start()
 
     def _load(self) -> Collector:
         if self._collector is None:

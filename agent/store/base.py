@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
-from agent import codec
+from agent import codec, layout
 from agent.codec import R, Record
-from agent.errors import CorruptObjectError
+from agent.errors import CorruptObjectError, StoreError
 
 BLOCK_BYTES = 1024 * 1024
 # Connections that a store keeps open: enough for every worker of one transfer.
@@ -112,6 +113,13 @@ def put_confirmed(store: Store, key: str, data: bytes) -> None:
         if store.get(key) == data:
             return
     raise CorruptObjectError(f"{store.name} accepted {key} but does not give it back.")
+
+
+def takes_writes(store: Store) -> bool:
+    with contextlib.suppress(StoreError):
+        put_bytes(store, f"{layout.INTERNAL}/probe", b"probe")
+        return True
+    return False
 
 
 def load(store: Store, key: str, kind: type[R]) -> R | None:

@@ -17,13 +17,10 @@ from agent.sync.units import series_of
 
 MAX_SKEW_NS = 300 * 10**9  # between the ends of two nodes' parts of one save
 _WRITER = re.compile(rf"{layout.CHECKPOINTS}/([^/]+)/(?:node-(\d+)/)?")
-# Files of which every rank writes one: PyTorch's, DeepSpeed's, Trainer's and Accelerate's.
-_SHARDS = (
-    r"__(\d+)_\d+\.distcp",
-    r".*zero_pp_rank_(\d+_mp_rank_\d+)_optim_states\.pt",
-    r"rng_state_(\d+)\.pth",
-    r"random_states_(\d+)\.pkl",
-)
+# Files of which every rank writes one: PyTorch's and DeepSpeed's.
+_SHARDS = (r"__(\d+)_\d+\.distcp", r".*zero_pp_rank_(\d+_mp_rank_\d+)_optim_states\.pt")
+# Trainer's and Accelerate's, unless rank 0 saves by itself.
+_RANDOM_STATES = r"(?:rng_state|random_states)_(\d+)\.(?:pth|pkl)"
 
 
 def node_records(records: RunRecords, nodes: int) -> list[RunRecords]:
@@ -82,7 +79,13 @@ class _Joiner:
         apart = self._saved_apart()
         numbered = {name: entries for name, entries in (own | apart).items() if entries}
         for name, entries in numbered.items():
-            if not apart or _step(name) in _steps_of_all(name, [*own, *apart], numbered):
+            folders = {
+                posixpath.dirname(other) for other in own | apart if _kind(other) == _kind(name)
+            }
+            parts = [f"{folder}/{posixpath.basename(name)}".lstrip("/") for folder in folders]
+            if all(part in numbered for part in parts) and self._has_every_shard(
+                entry for part in parts for entry in numbered[part]
+            ):
                 units[name] = entries
         lacks_nothing = lacks_nothing and own.keys() <= units.keys()
         if not lacks_nothing:  # a pointer may name what was left out
@@ -107,7 +110,7 @@ class _Joiner:
             if not (theirs := next(filter(None, versions), None)):
                 return None
             entries = _overlaid(entries, theirs)
-        return entries if self._has_every_shard(entries) else None
+        return entries
 
     def _saved_in_place(self, lead: Generation) -> dict[str, list[Entry]] | None:
         units = {name: entries for name, entries in lead.units.items() if not series_of(name)}
@@ -124,7 +127,8 @@ class _Joiner:
             for name, entries in theirs[0].units.items():
                 if not series_of(name):
                     units[name] = _overlaid(units.get(name, []), self._new(entries))
-        return units if all(map(self._has_every_shard, units.values())) else None
+        saves = ([e for n in units if _kind(n) == _kind(name) for e in units[n]] for name in units)
+        return units if all(map(self._has_every_shard, saves)) else None
 
     def _tolerance_ns(self, node: int) -> float:
         """Less than half the time between two saves, so that neighbours are never mixed."""
@@ -153,29 +157,25 @@ class _Joiner:
         }
         return nodes & set(range(len(self._parts)))
 
-    def _has_every_shard(self, entries: list[Entry]) -> bool:
+    def _has_every_shard(self, entries: Iterable[Entry]) -> bool:
         names = [posixpath.basename(entry.path) for entry in self._new(entries)]
-        ranks = ({f[1] for name in names if (f := re.fullmatch(kind, name))} for kind in _SHARDS)
-        return all(len(found) >= self._ranks for found in ranks if found)
+
+        def ranks_with(pattern: str) -> set[str]:
+            return {found[1] for name in names if (found := re.fullmatch(pattern, name))}
+
+        expected = [*map(ranks_with, _SHARDS)]
+        if (seeded := ranks_with(_RANDOM_STATES)) != {"0"}:
+            expected.append(seeded)
+        return all(len(ranks) >= self._ranks for ranks in expected if ranks)
 
 
 def _series(name: str) -> str | None:
     return (series_of(name) or (None,))[0]
 
 
-def _step(name: str) -> str:
-    return posixpath.basename(name)
-
-
-def _steps_of_all(name: str, known: Iterable[str], stored: Iterable[str]) -> set[str]:
-    """The steps that are stored in every folder that has saves of this name's kind."""
-
-    def kind(of: str) -> str:
-        return _step(of).rstrip("0123456789")
-
-    folders = {posixpath.dirname(other) for other in known if kind(other) == kind(name)}
-    steps = [{_step(s) for s in stored if posixpath.dirname(s) == folder} for folder in folders]
-    return set.intersection(*steps)
+def _kind(name: str) -> str:
+    """The same for rank0/step-5 and rank1/step-6, and another for best/step-5."""
+    return re.sub(r"\d+", "", name)
 
 
 def _is_pointer(name: str, entries: list[Entry]) -> bool:

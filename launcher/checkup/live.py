@@ -1,6 +1,5 @@
 """Rents a pod for a hello job, follows each link of its life, and leaves no pod behind."""
 
-import contextlib
 import json
 import signal
 import tempfile
@@ -24,6 +23,7 @@ from launcher.ending import remove_pod
 from launcher.errors import NoCapacityError
 from launcher.fetching import fetch_run
 from launcher.run_status import RunStatus
+from launcher.signals import on_signals
 from launcher.spawning import Spawn
 from launcher.waiting import wait_for_runs
 
@@ -31,7 +31,6 @@ from launcher.waiting import wait_for_runs
 SELF_TERMINATION_S = 120.0
 POLL_S = 0.3
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _REMOVED = Outcome("cancelled", "cancelled", "Removed by `launcher doctor --live`.")
 _AGAIN = "Mend that, and run `launcher doctor --live` again."
 
@@ -45,7 +44,7 @@ def try_a_pod(subject: Subject, yes: bool) -> Iterator[Finding]:
             return
         found: list[Finding] = []
         try:
-            with _on_signals(signal.default_int_handler):
+            with on_signals(signal.default_int_handler):
                 for finding in _links(launch, Path(folder, "outputs")):
                     found.append(finding)
         except KeyboardInterrupt:
@@ -53,7 +52,7 @@ def try_a_pod(subject: Subject, yes: bool) -> Iterator[Finding]:
         except (MayflyError, OSError) as error:
             found.append(Finding("live", "failed", str(error), _AGAIN))
         finally:
-            with _on_signals(signal.SIG_IGN):
+            with on_signals(signal.SIG_IGN):
                 is_gone = any(f.name == "live ending" and f.status != "failed" for f in found)
                 fix = "Delete the pod in the provider's console NOW: it may still be billing."
                 found += guarded("live clean-up", lambda: _clean_up(launch, is_gone), fix)
@@ -147,13 +146,3 @@ def _clean_up(launch: Spawn, is_gone: bool) -> Iterator[Finding]:
             cost = dollars(record.cost_until(now()) or 0)
             detail = f"{what} It cost about {cost}, as the run {creation.run.run_id}."
             yield Finding("live clean-up", "ok", detail)
-
-
-@contextlib.contextmanager
-def _on_signals(handler: Any) -> Iterator[None]:
-    before = {number: signal.signal(number, handler) for number in _SIGNALS}
-    try:
-        yield
-    finally:
-        for number, earlier in before.items():
-            signal.signal(number, earlier)

@@ -4,12 +4,12 @@ import shlex
 import shutil
 from collections.abc import Iterator
 
+from launcher import git_ignore
 from launcher.checkup.findings import Finding
 from launcher.checkup.subject import Subject
 from launcher.errors import ConfigError
 from launcher.payload import Payload
 from launcher.planning import plan_run
-from launcher.starter import git_ignore
 from launcher.sweeps import Variant, variants
 
 

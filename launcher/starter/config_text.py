@@ -64,7 +64,7 @@ max_cost = 5.0  # dollars a run
 def guess_project(root: Path) -> Guess:
     """Beside a Cargo.toml, Python is the job only if a script there says that it trains."""
     python, cargo = guess_python(root), guess_cargo(root)
-    if python and cargo and "train" in python.command and "train" not in cargo.command:
+    if python and cargo and "train" in python.script and "train" not in cargo.command:
         python.exclude = cargo.exclude
         return python
     unknown = Guess("no Python or Cargo project", "python train.py --out {output}")

@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
+from launcher import git_ignore
 from launcher.console import say, warn
 from launcher.project import Project
 from launcher.providers import clouds_with_keys
-from launcher.starter import git_ignore
 from launcher.starter.config_text import config_text, guess_project
 
 KEYS_TEMPLATE = """\

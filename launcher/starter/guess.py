@@ -19,6 +19,7 @@ class Guess:
     kind: str  # for people
     command: str
     base: str = PLAIN_IMAGE
+    script: str = ""  # the one that was found, if any
     setup: str | None = None
     binaries: list[str] = field(default_factory=list)
     exclude: list[str] = field(default_factory=list)

@@ -40,6 +40,7 @@ def guess_python(root: Path) -> Guess | None:
     found = Guess(
         kind="a Python project" + " that uses PyTorch" * uses_torch,
         command="uv run --no-sync " * uses_uv + _invocation(root, script or Path("train.py")),
+        script=str(script or ""),
         base=_image(_python_version(root, pyproject), uses_torch, uses_uv),
         setup=_setup(root, pyproject, requirements, uses_uv),
     )

@@ -29,9 +29,8 @@ class DockerHost:
 
     def derive(self, base, lines, tag=None):
         dockerfile = io.BytesIO(f"FROM {base}\n{lines}".encode())
-        return self.client.images.build(fileobj=dockerfile, tag=tag, network_mode="host", rm=True)[
-            0
-        ].id
+        options = {"tag": tag, "network_mode": "host", "rm": True}
+        return self.client.images.build(fileobj=dockerfile, **options)[0].id
 
     def push(self, image):
         self.client.images.push(image, auth_config={"username": USERNAME, "password": PASSWORD})
