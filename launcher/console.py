@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from datetime import datetime
 
 import click
 import msgspec
@@ -42,6 +43,10 @@ def duration(seconds: float) -> str:
     hours, minutes = divmod(minutes, 60)
     parts = [(hours, "h"), (minutes, "m"), (0 if hours else seconds, "s")]
     return "".join(f"{number}{unit}" for number, unit in parts if number) or "0s"
+
+
+def local_time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 
 def dollars(amount: float) -> str:

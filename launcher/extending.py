@@ -5,7 +5,7 @@ from datetime import timedelta
 from agent.errors import MayflyError
 from agent.guards.budget import allowance
 from agent.records import Control, Launch, Limits
-from launcher.console import dollars, duration
+from launcher.console import dollars, duration, local_time
 from launcher.errors import ConfigError, ProviderError
 from launcher.fleet import Fleet
 
@@ -25,9 +25,10 @@ def extend_run(
             return extend_run(fleet, launch.shared_pod, by_s, None, None)
         control.hold_until = launch.held_until = run.held_until + timedelta(seconds=by_s)
         _apply(fleet, run_id, launch, control, by_s)
-        return f"The pod of {run_id} is held until {launch.held_until.astimezone():%c}."
+        return f"The pod of {run_id} is held until {local_time(launch.held_until)}."
     if run.is_over or run.phase == "saving" or control.cancel or spec is None:
-        raise MayflyError(f"{run_id} is ending or over. Go on with `launcher resume {run_id}`.")
+        advice = f" Go on with `launcher resume {run_id}`." * (run.status != "succeeded")
+        raise MayflyError(f"{run_id} is ending or over.{advice}")
 
     price, before = run.price_per_hour, control.applied_to(spec.limits)
     allowed = allowance(before, price)

@@ -49,4 +49,6 @@ def fetch_run(
     if not (complete := checkpoints or run.outputs_complete):
         warn(f"These are the outputs as last synced, not all. See `launcher status {run.run_id}`.")
     files = [entry.path for entry in outputs.entries if entry.kind == "file"]
+    if not files and not checkpoints and complete:
+        warn(f"{run.name} wrote nothing to {{output}}, and only that is saved.")
     return Fetched(run_id=run.run_id, directory=str(directory), files=files, complete=complete)

@@ -1,6 +1,8 @@
 """Offers and templates as tables, and choosing from them."""
 
 import re
+import shutil
+import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -21,6 +23,7 @@ OFFER_HEADERS = (
     *("PROVIDER", "GPU", "N", "VRAM", "$/H", "DLPERF"),
     *("RELIAB", "MBIT/S", "CUDA", "STOCK", "REGION"),
 )
+_DISPENSABLE = ("MBIT/S", "CUDA", "N", "STOCK", "ID", "REGION")
 TEMPLATE_HEADERS = ("ID", "PROVIDER", "NAME", "IMAGE")
 
 
@@ -60,6 +63,18 @@ def regions_of(offers: Sequence[Offer]) -> list[Region]:
     ]
 
 
+def print_fitted(headers: Sequence[str], rows: Sequence[Sequence[str]], err: bool = False) -> None:
+    """On a narrow terminal, the columns that matter least give way, so that no row wraps."""
+    widths = {
+        h: max(map(len, cells)) + 2 for h, *cells in zip(headers, headers, *rows, strict=True)
+    }
+    for header in _DISPENSABLE if (sys.stderr if err else sys.stdout).isatty() else ():
+        if sum(widths.values()) > shutil.get_terminal_size().columns:
+            widths.pop(header, None)
+    kept = [number for number, header in enumerate(headers) if header in widths]
+    print_table([*widths], [[row[number] for number in kept] for row in rows], err)
+
+
 def pick(
     items: Sequence[T], headers: Sequence[str], row: Callable[[T], Sequence[str]], several: bool
 ) -> list[T]:
@@ -68,9 +83,11 @@ def pick(
         raise ConfigError("There is nothing to pick from. Loosen the filters.")
     page, pages = 0, range(0, len(items), PAGE_ROWS)
     what = "Numbers, in order of preference" if several else "Its number"
+    printed = None
     while True:
-        shown = list(enumerate(items, 1))[pages[page] : pages[page] + PAGE_ROWS]
-        print_table(("#", *headers), [(str(n), *row(item)) for n, item in shown], err=True)
+        if page != printed:
+            shown, printed = list(enumerate(items, 1))[pages[page] : pages[page] + PAGE_ROWS], page
+            print_fitted(("#", *headers), [(str(n), *row(item)) for n, item in shown], err=True)
         question = f"Page {page + 1} of {len(pages)}. {what}; n or p to turn, q to quit"
         answer = click.prompt(question, err=True).strip().lower()
         words = re.split(r"[\s,]+", answer)

@@ -24,8 +24,7 @@ ANY_PRICE = 1e6
 def highest_price(run: PlannedRun, requests: Collection[Request]) -> float:
     """What a run may come to pay an hour: no later search goes above it."""
     shown = max((request.price_per_hour for request in requests), default=0)
-    is_open = run.settings.limits.wait_for_capacity or not requests
-    return (run.settings.pod.max_price if is_open else None) or shown
+    return (run.settings.limits.wait_for_capacity and run.settings.pod.max_price) or shown
 
 
 class Placement:

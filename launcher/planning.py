@@ -127,10 +127,14 @@ def plan_runs(
     # One quoted argument is a shell line; several are a program and its arguments.
     given: Command = command[0] if len(command) == 1 else list(command)
     settings_of = cache(lambda model: project.settings(flags, model))
-    return [
+    runs = [
         plan_run(project, variant, settings_of(variant.model), given, position)
         for position, variant in enumerate(variants(project, models, configs, grid or {}))
     ]
+    jobs = {repr((run.command, run.settings.env, run.settings.inputs)) for run in runs}
+    if len({run.model for run in runs}) > len(jobs) == 1 and "model" not in jobs.pop().lower():
+        warn("The command has no {model}, so the job must read $MAYFLY_MODEL.")
+    return runs
 
 
 def plan_run(

@@ -14,7 +14,7 @@ from agent.sync.generations import read_checkpoints
 from agent.sync.joining import joined_checkpoints
 from launcher.config import Image
 from launcher.config_file import Table
-from launcher.console import say, warn
+from launcher.console import local_time, say, warn
 from launcher.ending import record_ending, remove_pod
 from launcher.errors import ConfigError
 from launcher.fleet import Fleet
@@ -175,7 +175,7 @@ def _source_of_checkpoints(fleet: Fleet, spec: Spec, unproven: bool) -> Resumes 
         if usable := joined_checkpoints(records, source.unproven):
             if not usable[0].can_resume:
                 warn("Only logs and settings were saved, so the job starts from the beginning.")
-            say(f"Resuming from checkpoints saved at {usable[0].committed_at.astimezone():%c}.")
+            say(f"Resuming from checkpoints saved at {local_time(usable[0].committed_at)}.")
             return source
     warn(f"{spec.run_id} has no whole checkpoint, so the job starts from the beginning.")
     return None

@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 
-import click
-
 from agent.guards.budget import allowance
 from agent.records import now
-from launcher.console import count, dollars, duration, print_json, say, warn
+from launcher.console import count, dollars, duration, say, warn
 from launcher.costs import Estimate, estimate
+from launcher.fleet import Fleet
 from launcher.planning import PlannedRun
 from launcher.providers.base import Request
 from launcher.run_status import RunStatus
 from launcher.spawning import Spawn
 
 MAX_LISTED = 12
-MAX_SHOWN_REQUESTS = 8
+RELIABLE_FROM = 0.95
 
 
 def announce(launch: Spawn) -> None:
@@ -50,6 +49,8 @@ def _describe(pod: PlannedRun, requests: Sequence[Request], guess: Estimate) -> 
     price = f", {first.gpu} at {dollars(first.price_per_hour)}/h" if first.gpu else ""
     if first.offer and first.offer.traffic_per_gb:
         price += f" plus {dollars(first.offer.traffic_per_gb)} a GB of traffic"
+    if first.offer and (first.offer.reliability or 1) < RELIABLE_FROM:
+        price += f", ONLY {first.offer.reliability:.0%} RELIABLE (see --min-reliability)"
     if others:
         dearest = max(request.price_per_hour for request in requests)
         price += f" ({count(len(others), 'fallback')}, up to {dollars(dearest)}/h)"
@@ -59,40 +60,6 @@ def _describe(pod: PlannedRun, requests: Sequence[Request], guess: Estimate) -> 
     runs = f"{count(len(pod.members), 'run')} on " if pod.members else ""
     likely = f". Expect {dollars(guess.expected)}: {guess.basis}" if guess.expected else ""
     return f"{runs}{first.place}{price}, for {duration(allowed_s)} at most{why}{likely}"
-
-
-def print_dry_run(launch: Spawn, as_json: bool) -> None:
-    documents = []
-    for pod in launch.pods:
-        requests = launch.requests[pod.name]
-        bodies = [request.masked(pod.settings.secrets) for request in requests[:MAX_SHOWN_REQUESTS]]
-        guess = estimate(pod, requests, launch.precedent)
-        for run in pod.members or [pod]:
-            documents.append(
-                {
-                    **{key: getattr(run, key) for key in ("run_id", "model", "name", "params")},
-                    **dict.fromkeys(("pod_id", "reason", "exit_code", "cost")),
-                    "status": "starting",
-                    "dry_run": True,
-                    "provider": requests[0].provider if requests else run.provider,
-                    "price_per_hour": guess.price_per_hour,
-                    "expected_cost": guess.expected,
-                    "worst_case_cost": guess.worst,
-                    "command": run.command,
-                    "request": bodies[0] if bodies else None,
-                    "fallbacks": bodies[1:],
-                }
-            )
-            if not as_json:
-                click.echo(f"\n{run.name} would run: {run.command}")
-        for number, request in enumerate([] if as_json else requests):
-            what = f"{dollars(request.price_per_hour)}/h, {request.place}"
-            click.echo(f"{'If that is refused' if number else 'Request'} ({what})")
-            if number < len(bodies):
-                print_json(bodies[number])
-    if as_json:
-        print_json(documents)
-    say("Dry run: nothing was uploaded or created.")
 
 
 def report_start(launch: Spawn) -> None:
@@ -118,12 +85,21 @@ def report_start(launch: Spawn) -> None:
         say("Every pod now looks after itself. It is safe to close the laptop.")
 
 
-def report_end(runs: Sequence[RunStatus]) -> None:
+def report_end(fleet: Fleet, runs: Sequence[RunStatus]) -> None:
     for run in runs:
         if run.status != "succeeded":
             say(f"{run.name} {run.status}: {run.detail} See `launcher logs {run.run_id}`.")
     if saved := [run for run in runs if run.outputs_complete]:
-        say(f"Get a run's outputs with `launcher fetch {saved[0].run_id}`.")
+        name = saved[0].group if len(runs) > 1 else saved[0].run_id
+        say(f"Get the outputs with `launcher fetch {name}`.")
+        result = fleet.records(saved[0].run_id).result()
+        if (
+            result
+            and result.status == "succeeded"
+            and not result.output_files
+            and runs[0].nodes == 1
+        ):
+            warn(f"{saved[0].name} wrote nothing to {{output}}, and only that is saved.")
 
 
 def report_problems(launch: Spawn) -> None:

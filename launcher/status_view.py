@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from launcher import metrics_view
-from launcher.console import dollars, duration, say
+from launcher.console import dollars, duration, local_time, say
 from launcher.run_status import RunStatus, total_cost
 
 MAX_PROGRESS = 80
@@ -62,7 +62,7 @@ def print_run(run: RunStatus, log_tail: Sequence[str]) -> None:
         "Shared as": run.shared_pod,
         "Nodes": str(run.nodes) if run.nodes > 1 else "",
         "GPU": f"{run.gpu}{price}" if run.gpu else "",
-        "Created": f"{run.created_at.astimezone():%Y-%m-%d %H:%M:%S %Z}",
+        "Created": local_time(run.created_at),
         "Time": _elapsed(run),
         "Cost": _cost(run),
         "Outputs": "complete" if run.outputs_complete else "incomplete" if run.is_over else "",

@@ -77,7 +77,7 @@ def test_the_registry_is_asked_about_pulls_and_pushes(user, runpod):
         assert with_status("failed", checks) == ["image", "registry"]
         may_push = True
         checks, _ = doctor(user, "--image", f"{repository}:1")
-        assert with_status("warning", checks) == ["runpod balance"]
+        assert with_status("warning", checks) == []
         assert checks["offers"]["detail"] == "1 offer of A40, from $0.40/h."
         assert "DELETE /v2/me/job/blobs/uploads/7" in asked
         del user.env["MAYFLY_IMAGE"]

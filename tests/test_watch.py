@@ -100,3 +100,11 @@ def test_metrics_in_words():
         "GPU use": "97%, 20.0 GB",
     }
     assert sparkline([-1.7e308, 0, 0, None, 1.7e308], 5) == "▁▅▅!█"
+
+
+def test_the_command_watches_the_latest_group_to_its_end(user):
+    user.run("spawn", "--models", "earlier", "--wait", "--", "true")
+    user.run("spawn", "--models", "later", "--", """echo '{"loss": 0.25}' > $MAYFLY_METRICS_FILE""")
+    last_table = user.run("status", "--watch").stdout.rpartition("RUN")[2]
+    assert last_table.split()[-6:] == ["later", "succeeded", "loss", "0.25", "1", "succeeded"]
+    assert "loss = 0.25" in user.ask("status", "later")

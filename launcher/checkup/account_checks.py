@@ -18,8 +18,8 @@ def check_runpod(subject: Subject) -> Iterator[Finding]:
         return
     runpod_api.RunPodApi(subject.project).call("GET", "/pods")
     yield Finding("runpod key", "ok", "It can list pods. Only --live shows that it can rent one.")
-    detail = "RunPod's v2 API does not tell the balance."
-    yield Finding("runpod balance", "warning", detail, "Look under Billing in RunPod's console.")
+    detail = "Not checked: RunPod's API does not tell it. Look under Billing in its console."
+    yield Finding("runpod balance", "ok", detail)
 
 
 def check_vast(subject: Subject) -> Iterator[Finding]:

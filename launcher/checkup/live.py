@@ -68,7 +68,8 @@ def _show_price(launch: Spawn) -> None:
         f"The cheapest pod is {first.gpu} on {first.place}, at {dollars(first.price_per_hour)}/h, "
         f"with the image {pod.settings.image.reference}. Worst case "
         f"{dollars(guess.worst + guess.beyond)}: the dearest fallback for "
-        f"{duration((pod.limits.max_runtime or 0) + UPLOAD_S)}. Keep this running until it is done."
+        f"{duration((pod.limits.max_runtime or 0) + UPLOAD_S)}. "
+        "Keep this running until it is done. It tries this one provider; --provider names another."
     )
 
 

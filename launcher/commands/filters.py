@@ -5,9 +5,11 @@ import click
 from launcher.options import stacked
 
 filter_options = stacked(
-    click.option("--provider", metavar="NAME", help="runpod, vast, any, docker or local."),
     click.option(
-        "--gpu", multiple=True, metavar="NAME...", help="In order of preference: A40 4090."
+        "--gpu",
+        multiple=True,
+        metavar="NAME...",
+        help="Such as A40 4090. A launch prefers the first.",
     ),
     click.option("--gpu-count", type=int, help="GPUs in each pod."),
     click.option("--min-vram", metavar="GB", help="Of each GPU."),

@@ -10,6 +10,7 @@ from launcher import offers_view, spawn_view
 from launcher.commands.filters import filter_options
 from launcher.config import DEFAULT_HOLD
 from launcher.console import print_json, say
+from launcher.dry_run_view import print_dry_run
 from launcher.fleet import Fleet
 from launcher.market import find_templates
 from launcher.options import json_option, project_options, stacked
@@ -21,6 +22,7 @@ from launcher.waiting import wait_for_pods_to_go, wait_for_runs
 _switch = partial(click.option, is_flag=True, default=None)
 
 pod_options = stacked(
+    click.option("--provider", metavar="NAME", help="runpod, vast, any, docker or local."),
     filter_options,
     click.option("--pick", is_flag=True, help="Choose among the offers yourself."),
     click.option("--wait-for-capacity", metavar="DURATION", help="Keep trying for this long."),
@@ -97,9 +99,11 @@ def run_launch(launch: Spawn, flags: dict[str, Any]) -> None:
     as_json, follow, fleet = flags["as_json"], flags.get("follow"), launch.fleet
     if flags["pick"]:
         _pick_offers(launch)
+    if flags["dry_run"]:
+        print_dry_run(launch, as_json)
     spawn_view.announce(launch)
     if flags["dry_run"]:
-        spawn_view.print_dry_run(launch, as_json)
+        say("Dry run: nothing was uploaded or created.")
         click.get_current_context().exit(int(not all(launch.requests.values())))
 
     launch.go(await_start=not flags.get("detach"))
@@ -112,7 +116,7 @@ def run_launch(launch: Spawn, flags: dict[str, Any]) -> None:
             watched = [run for run in runs if run.run_id in launch.started]
             ended = wait_for_pods_to_go(fleet, wait_for_runs(fleet, watched, write))
             runs = [next((e for e in ended if e.run_id == run.run_id), run) for run in runs]
-            spawn_view.report_end(ended)
+            spawn_view.report_end(fleet, ended)
         except KeyboardInterrupt:
             say(f"No longer waiting. The runs go on; `launcher down {launch.group}` ends them.")
         failed |= any(run.status != "succeeded" for run in runs)

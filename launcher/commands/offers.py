@@ -3,17 +3,19 @@ from typing import Any
 import click
 
 from launcher.commands.filters import filter_options
-from launcher.console import count, print_json, say
+from launcher.console import print_json, say
 from launcher.fleet import Fleet
 from launcher.market import find_offers
-from launcher.offers_view import OFFER_HEADERS, offer_row, regions_of
+from launcher.offers_view import OFFER_HEADERS, offer_row, print_fitted, regions_of
 from launcher.options import ListsCommand, current_project, json_option, project_options
+from launcher.providers import CLOUDS
 from launcher.status_view import print_table
 
 ROWS_FOR_REGIONS = 512
 
 
 @click.command(cls=ListsCommand)
+@click.option("--provider", type=click.Choice([*CLOUDS, "any"], case_sensitive=False))
 @filter_options
 @click.option("--limit", type=click.IntRange(min=1), default=40, show_default=True, help="Rows.")
 @click.option("--regions", is_flag=True, help="Count the offers in each country instead.")
@@ -36,8 +38,8 @@ def offers(limit: int, regions: bool, as_json: bool, **flags: Any) -> None:
         ]
         print_table(("REGION", "CONTINENT", "OFFERS", "FROM $/H"), rows)
     elif found:
-        print_table(OFFER_HEADERS, [offer_row(offer) for offer in found[:limit]])
+        print_fitted(OFFER_HEADERS, [offer_row(offer) for offer in found[:limit]])
     if not found:
         say("No offer passes the filters.")
     elif len(found) > limit and not regions:
-        say(f"These are the best {count(limit, 'offer')}; --limit shows more.")
+        say("There are more offers; --limit shows them.")

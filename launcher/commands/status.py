@@ -1,10 +1,15 @@
+from collections.abc import Callable
+from functools import partial
+
 import click
 
 from launcher import watch_view
-from launcher.api import live_and_recent
+from launcher.api import Mayfly, live_and_recent
 from launcher.console import count, print_json, say
+from launcher.fleet import latest_attempts
 from launcher.log_reader import log_tail
 from launcher.options import current_client, json_option, project_options
+from launcher.run_status import RunStatus
 from launcher.status_view import print_run, print_runs
 
 
@@ -23,7 +28,11 @@ def status(names: tuple[str, ...], everything: bool, watch: bool, as_json: bool)
     if watch:
         if as_json:
             raise click.UsageError("--watch is for people. For scripts there is `launcher wait`.")
-        watch_view.watch(lambda: client.status(*names, everything=everything))
+        watch_view.watch(
+            partial(client.status, *names, everything=True)
+            if names or everything
+            else _current(client)
+        )
         return
     runs = client.status(*names, everything=True)
     if as_json:
@@ -36,3 +45,15 @@ def status(names: tuple[str, ...], everything: bool, watch: bool, as_json: bool)
             say(f"--all shows {count(hidden, 'earlier run')} too.")
     else:
         say(f"No runs in {client.fleet.store.name}. Start one with `launcher spawn`.")
+
+
+def _current(client: Mayfly) -> Callable[[], list[RunStatus]]:
+    """The latest group, and every group that is seen with a live run."""
+    groups: set[str | None] = set()
+
+    def read() -> list[RunStatus]:
+        runs = client.status(everything=True)
+        groups.update(run.group for run in runs if not run.is_over or run is runs[-1])
+        return latest_attempts(run for run in runs if run.group in groups)
+
+    return read
