@@ -3,15 +3,12 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 
 from agent.errors import MayflyError, RecordError, StoreError
-from launcher.console import count, print_json, say, warn
-from launcher.ending import bring_down, remove_pod
+from launcher.console import print_json, say
+from launcher.ending import bring_down
+from launcher.ending_targets import end_without_store, spelt_out, with_pods
 from launcher.errors import ConfigError
 from launcher.fleet import READERS, Fleet
 from launcher.options import DURATION, current_project, json_option, project_options
-from launcher.pod_finder import is_visible_here
-from launcher.providers import CLUSTERS, clouds_with_keys
-from launcher.providers.base import POD_PREFIX, Pod, Provider
-from launcher.run_status import RunStatus
 
 
 @click.command()
@@ -39,10 +36,10 @@ def down(
     try:
         fleet.store.stat("runs/any")  # fails once here, and not for each run
         names, unreadable = (
-            (_spelt_out(fleet, runs), []) if runs else _with_pods(fleet, every_project)
+            (spelt_out(fleet, runs), []) if runs else with_pods(fleet, every_project)
         )
     except (StoreError, ConfigError) as problem:
-        _without_store(fleet, runs if force else (), problem)
+        end_without_store(fleet, runs if force else (), problem)
         if as_json:
             print_json([])
         return
@@ -52,7 +49,7 @@ def down(
             name = fleet.resolve(name, this_project=True)
             bring_down(fleet, name, force, timeout)
         except (StoreError, RecordError) as error:
-            _without_store(fleet, (name,) if force else (), error)
+            end_without_store(fleet, (name,) if force else (), error)
         else:
             shares = fleet.launch(name).shared_pod and fleet.status(name).has_live_pod
             say(f"{name}: ended." if shares else f"{name}: its pod is gone.")
@@ -74,70 +71,3 @@ def down(
             raise error
         say(f"Error: {name}: {error}")
     click.get_current_context().exit(int(bool(errors)))
-
-
-def _spelt_out(fleet: Fleet, names: tuple[str, ...]) -> list[str]:
-    """A group stands for its pods, and for single runs on pods that it shares with others."""
-    spelt: list[str] = []
-    for name in names:
-        if name and (ids := fleet.group(name, this_project=True)):
-            launches = fleet.launches(ids)
-            pods = fleet.launches(sorted({x.shared_pod or i for i, x in launches.items()}))
-            whole = [i for i, pod in pods.items() if {*pod.members} <= {*ids}]
-            spelt += _that_need_ending(fleet, whole)[0]
-            spelt += [i for i, x in launches.items() if x.shared_pod and x.shared_pod not in whole]
-        else:
-            spelt.append(name)
-    return list(dict.fromkeys(spelt))
-
-
-def _that_need_ending(fleet: Fleet, run_ids: list[str]) -> tuple[dict[str, RunStatus], list[str]]:
-    statuses = fleet.statuses(run_ids)
-    runs = {
-        run.run_id: run
-        for run in statuses
-        if not run.shared_pod  # its pod's own run ends it
-        # A finished run on somebody else's machine cannot be seen, and costs nothing.
-        and (
-            not run.is_over
-            or (run.pod_state != "gone" and is_visible_here(fleet.launch(run.run_id)))
-        )
-    }
-    return runs, sorted(set(run_ids) - {run.run_id for run in statuses})
-
-
-def _with_pods(fleet: Fleet, every_project: bool) -> tuple[list[str], list[str]]:
-    """The runs to end, and those of which nothing can be said."""
-    runs, unreadable = _that_need_ending(fleet, fleet.run_ids())
-    ours = [i for i, run in runs.items() if every_project or run.project == fleet.project.name]
-    if others := len(runs) - len(ours):
-        warn(f"Leaving {count(others, 'run')} of other projects; --every-project would end them.")
-    return ours, unreadable
-
-
-def _without_store(fleet: Fleet, names: tuple[str, ...], problem: MayflyError) -> None:
-    """Whose pods these are cannot be known, so only those that are named outright go."""
-    pods: dict[Pod, Provider] = {}
-    clouds, answered, unknown = clouds_with_keys(fleet.project), False, ""
-    local = {fleet.project.settings().pod.provider} & {"docker", "local"}
-    for name in [*clouds, *[CLUSTERS] * ("runpod" in clouds), *filter(None, local)]:
-        try:
-            pods |= dict.fromkeys(fleet.provider(name).pods(), fleet.provider(name))
-            answered = True
-        except MayflyError as error:
-            unknown += f"\nThere may be more at {name}, which cannot be asked. {error}"
-    if not answered:
-        raise problem from None
-    by_name = {
-        n: pod for pod in pods for n in (pod.id, pod.name, pod.name.removeprefix(POD_PREFIX))
-    }
-    if not names or not set(names) <= by_name.keys():
-        listed = "".join(f"\n  {pod.id}  {pod.name}" for pod in pods) or " none"
-        raise MayflyError(
-            f"{problem} `launcher down --force POD_ID` needs no store. The pods are:{listed}"
-            + unknown
-        ) from None
-    warn(str(problem))
-    for pod in {by_name[name] for name in names}:
-        remove_pod(pods[pod], pod.name, pod.id)
-        say(f"{pod.name}: the pod is gone.")
