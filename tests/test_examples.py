@@ -31,8 +31,8 @@ def test_the_quick_start_prints_three_scores(user):
 @pytest.mark.long
 def test_the_pytorch_job_learns(user):
     copy_example(user, "pytorch-gpu")
-    user.run("spawn", "--provider", "local", "--models", "cnn", "--wait")
-    assert json.loads(user.outputs("cnn")["metrics.json"])["accuracy"] > 0.95
+    user.run("spawn", "--provider", "local", "--models", "mlp", "--wait")
+    assert json.loads(user.outputs("mlp")["metrics.json"])["accuracy"] > 0.95
 
 
 @pytest.mark.skipif(not shutil.which("cargo"), reason="cargo is not installed")

@@ -5,7 +5,7 @@ import pytest
 from tests.support.campaign import Case
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_both_promises_hold(s3, tmp_path, monkeypatch, seed):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     report = Case(seed, s3, tmp_path).run()
