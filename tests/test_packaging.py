@@ -17,7 +17,7 @@ def call(*argv, **options):
     return subprocess.run(argv, check=True, capture_output=True, text=True, **options).stdout
 
 
-@pytest.fixture(scope="session", params=["wheel", "git"])
+@pytest.fixture(scope="session", params=["wheel", pytest.param("git", marks=pytest.mark.costly)])
 def installed(request, tmp_path_factory):
     """A new virtualenv with only Mayfly of its own; it borrows the dependencies of this one."""
     if not shutil.which("git"):
