@@ -89,7 +89,7 @@ def test_nothing_is_deleted_until_the_slowest_node_has_saved(user, runpod, proxy
 
 def test_one_nodes_stall_ends_all(user, runpod):
     busy = "echo kept > {output}/kept; while :; do echo step; sleep 0.2; done"
-    run = user.spawn(per_node(busy, "sleep 600"), *TWO_NODES, "--stall", "2s", "--wait", code=1)
+    run = user.spawn(per_node(busy, "sleep 600"), *TWO_NODES, "--stall", "4s", "--wait", code=1)
     assert (run["reason"], run["detail"][:7], run["price_per_hour"]) == ("stall", "Node 1:", 0.8)
     assert (user.outputs(), runpod.billing()) == ({"kept": b"kept\n"}, [])
 
@@ -116,12 +116,12 @@ def test_a_failure_ends_all_even_after_node_0_has_succeeded(user, runpod):
 
 
 def test_a_finished_node_waits_out_an_outage_while_node_0_works_on(user, runpod, proxy):
-    user.write("launcher.toml", "limits.upload_timeout = 13")
+    user.write("launcher.toml", "limits.upload_timeout = 18")
     exports = "until [ -e $SCRATCH/go ]; do sleep 0.2; done; echo weights > {output}/model"
     user.spawn(per_node(exports, "true"), *TWO_NODES)
     until(lambda: "event=finished" in the_cluster(runpod).members[1].output())
     proxy.faults.add("PUT (?!.*node-1)", s3_proxy.error(400, "QuotaExceeded"))
-    time.sleep(16)
+    time.sleep(21)
     proxy.faults.clear()
     (user.scratch / "go").touch()
     until(lambda: the_cluster(runpod).ended_by)

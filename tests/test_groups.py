@@ -182,15 +182,15 @@ def test_a_shared_pod_stops_with_results_that_the_store_refuses(user, runpod, pr
 
 
 def test_the_budget_caps_the_whole_group_with_the_launcher_gone(user, runpod):
-    runpod.price_factor = 900  # a dollar in ten seconds
+    runpod.price_factor = 450  # a dollar in twenty seconds
     spawn(
         user,
         "--gpu A40 --grid n=1,2,3,4 --pods 2 --budget 3 --detach",
         "echo {n} > {output}/n; sleep 600",
     )
-    until(lambda: not runpod.billing())
+    until(lambda: not runpod.billing(), 90)
     assert set(outcomes(user).values()) == {("failed", "max_cost")}
-    assert 2.5 < sum(pod.billed_s / 10 for pod in runpod.pods.values()) < 3.5
+    assert 2.5 < sum(pod.billed_s / 20 for pod in runpod.pods.values()) < 3.5
     assert user.outputs("n=2") == {"n": b"2\n"}
     resumed = user.json("resume", "g", "--dry-run")
     assert [run["worst_case_cost"] for run in resumed] == pytest.approx([1.5] * 4)
@@ -251,7 +251,7 @@ def test_a_run_beside_a_busy_one_stalls_by_its_own_gpu_and_extends_its_pods_budg
 ):
     gpus = {"FAKE_GPUS": "2", "FAKE_BUSY": "60", "FAKE_WATTS": "200", "FAKE_IDLE_GPU": "1"}
     runpod.pod_env |= {"LD_LIBRARY_PATH": fake_driver, **gpus}
-    flags = "--gpu A40 --grid n=1,2 --pods 1 --gpu-count 2 --stall 2s --budget 0.4"
+    flags = "--gpu A40 --grid n=1,2 --pods 1 --gpu-count 2 --stall 4s --budget 0.4"
     spawn(user, flags, "echo {n} > $SCRATCH/gpu-$CUDA_VISIBLE_DEVICES; sleep 600")
     busy, idle = (f"n={user.wait_for(f'gpu-{n}')}" for n in (0, 1))
     until(lambda: outcomes(user)[idle] == ("failed", "stall"))

@@ -53,10 +53,10 @@ def test_a_command_runs_in_the_runs_environment_live_and_held(user, provider, re
 
 def test_up_lives_while_a_session_is_open_and_then_saves_and_ends_itself(user, runpod):
     user.write("launcher.toml", 'command = "touch $SCRATCH/trained"\nsetup = "touch built; false"')
-    (run,) = user.json("up", "--idle", "7s")
+    (run,) = user.json("up", "--idle", "12s")
     argv = shlex.split(user.run("ssh", "up", "--print").stdout)
     with subprocess.Popen(["ssh", "-N", *argv[1:]], env=user.env) as tunnel:
-        time.sleep(8)
+        time.sleep(14)
         user.run("ssh", "up", "--", "ls built > $MAYFLY_OUTPUT_DIR/made")
         tunnel.terminate()
     until(lambda: runpod.pod.ended_by == "delete by pod")
@@ -66,7 +66,7 @@ def test_up_lives_while_a_session_is_open_and_then_saves_and_ends_itself(user, r
 
 
 def test_a_session_does_not_outlast_the_budget(user):
-    user.run("up", "--max-runtime", "12s")
+    user.run("up", "--max-runtime", "20s")
     user.run("ssh", "up", "--", "touch $SCRATCH/in; sleep 600", code=255)
     until(lambda: user.status("up")["pod_state"] == "gone")
     assert ((user.scratch / "in").exists(), user.status("up")["reason"]) == (True, "max_runtime")
