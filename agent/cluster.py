@@ -119,6 +119,11 @@ class Cluster:
     def main_result(self) -> Result | None:
         return self._peers[0].result if self._pod.node else None
 
+    def warnings(self) -> list[str]:
+        """On node 0, which speaks for the run."""
+        reports = {node: peer.result or peer.state for node, peer in self._peers.items()}
+        return [f"Node {n}: {text}" for n, r in reports.items() if r for text in r.warnings or ()]
+
     def conclude(self, own: Outcome) -> tuple[Outcome, bool]:
         """On node 0: how the whole run ended, and whether the others' outputs are complete."""
         outcomes = {0: own} | {node: peer.outcome or LOST for node, peer in self._peers.items()}

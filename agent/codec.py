@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gzip
 import zlib
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import msgspec
 
@@ -16,6 +16,8 @@ FORMAT = 1
 
 class Record(msgspec.Struct, kw_only=True):
     """Anything kept in the store. Readers ignore fields that they do not know."""
+
+    NEWEST_FORMAT: ClassVar[int] = FORMAT
 
     format: int = FORMAT
 
@@ -35,10 +37,10 @@ def decode(data: bytes, kind: type[R], key: str) -> R:
         if key.endswith(".gz"):
             data = gzip.decompress(data)
         version = msgspec.json.decode(data, type=Record).format
-        if version > FORMAT:
+        if version > kind.NEWEST_FORMAT:
             raise RecordError(
                 f"{key} has format {version}, and Mayfly {__version__} reads up to format "
-                f"{FORMAT}. Upgrade Mayfly, then run `launcher build-push` again."
+                f"{kind.NEWEST_FORMAT}. Upgrade Mayfly, then run `launcher build-push` again."
             )
         return msgspec.json.decode(data, type=kind)
     except (msgspec.DecodeError, UnicodeError, OSError, EOFError, zlib.error) as error:

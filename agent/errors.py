@@ -9,6 +9,14 @@ class StoreError(MayflyError):
     """The store refused or could not be reached."""
 
 
+class StoreFullError(StoreError):
+    """The store has no room."""
+
+
+class RefusedError(StoreError):
+    """The store answered with a refusal, which may be of this key alone."""
+
+
 class MissingObjectError(StoreError):
     """The store says that the key does not exist."""
 
@@ -27,3 +35,16 @@ class RecordError(MayflyError):
 
 class TransferError(MayflyError):
     """Some files of a tree were not transferred."""
+
+
+class FileChangedError(TransferError):
+    """A local file changed while it was being read."""
+
+
+class UnreadableError(TransferError):
+    """The disk does not give a local file's bytes."""
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the store failed, as against one object being wrong or missing."""
+    return type(error) in (StoreError, StoreFullError, RefusedError)

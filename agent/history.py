@@ -19,7 +19,7 @@ from agent.records import Outcome, Result, RunRecords, Spec, State
 from agent.stopping import INTERRUPTED, Stop
 from agent.store.base import Store
 from agent.store.directory import DirectoryStore
-from agent.sync.outputs import Outputs, read_outputs
+from agent.sync.released import read_inventory
 
 log = structlog.get_logger()
 
@@ -34,7 +34,7 @@ class History:
     result: Result | None
     state: State | None
     spec: Spec | RecordError
-    outputs: Outputs | None = None  # as an earlier agent left them
+    saved_outcome: Outcome | None = None  # if an earlier agent had stored all the job's files
 
 
 def _read_history(pod: PodEnv, patience_s: float) -> History:
@@ -60,8 +60,8 @@ def _read(records: RunRecords) -> History:
         spec = records.spec() or RecordError(f"{records.key('spec')} is not in the store.")
     except RecordError as error:
         return History(records, result, state, error)
-    outputs = read_outputs(records) if state and not result else None
-    return History(records, result, state, spec, outputs)
+    inventory = read_inventory(records) if state and not result else None
+    return History(records, result, state, spec, inventory.outcome if inventory else None)
 
 
 def open_store(pod: PodEnv) -> Store:
@@ -88,8 +88,8 @@ def ending_of_earlier_attempt(
     history: History, on_disk: Outcome | None, agent_exit: str, max_restarts: int
 ) -> Outcome | None:
     """How the run has ended already, or None if the job is to be started, or started again."""
-    state, outputs = history.state, history.outputs
-    known = on_disk or (outputs.outcome if outputs else None) or (state.outcome if state else None)
+    state = history.state
+    known = on_disk or history.saved_outcome or (state.outcome if state else None)
     # A restart begins with the same SIGTERM as a stop.
     if known and (known.reason != INTERRUPTED.reason or agent_exit or history.result):
         return known

@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future, wait
 from pathlib import Path
@@ -18,22 +19,28 @@ from msgspec.structs import replace
 
 from agent import pod_env, process_tree, torchrun
 from agent.cgroup import read_memory
-from agent.command import to_argv, variable_of
+from agent.command import LAST_SAVE, to_argv, variable_of, with_resume_args
 from agent.diagnosis import FULL_BELOW_BYTES, Evidence
 from agent.guards.gpu import visible_gpus
 from agent.guards.stacks import dump_stacks
 from agent.guards.stall import StallWatch
+from agent.logs.masking import Masker
 from agent.logs.run_log import RunLog
 from agent.pod_env import PodEnv
 from agent.records import Command, Outcome, Spec
 from agent.repeating import Tolerant, keep_doing
+from agent.shell_watch import ShellWatch, without_watch
 from agent.stopping import RunStoppedError, Stop
+from agent.sync.notices import Warn
 from agent.workspace import BIN, Workspace
 
 log = structlog.get_logger()
 
 SHUTDOWN_GRACE_S = 1.5  # a provider may allow as little as 5 s, and the results need the rest
+LINGER_S = 0.5  # helpers such as Python's resource tracker end just after their parent
 LEFTOVER_GRACE_S = 2.0
+MAX_NAMED_PROCESSES = 5
+MAX_SHOWN_CHARACTERS = 120
 DRAIN_S = 2.0
 REAP_EVERY_S = 10.0
 STACKS_S = 15.0
@@ -48,7 +55,8 @@ def job_environment(
         for name, value in pod.variables.items()
         if name in spec.secrets or not pod_env.is_private(name)
     }
-    inherited.pop("MAYFLY_RESUMED", None)
+    for name in ("MAYFLY_RESUMED", LAST_SAVE):
+        inherited.pop(name, None)
     distributed = torchrun.variables(pod, spec.processes) if spec.processes else {}
     env = {"PYTHONUNBUFFERED": "1", **distributed, **inherited, **spec.env}
     return {
@@ -90,7 +98,11 @@ class Job:
         run_log: RunLog,
         stop: Stop,
         visited_at: Callable[[], float],
+        warn: Warn,
     ) -> None:
+        self._warn = warn
+        self._shell: ShellWatch | None = None
+        self._services: set[psutil.Process] = set()
         self.env, self._spec, self._limits, self._visited_at = env, spec, spec.limits, visited_at
         self._workspace, self._log, self._stop = workspace, run_log, stop
         process_tree.adopt_orphans()
@@ -122,16 +134,47 @@ class Job:
         return Evidence(output, kills - self._oom_kills_before, limit, self._disk_free_bytes)
 
     def set_up(self, command: Command) -> int:
-        """The exit code as a shell gives it, or RunStoppedError once the command is stopped."""
-        return self._run(to_argv(command, self.env, True, self._spec.params), self.env, None)
+        """The exit code that counts, or RunStoppedError once the command is stopped."""
+        return self._judged(self._run(self._watched("setup", command), self.env, None))
 
-    def train(self, when_frozen: Callable[[Collection[str]], None]) -> int:
+    def train(
+        self, when_frozen: Callable[[Collection[str]], None], at_exit: Callable[[], None]
+    ) -> int:
         """Like set_up. Before a stop, `when_frozen` is told which files the job is writing."""
-        spec = self._spec
-        argv = to_argv(spec.command, self.env, parameters=spec.params)
+        spec, self._services = self._spec, process_tree.descendants()
+        resume_args = spec.resume_args if LAST_SAVE in self.env else ""
+        argv = self._watched("command", with_resume_args(spec.command, resume_args, spec.params))
+        env: Mapping[str, str] = self.env
         if spec.processes and not spec.interactive:
-            return self._run(*torchrun.wrap(spec.command, argv, self.env), when_frozen)
-        return self._run(argv, self.env, when_frozen)
+            argv, env = torchrun.wrap(spec.command, argv, env)
+        exit_code = self._run(argv, env, when_frozen)
+        at_exit()
+        return self._judged(exit_code)
+
+    def name_leftovers(self) -> None:
+        """Of the command's own processes, those that do not end with it."""
+        started, services = time.monotonic(), process_tree.with_descendants(self._services)
+        while left := job_processes(self._workspace) - services:
+            if time.monotonic() - started > LINGER_S or self._stop.signalled:
+                self._warn("processes_killed", _killed(left, self._log.masker))
+                return
+            time.sleep(process_tree.POLL_S)
+
+    def _watched(self, step: str, command: Command) -> list[str]:
+        self._shell = None
+        is_setup, strict = step == "setup", self._spec.strict
+        argv = to_argv(command, self.env, is_setup or strict, self._spec.params)
+        if isinstance(command, str):
+            self._shell = ShellWatch(step, command, self._workspace.shell_report, strict)
+            argv[-1] = self._shell.around(argv[-1])
+        return argv
+
+    def _judged(self, exit_code: int) -> int:
+        if not self._shell:
+            return exit_code
+        if exit_code:  # only the output tells a broken pipe from a failure, and it may lag
+            time.sleep(process_tree.POLL_S)
+        return self._shell.conclude(exit_code, self._log.job_output(), self._warn)
 
     def _run(
         self,
@@ -161,6 +204,7 @@ class Job:
         if outcome := self._watch(exited, process.pid):
             self._end_early(outcome, when_frozen)
             code = _as_in_shell(exited.result()) if wait([exited], timeout=1).done else None
+            self._judged(0)  # for its warnings
             raise RunStoppedError(replace(outcome, exit_code=code))
         return _as_in_shell(exited.result())
 
@@ -189,6 +233,8 @@ class Job:
     ) -> None:
         log.warning("stopping", reason=outcome.reason)
         self._was_stopped = True
+        if self._shell:
+            self._shell.note_stop()
         processes = process_tree.descendants()
         if outcome.reason == "stall" and not self._spec.interactive:
             self._log.end_output()  # the stacks start on a line of their own
@@ -208,6 +254,21 @@ class Job:
         write = Tolerant("log", lambda: self._log.write(data))
         while data := os.read(self._output_read, 64 * 1024):
             write()
+
+
+def _killed(processes: Collection[psutil.Process], masker: Masker) -> str:
+    lines = []
+    for process in sorted(processes, key=lambda process: process.pid):
+        with contextlib.suppress(psutil.Error):
+            line = masker.mask(without_watch(" ".join(process.cmdline())) or process.name())
+            lines.append(f"`{line[:MAX_SHOWN_CHARACTERS]}`")
+    lines = list(dict.fromkeys(lines))
+    more = len(lines) - MAX_NAMED_PROCESSES
+    named = ", ".join(lines[:MAX_NAMED_PROCESSES]) + (f" and {more} more" if more > 0 else "")
+    advice = "If they had work left, end the command with `wait`."
+    return (
+        f"Still running when the command ended, and so killed: {named}. {advice}" if lines else ""
+    )
 
 
 def _as_in_shell(return_code: int) -> int:

@@ -28,6 +28,10 @@ def record(run_id: str, name: str) -> str:
     return f"{RUNS}/{run_id}/{name}.json"
 
 
+def inventory(run_id: str) -> str:
+    return f"{RUNS}/{run_id}/files.json.gz"
+
+
 def last_words(run_id: str) -> str:
     """Plain text, written by the entrypoint when it had to do without the agent."""
     return f"{RUNS}/{run_id}/entrypoint.txt"

@@ -111,13 +111,19 @@ def _company(
 
 def _failure(reason: str, detail: str) -> Result:
     return Result(
-        status="failed", reason=reason, detail=detail, outputs_complete=False, finished_at=now()
+        status="failed",
+        reason=reason,
+        detail=detail,
+        outputs_complete=False,
+        finished_at=now(),
+        warnings=[],
     )
 
 
 def _tell(pod: PodEnv, model: str, result: Result, stop: Stop) -> None:
     if url := pod.get(pod_env.WEBHOOK):
         facts = {name: getattr(result, name) for name in notice.Notice._fields[2:]}
+        facts["warnings"] = result.warnings or []
         message, kind = notice.Notice(pod.run_id, model, **facts), pod.get(pod_env.WEBHOOK_FORMAT)
         wait([stop.in_background(lambda: notice.send(url, kind, message))], NOTICE_S)
 

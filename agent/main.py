@@ -38,7 +38,8 @@ def main() -> None:
     if not pod.run_id:
         sys.exit(f"{pod_env.RUN_ID} is not set. Start pods with `launcher spawn`.")
     project = Path(pod.get(pod_env.SHARED_PROJECT)) if pod.is_member else None
-    workspace = Workspace(pod.work_dir, pod.run_id, pod.get(pod_env.LINEAGE), project)
+    lineage, isolate = pod.get(pod_env.LINEAGE), bool(pod.get(pod_env.OWN_COPY))
+    workspace = Workspace(pod.work_dir, pod.run_id, lineage, project, isolate)
     if pod.is_member:
         stop.in_background(lambda: hear_from_pod(stop))
     run_log = RunLog(workspace.logs, Masker(pod.keys))

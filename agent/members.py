@@ -83,8 +83,8 @@ class Members:
                 workspace.remove()
 
     def workspace_of(self, member: Member) -> Workspace:
-        project = self._workspace.project
-        return Workspace(self._pod.work_dir, member.run_id, member.lineage, project)
+        project, isolate = self._workspace.project, self._spec.isolate
+        return Workspace(self._pod.work_dir, member.run_id, member.lineage, project, isolate)
 
     def _gpus_of(self, lane: int) -> dict[str, str]:
         if self._spec.lanes == 1:
@@ -139,6 +139,7 @@ class Members:
             pod_env.RUN_ID: member.run_id,
             pod_env.LINEAGE: member.lineage,
             pod_env.SHARED_PROJECT: str(self._workspace.project),
+            pod_env.OWN_COPY: "1" if self._spec.isolate else "",
             pod_env.PULSE_FD: str(pulse_to),
             pod_env.AGENT_EXIT: "",
             pod_env.GPUS: "",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -27,13 +28,15 @@ class Notice(NamedTuple):
     exit_code: int | None
     cost: float | None
     outputs_complete: bool
+    warnings: Sequence[str] = ()
 
     @property
     def text(self) -> str:
         why = f" ({self.reason})" if self.reason not in (None, self.status) else ""
         cost = "" if self.cost is None else f", cost ${self.cost:.2f}"
         headline = f"{self.model or 'A run'} {self.status}{why}{cost}. Run {self.run_id}."
-        return f"{headline} {self.detail}".strip()[:MAX_TEXT]
+        warnings = (f"\nWarning: {warning}" for warning in self.warnings)
+        return (f"{headline} {self.detail}".strip() + "".join(warnings))[:MAX_TEXT]
 
 
 def format_of(url: str) -> str:

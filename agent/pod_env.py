@@ -31,6 +31,7 @@ AGENT_SHA256 = "MAYFLY_AGENT_SHA256"  # of the agent that a stock image fetches 
 BOOT = "MAYFLY_BOOT_"  # and a number: the packed entrypoint for a stock image, in pieces
 SSH_LISTEN = "MAYFLY_SSH_LISTEN"
 SHARED_PROJECT = "MAYFLY_SHARED_PROJECT"  # set for a run that shares its pod
+OWN_COPY = "MAYFLY_OWN_COPY"  # and that run is isolated
 NODES = "MAYFLY_POD_NODES"
 TRACE_ENDING = "MAYFLY_TRACE_ENDING"  # note each rung of the ladder in the store first
 
@@ -74,7 +75,7 @@ def is_private(name: str) -> bool:
     return (
         is_key(name)
         or name.startswith((VARIABLE_PREFIX, BOOT))
-        or name in (POD_NAME, PULSE_FD, LINEAGE, AGENT_EXIT, SHARED_PROJECT, NODES)
+        or name in (POD_NAME, PULSE_FD, LINEAGE, AGENT_EXIT, SHARED_PROJECT, OWN_COPY, NODES)
         or name in ("MAYFLY_BOOTSTRAP", AGENT_SHA256, TRACE_ENDING)
     )
 

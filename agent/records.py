@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime, timezone
-from typing import Any, Literal, Union
+from typing import Any, ClassVar, Literal, Union
 
 import msgspec
 
@@ -14,6 +14,10 @@ from agent.store.base import Store, load, save
 
 Command = Union[str, list[str]]  # a shell line, or a program and its arguments
 FinalStatus = Literal["succeeded", "failed", "cancelled"]
+
+DEFAULT_MAX_FOUND_BYTES = 5 * 10**9
+# Marks a spec with settings that an agent of format 1 would ignore, so that it refuses the run.
+SPEC_FORMAT = 2
 
 
 def now() -> datetime:
@@ -32,8 +36,17 @@ class Limits(msgspec.Struct, kw_only=True):
     keep_on_failure_s: float = 0
     max_restarts: int = 0
     keep_checkpoints: int = 0
+    prune_past_bytes: int = 0  # of numbered saves; up to that, keep_checkpoints does not apply
     start_timeout_s: float = 0
     stop_on_nan: bool = False
+
+
+class OutputRules(msgspec.Struct, kw_only=True):
+    """What is saved besides {output} and {checkpoints}."""
+
+    paths: list[str] = []
+    exclude: list[str] = []
+    max_bytes: int = DEFAULT_MAX_FOUND_BYTES
 
 
 class Phase(msgspec.Struct, frozen=True, array_like=True):
@@ -85,6 +98,8 @@ class SshRequest(msgspec.Struct, kw_only=True):
 class Spec(Record, kw_only=True):
     """What to run. The launcher writes it once."""
 
+    NEWEST_FORMAT: ClassVar[int] = SPEC_FORMAT
+
     run_id: str
     model: str
     created_at: datetime
@@ -104,6 +119,11 @@ class Spec(Record, kw_only=True):
     members: list[Member] = []  # a shared pod's runs, which take the command's place
     lanes: int = 1  # how many of them go side by side
     fail_fast: bool = False
+    isolate: bool = False  # on a shared pod, the run works in a copy of its own
+    strict: bool = False
+    resume_args: str = ""
+    outputs: OutputRules = msgspec.field(default_factory=OutputRules)
+    left_out: list[str] = []  # paths of the project that the pod does not get; folders end with /
 
 
 class Launch(Record, kw_only=True):
@@ -135,6 +155,7 @@ class Launch(Record, kw_only=True):
     members: list[str] = []  # for a shared pod, its runs
     shared_pod: str = ""  # for each of those, the pod's own run, which holds all of the above
     lanes: int = 1
+    agent_format: int = 1  # of the launcher's own agent; the image may hold an older one
     ended: Outcome | None = None  # set when the launcher ended a run that wrote no result
     ended_at: datetime | None = None
 
@@ -176,6 +197,7 @@ class State(Record, kw_only=True):
     phases: list[Phase] = []
     metrics: Summary | None = None
     outcome: Outcome | None = None  # known once the job has ended, while its results are saved
+    warnings: list[str] | None = None  # None from an agent of format 1
 
 
 class Result(Record, kw_only=True):
@@ -193,6 +215,8 @@ class Result(Record, kw_only=True):
     attempts: int = 1
     cost: float | None = None
     log_tail: list[str] = []
+    checkpoint_files: int = 0
+    warnings: list[str] | None = None  # None from an agent of format 1
     phases: list[Phase] = []
     metrics: Summary | None = None
 

@@ -19,6 +19,7 @@ from agent.metrics.recorder import Recorder
 from agent.pod_env import PodEnv
 from agent.records import Control, Outcome, Phase, RunRecords, Spec, State, now
 from agent.repeating import Tolerant, keep_doing
+from agent.run_warnings import Warnings
 from agent.stopping import CANCELLED, Stop
 
 log = structlog.get_logger()
@@ -49,6 +50,7 @@ class Reporter:
         self.state = replace(earlier) if earlier else first
         born_at = self.state.started_at if pod.is_member else spec.created_at
         self.age_s = age_clock(born_at, self.state.started_at)
+        self.warnings = Warnings(self.state.warnings or (), run_log.masker, self._beat_soon)
         self.control = Control()
         self.price_per_hour = float(pod.get(pod_env.PRICE) or 0)
         self._price_is_real = pod.is_member or not self.price_per_hour
@@ -68,6 +70,9 @@ class Reporter:
         log.info("phase", name=phase)
         self.state.phase, self.state.outcome = phase, outcome
         self.state.phases = [*self.state.phases, Phase(phase, now())]
+        self._beat_soon()
+
+    def _beat_soon(self) -> None:
         self._beat_due = 0
         self._wake.set()
 
@@ -76,6 +81,7 @@ class Reporter:
         state = self.state
         state.heartbeat_at, state.cost, state.progress = now(), self.cost(), self._log.progress
         state.metrics = self.metrics.summary or state.metrics
+        state.warnings = self.warnings.sentences
         try:
             self._records.write(state)
         except BaseException:

@@ -5,33 +5,39 @@ from __future__ import annotations
 import errno
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Callable
 from typing import NamedTuple
 
 import structlog
 import tenacity
+from msgspec.structs import replace
 
 from agent import pod_env
 from agent.cluster import RESTARTED, Cluster
+from agent.command import LAST_SAVE, as_line
 from agent.diagnosis import DISK_FULL, diagnose
-from agent.errors import MayflyError, StoreError
+from agent.errors import MayflyError, StoreError, is_outage
 from agent.guards.budget import over_budget
 from agent.guards.gpu import judge_host, probe_driver
 from agent.guards.libraries import check_libraries
 from agent.history import START_PATIENCE_S, History, ending_of_earlier_attempt, patiently
 from agent.inputs.gather import gather
+from agent.inputs.own_copy import make_own_copy
 from agent.job import Job, job_environment
+from agent.left_out import explain
 from agent.logs.run_log import RunLog
 from agent.members import Members
 from agent.pod_env import PodEnv
-from agent.process_tree import files_being_written
 from agent.records import Outcome, Result, Spec
 from agent.repeating import Tolerant
 from agent.reporter import Reporter
 from agent.saving import MIN_SILENCE_S, Saver
 from agent.ssh_door import SshDoor
 from agent.stopping import RunStoppedError, Stop, time_limit
+from agent.store.manifest import read_entries
 from agent.store.progress import Progress
+from agent.sync.assembly import Assembly
+from agent.sync.restoring import Restored
 from agent.sync.syncer import Syncer
 from agent.workspace import BIN, Workspace
 
@@ -72,7 +78,11 @@ class Run:
             stop,
             lambda c: company.door.hear(c.ssh),
         )
-        self._syncer = Syncer(history.records, spec, workspace, pod.node)
+        self._warn = self._reporter.warnings.set
+        if self._cluster and pod.node == 0:
+            self._reporter.warnings.of_others = self._cluster.warnings
+        env = job_environment(pod, spec, workspace)
+        self._syncer = Syncer(Assembly(history.records, spec, pod, workspace, env, self._warn))
 
     def to_the_end(self) -> Result:
         workspace, reporter = self._workspace, self._reporter
@@ -99,8 +109,7 @@ class Run:
         try:
             self._report_for_duty()
             self._check_host()
-            resumed = self._pull()
-            return self._set_up_and_train(resumed)
+            return self._set_up_and_train(self._pull())
         except RunStoppedError as stopped:
             return stopped.outcome
         except (MayflyError, OSError) as error:
@@ -146,49 +155,59 @@ class Run:
         elif fault := judge_host(driver, gpus, self._pod.get(pod_env.MIN_CUDA)):
             raise RunStoppedError(fault)
 
-    def _pull(self) -> bool:
-        """Whether checkpoints were restored."""
+    def _pull(self) -> Restored:
         self._reporter.enter("pulling")
-        store, workspace, progress = self._history.records.store, self._workspace, Progress()
+        store, spec, workspace = self._history.records.store, self._spec, self._workspace
+
+        def pull(progress: Progress) -> Restored:
+            workspace.create()
+            self._syncer.prepare(progress)
+            if not workspace.shared_project:
+                gather(store, spec, self._pod, workspace.project, progress)
+            elif workspace.project != workspace.shared_project:
+                code = {entry.path for entry in read_entries(store, spec.manifests[0])}
+                make_own_copy(workspace.shared_project, workspace.project, code, progress)
+            restored = self._syncer.restore_declared(progress)
+            log.info("pulled", files=len(progress.moved), size_bytes=progress.total_bytes)
+            return restored
+
+        return self._download(pull)
+
+    def _download(self, task: Callable[[Progress], Restored]) -> Restored:
+        progress = Progress()
 
         @tenacity.retry(  # what has arrived stays, so an outage costs only its own time
-            retry=tenacity.retry_if_exception(lambda error: type(error) is StoreError),
+            retry=tenacity.retry_if_exception(is_outage),
             stop=tenacity.stop_after_attempt(PULL_ATTEMPTS),
             wait=tenacity.wait_exponential(max=15),
             reraise=True,
         )
-        def pull() -> bool:
+        def attempt() -> Restored:
             progress.failed.clear()
             progress.met_outage = False
             progress.advance()
-            if not self._pod.is_member:
-                gather(store, self._spec, self._pod, workspace.project, progress)
-            return self._syncer.restore(progress)
+            return task(progress)
 
         def is_stuck() -> Outcome | None:
             if time.monotonic() - progress.last_activity < max(self._limits.stall_s, MIN_SILENCE_S):
                 return None
             return Outcome("failed", "pull_timeout", "The download stopped moving. Spawn it again.")
 
+        stop, deadline = self._stop, time_limit("pull", self._limits.pull_timeout_s)
         try:
-            with self._stop.guarded(time_limit("pull", self._limits.pull_timeout_s)):
-                self._stop.unless_stopped(workspace.create)
-                with self._stop.guarded(is_stuck):
-                    resumed = self._stop.unless_stopped(pull)
+            with stop.guarded(deadline), stop.guarded(is_stuck):
+                return stop.unless_stopped(attempt)
         finally:
             progress.cancel()
-        log.info("pulled", files=len(progress.moved), size_bytes=progress.total_bytes)
-        if resumed:
-            log.info("checkpoints_restored")
-        return resumed
 
-    def _set_up_and_train(self, resumed: bool) -> Outcome:
+    def _set_up_and_train(self, restored: Restored) -> Outcome:
         spec, workspace, reporter, stop = self._spec, self._workspace, self._reporter, self._stop
         workspace.mark_unsaved()
         reporter.state.job_started = True
-        env = job_environment(self._pod, spec, workspace, resumed)
+        env = job_environment(self._pod, spec, workspace, restored.has_checkpoints)
         step, exit_code = "setup", 0
-        with Job(env, spec, workspace, self._log, stop, lambda: self._door.active_at) as job:
+        job = Job(env, spec, workspace, self._log, stop, lambda: self._door.active_at, self._warn)
+        with job:
             if spec.setup and not self._pod.is_member:
                 reporter.enter("setup")
                 with stop.guarded(time_limit("setup", self._limits.setup_timeout_s)):
@@ -201,28 +220,32 @@ class Run:
                     Tolerant("price", reporter.learn_price)()
                     return self._members.run_all(reporter.price_per_hour)
                 step, exit_code = "command", self._train(job)
-        return diagnose(step, exit_code, job.evidence())
+        evidence = job.evidence()
+        outcome = diagnose(step, exit_code, evidence)
+        if outcome.status == "failed" and (hint := explain(spec, evidence.output, workspace)):
+            self._warn("left_out", hint)
+            return replace(outcome, detail=f"{outcome.detail} {hint}")
+        return outcome
 
     def _train(self, job: Job) -> int:
         spec, workspace, stop = self._spec, self._workspace, self._stop
-        line = spec.command if isinstance(spec.command, str) else " ".join(spec.command)
+        line = as_line(spec.command)
         fault = stop.unless_stopped(lambda: check_libraries(workspace.project / BIN, line, job.env))
+        if not fault and (last_save := self._download(self._syncer.restore_found).last_save):
+            log.info("checkpoints_restored", last_save=last_save)
+            job.env[LAST_SAVE] = last_save
         if self._cluster and not fault:
             self._reporter.enter("waiting")
             fault = self._cluster.all_ready(self._limits.start_timeout_s)
         if fault:
             raise RunStoppedError(fault)
         self._reporter.enter("ready" if spec.interactive else "training")
-        self._syncer.start(files_being_written)
+        self._syncer.start(self._log.job_output)
         metrics = self._reporter.metrics
-        metrics.start(self._syncer.earlier if "MAYFLY_RESUMED" in job.env else None)
+        metrics.start(self._syncer.earlier if LAST_SAVE in job.env else None)
         with stop.guarded(metrics.check):
-            exit_code = job.train(when_frozen=self._note_stop)
-        self._syncer.halt()
+            exit_code = job.train(when_frozen=self._syncer.note_stop, at_exit=self._syncer.halt)
         if exit_code == 0:  # at once: from here on, a restart must not train again
             workspace.remember(Outcome("succeeded", exit_code=0))
+        job.name_leftovers()
         return exit_code
-
-    def _note_stop(self, open_files: Collection[str]) -> None:
-        self._syncer.halt()
-        self._syncer.checkpoints.note_stop(open_files)

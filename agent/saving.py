@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 import structlog
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from agent import pod_env
 from agent.cluster import Cluster
@@ -21,6 +21,7 @@ from agent.records import Limits, Outcome, Result, RunRecords, now
 from agent.reporter import Reporter
 from agent.stopping import Stop
 from agent.store.progress import Progress
+from agent.sync.places import CHECKPOINTS, scope_of
 from agent.sync.syncer import Syncer
 from agent.workspace import Workspace
 
@@ -91,16 +92,19 @@ class Saver:
         return future.result()
 
     def _attempt(self, outcome: Outcome) -> Result:
-        outputs = self.syncer.outputs
         self.members.save_leftovers(self._progress.advance)
+        unsaveable = []
         if self.workspace.is_unsaved:
-            self.syncer.finish(outcome, self._progress)
-        elif not self.reporter.state.job_started and not outputs.stored.entries:
-            outputs.finish_empty(outcome)
+            unsaveable = self.syncer.finish(outcome, self._progress)
+        elif not self.reporter.state.job_started:
+            self.syncer.finish_empty(outcome)
         # Otherwise a restart has wiped the disk, and what was synced before it is all there is.
-        complete = outputs.stored.outcome is not None
+        inventory = self.syncer.inventory
+        complete = inventory.outcome is not None and not unsaveable
         self.reporter.finish_metrics()
-        if outcome.status == "succeeded" and not complete:
+        if outcome.status == "succeeded" and unsaveable:
+            outcome = _not_all_saved(outcome, f"No retry would store {unsaveable[0]}.")
+        elif outcome.status == "succeeded" and not complete:
             outcome = _not_all_saved(outcome, "A restart wiped the disk during the upload.")
         if self.cluster and self.pod.node == 0:  # its result speaks for every node
             self.cluster.await_saved(self._progress.advance)
@@ -109,8 +113,12 @@ class Saver:
         log.info("finished", status=outcome.status, reason=outcome.reason or "none")
         self.reporter.close()
         result = self._result(outcome, complete)
-        files = [entry for entry in outputs.stored.entries if entry.kind == "file"]
+        files = [entry for entry in inventory.outputs().values() if entry.kind == "file"]
         result.output_files, result.output_bytes = len(files), sum(file.size for file in files)
+        result.checkpoint_files = sum(
+            kept.entry.kind == "file" and scope_of(kept.entry.path) == CHECKPOINTS
+            for kept in inventory.files
+        )
         result.held_until = self._held_until(outcome)
         self.records.write(result)
         self.workspace.mark_saved()
@@ -136,12 +144,13 @@ class Saver:
 
     def _result(self, outcome: Outcome, complete: bool) -> Result:
         return Result(
-            **asdict(outcome),
+            **asdict(replace(outcome, detail=self.run_log.masker.mask(outcome.detail))),
             outputs_complete=complete,
             finished_at=now(),
             attempts=self.reporter.state.attempt,
             cost=self.reporter.cost(),
             log_tail=self.run_log.tail(),
+            warnings=self.reporter.warnings.sentences,
             phases=self.reporter.state.phases,
             metrics=self.reporter.metrics.summary or self.reporter.state.metrics,
         )

@@ -9,34 +9,44 @@ import time
 from pathlib import Path
 
 import msgspec
-import structlog
 
 from agent.records import Outcome
-from agent.store.scan import Source, is_within, scan
-
-log = structlog.get_logger()
 
 BIN = ".mayfly/bin"  # inside the project directory
 BALLAST_BYTES = 4 * 1024 * 1024
+# What the agent keeps beside the project's copy.
+OWN_NAMES = (
+    *("project", "output", "checkpoints", "metrics.jsonl", "logs", "log-numbering", "transfers"),
+    *("baseline", "shell-report", "unsaved", "outcome.json", "ballast", "owns-job-root", "ssh"),
+)
 
 
 class Workspace:
     def __init__(
-        self, work_dir: Path, run_id: str, lineage: str = "", project: Path | None = None
+        self,
+        work_dir: Path,
+        run_id: str,
+        lineage: str = "",
+        shared_project: Path | None = None,
+        isolate: bool = False,
     ) -> None:
         self.root = work_dir / run_id
         # Checkpoints hold absolute paths, so a resumed run works where the first one did.
         self.job_root = work_dir / (lineage or run_id)
-        self.project = project or self.job_root / "project"
+        self.shared_project = shared_project  # the shared pod's copy, where `setup` ran
+        self.project = (
+            self.job_root / "project" if isolate or not shared_project else shared_project
+        )
         self.output = self.job_root / "output"
         self.checkpoints = self.job_root / "checkpoints"
         self.metrics = self.root / "metrics.jsonl"
         self.logs = self.root / "logs"
         self.transfers = self.root / "transfers"
+        self.baseline = self.root / "baseline"
+        self.shell_report = self.root / "shell-report"
         self._unsaved = self.root / "unsaved"  # entrypoint-self-terminate.sh looks for it too
         self._outcome = self.root / "outcome.json"
         self._ballast = self.root / "ballast"
-        self._links_left: set[str] = set()
         self._claim = self.root / "owns-job-root"
 
     @property
@@ -55,26 +65,6 @@ class Workspace:
     def free_ballast(self) -> None:
         """Room for the log and the outcome, should the job have filled the disk."""
         self._ballast.unlink(missing_ok=True)
-
-    def scan(self, directory: Path) -> list[Source]:
-        try:
-            return list(scan(str(directory), follow=self._is_saved)) if directory.is_dir() else []
-        except PermissionError:
-            _open_up(directory)
-            return list(scan(str(directory), follow=self._is_saved))
-
-    def _is_saved(self, target: str) -> bool:
-        """A link to elsewhere on this disk would dangle. A folder out there may be a data set."""
-        is_special = target.startswith(("/proc/", "/sys/")) or "/.env" in target
-        is_file = os.path.isfile(target) and os.access(target, os.R_OK) and not is_special
-        if is_file or any(
-            is_within(target, os.path.realpath(own)) for own in (self.job_root, self.project)
-        ):
-            return True
-        if target not in self._links_left:
-            self._links_left.add(target)
-            log.warning("link_target_not_saved", target=target)
-        return False
 
     @property
     def is_unsaved(self) -> bool:

@@ -61,7 +61,7 @@ class Mayfly:
         runs = plan_runs(
             project, several(models), several(command), settings, several(configs), grid
         )
-        payload = Payload(project, {run.model: run.settings for run in runs})
+        payload = Payload(project, runs)
         return Spawn(self.fleet, runs, payload, manifest, group, again)
 
     def spawn(

@@ -1,24 +1,93 @@
 """Faults in a command's own text."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 
-from agent.command import BRACED, PLACEHOLDERS, braces_in_shell, variable_of
+from agent.command import (
+    BRACED,
+    PLACEHOLDERS,
+    RESUME_ARGS,
+    as_line,
+    braces_in_shell,
+    end_of_code,
+    is_simple,
+    operators,
+    variable_of,
+)
 from agent.records import Command
 from launcher.console import warn
 from launcher.errors import ConfigError, did_you_mean
 
 
-def check_commands(commands: Sequence[Command], params: Mapping[str, str]) -> None:
+def check_commands(
+    commands: Sequence[Command], params: Mapping[str, str], resume_args: str = ""
+) -> None:
     """The first is the training command."""
     known = [*PLACEHOLDERS, *params]
-    for word in (word for command in commands for word in _placeholders(command)):
+    allowed = [RESUME_ARGS, *("" for _ in commands[1:]), "last_save"]
+    words = [
+        word
+        for command, extra in zip([*commands, resume_args], allowed, strict=True)
+        for word in _placeholders(command)
+        if word != extra
+    ]
+    for word in words:
+        if word in (RESUME_ARGS, "last_save") and word not in known:
+            raise ConfigError(
+                "{last_save} belongs in `resume_args`, and {resume_args} in the command."
+            )
         hint = " Give --configs." if word == "config" else did_you_mean(word, known)
         if word not in known and (hint or params):
             raise ConfigError(f"The command has an unknown placeholder {{{word}}}.{hint}")
+    _refuse_background(commands[0])
+    if resume_args:
+        _check_resume_args(commands[0], resume_args, params)
     for name in params:
         if not any(w in "".join(commands[0]) for w in (f"{{{name}}}", variable_of(name))):
             warn(f"The command has no {{{name}}}, so the job must read ${variable_of(name)}.")
+
+
+def as_shell_text(words: Command | None) -> str:
+    if isinstance(words, list):
+        return " ".join(map(shlex.quote, words))
+    return (words or "").strip()
+
+
+def has_resume_args_placeholder(command: Command, params: Mapping[str, str]) -> bool:
+    return RESUME_ARGS in BRACED.findall(as_line(command)) and RESUME_ARGS not in params
+
+
+def _refuse_background(command: Command) -> None:
+    line = command
+    if not isinstance(line, str):
+        is_shell = re.search(r"(^|/)(ba)?sh -\w*c$", " ".join(command[:-1]))
+        line = command[-1] if is_shell or command[-1] == "&" else ""
+    if re.search(r"(?<!&)&(\s*disown( -\w+)?)?$", operators(line)[: end_of_code(line)]):
+        raise ConfigError(
+            "The command ends in `&`, so the run would end at once and the job be killed. Drop "
+            "the `&`: a run goes on by itself, with the laptop closed. After several, add `wait`."
+        )
+
+
+def _check_resume_args(command: Command, resume_args: str, params: Mapping[str, str]) -> None:
+    if RESUME_ARGS in params:
+        raise ConfigError(
+            "{resume_args} is Mayfly's own placeholder. Call the parameter otherwise."
+        )
+    try:
+        shlex.split(resume_args)
+    except ValueError as error:
+        raise ConfigError(f"`resume_args` cannot be split into words: {error}.") from None
+    if not is_simple(resume_args):
+        raise ConfigError("`resume_args` takes only arguments, on one line. Quote any ; & or |.")
+    is_shell = re.search(r"(^|/)(ba)?sh +-\w*c ", as_line(command).strip())
+    is_compound = is_shell or (isinstance(command, str) and not is_simple(command))
+    if is_compound and not has_resume_args_placeholder(command, params):
+        raise ConfigError(
+            "The command has several parts, so `resume_args` has no clear place. Write "
+            "{resume_args} where they belong, as in: python train.py {resume_args} | tee log"
+        )
 
 
 def _placeholders(command: Command) -> list[str]:

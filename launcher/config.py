@@ -3,6 +3,7 @@
 import math
 from typing import Annotated, Literal
 
+import humanfriendly
 import msgspec
 import pytimeparse2
 
@@ -12,6 +13,9 @@ from agent.records import Command
 
 MAX_DURATION_S = 365 * 24 * 3600
 DEFAULT_HOLD = "30m"
+# Unless keep_checkpoints is set: numbered saves stay while they fit, and past that the newest few.
+SAVES_OF_A_LAUNCH_BYTES = 20 * 10**9
+SAVES_KEPT = 3
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 Amount = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
@@ -33,6 +37,21 @@ class Duration(float):
         if not 0 <= seconds <= MAX_DURATION_S:
             raise ValueError(f"{value!r} is not between zero and a year")
         return cls(seconds)
+
+
+class Size(int):
+    """Bytes, written as "500MB" or "5 GB"."""
+
+    @classmethod
+    def parse(cls, value: object) -> "Size":
+        try:
+            size_bytes = humanfriendly.parse_size(str(value))
+        except humanfriendly.InvalidSize:
+            size_bytes = -1
+        is_bare = str(value).strip().replace(".", "").isdigit()
+        if not 0 <= size_bytes < 2**62 or (is_bare and 0 < float(str(value)) < 1000):  # 5 what?
+            raise ValueError(f'{value!r} is not a size. Write it like "500MB" or "5GB"')
+        return cls(size_bytes)
 
 
 class Image(msgspec.Struct, kw_only=True):
@@ -80,6 +99,18 @@ class Group(msgspec.Struct, kw_only=True):
     pods: Positive | None = None
     budget: Amount | None = None
     fail_fast: bool = False
+    isolate: bool = False
+
+
+class Outputs(msgspec.Struct, kw_only=True):
+    paths: list[str] = []
+    exclude: list[str] = []
+    max_size: Size | None = None
+
+    def for_agent(self) -> records.OutputRules:
+        most = records.DEFAULT_MAX_FOUND_BYTES if self.max_size is None else int(self.max_size)
+        paths = [path.strip() for path in self.paths]
+        return records.OutputRules(paths=paths, exclude=self.exclude, max_bytes=most)
 
 
 class DataInput(msgspec.Struct, kw_only=True):
@@ -109,7 +140,7 @@ class Limits(msgspec.Struct, kw_only=True):
     keep_on_failure: Duration = Duration(0)
     max_restarts: Count = 2
     max_replacements: Count = 2
-    keep_checkpoints: Count = 3
+    keep_checkpoints: Count | None = None
     wait_for_capacity: Duration = Duration(0)
     expected_duration: Duration | None = None
     stop_on_nan: bool = False
@@ -119,7 +150,9 @@ class Limits(msgspec.Struct, kw_only=True):
             if getattr(self, name) == 0:
                 raise ValueError(f"{name} must be more than zero")
 
-    def for_agent(self) -> records.Limits:
+    def for_agent(self, disks: int = 1) -> records.Limits:
+        """`disks` share the room for saves: one for each run of the launch, and each node."""
+        keep = self.keep_checkpoints
         return records.Limits(
             max_runtime_s=float(self.max_runtime or 0),
             max_cost=self.max_cost or 0,
@@ -129,7 +162,8 @@ class Limits(msgspec.Struct, kw_only=True):
             stop_grace_s=float(self.stop_grace),
             keep_on_failure_s=float(self.keep_on_failure),
             max_restarts=self.max_restarts,
-            keep_checkpoints=self.keep_checkpoints,
+            keep_checkpoints=SAVES_KEPT if keep is None else keep,
+            prune_past_bytes=SAVES_OF_A_LAUNCH_BYTES // disks if keep is None else 0,
             start_timeout_s=float(self.start_timeout),
             stop_on_nan=self.stop_on_nan,
         )
@@ -140,10 +174,13 @@ class Job(msgspec.Struct, kw_only=True):
 
     command: Command | None = None
     setup: Command | None = None
+    resume_args: Command | None = None
+    strict: bool = False
     secrets: list[str] = []
     env: dict[str, str] = {}
     pod: Pod = msgspec.field(default_factory=Pod)
     inputs: Inputs = msgspec.field(default_factory=Inputs)
+    outputs: Outputs = msgspec.field(default_factory=Outputs)
     limits: Limits = msgspec.field(default_factory=Limits)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from dotenv.parser import parse_stream
 
-from launcher.config import Config, DataInput, Duration, Job, Limits, Pod
+from launcher.config import Config, DataInput, Job, Limits, Pod
 from launcher.errors import ConfigError, did_you_mean
 
 Table = dict[str, Any]
@@ -69,10 +69,11 @@ class UnknownKeyError(Exception):
             for field in msgspec.structs.fields(Config)
             if key in getattr(field.type, "__struct_fields__", ())
         ]
-        if homes:
+        if key in Config.__struct_fields__:
+            also = f" Or in [{homes[0]}]." if homes else ""
+            hint = f" It belongs at the top of the file, before any [table].{also}"
+        elif homes:
             hint = f" It belongs in [{homes[0]}]."
-        elif key in Config.__struct_fields__:
-            hint = " It belongs at the top of the file, before any [table]."
         else:
             hint = did_you_mean(key, known) or f" The keys are: {', '.join(known)}."
         super().__init__(f"unknown key {key!r}{f' in [{where}]' if where else ''}.{hint}")
@@ -142,7 +143,7 @@ def merge(base: Table, override: Mapping[str, Any]) -> Table:
 
 def to_config(table: Table, source: str) -> Config:
     try:
-        return msgspec.convert(table, Config, strict=False, dec_hook=lambda _, v: Duration.parse(v))
+        return msgspec.convert(table, Config, strict=False, dec_hook=lambda kind, v: kind.parse(v))
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$.")
         place = place.rstrip("`")

@@ -1,8 +1,10 @@
 """Faults in a run's files that would otherwise show only on a rented GPU."""
 
+import os
 import posixpath
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from agent.store.scan import Source
 from launcher.console import size, warn
@@ -14,6 +16,8 @@ _ELF_X86_64 = 62
 _ELF_MACHINES = {3: "32-bit x86", 40: "32-bit ARM", 183: "ARM64", 243: "RISC-V", 21: "POWER"}
 _SHELL_SCRIPT = (".sh", ".bash")
 _HEAD_BYTES = 4096
+_LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\r?\n(.*\n)*oid sha256:")
+_LFS_POINTER_BYTES = range(60, 400)
 
 
 def check_programs(binaries: Sequence[Source], code: Sequence[Source], run: PlannedRun) -> None:
@@ -43,6 +47,28 @@ def check_programs(binaries: Sequence[Source], code: Sequence[Source], run: Plan
             if is_run:
                 raise _crlf_error(source)
             warn(f"{path} has Windows line ends (CRLF), and will fail if the job runs it.")
+
+
+def check_lfs_pointers(code: Sequence[Source], inputs: Sequence[Source], commands: str) -> None:
+    """A clone often has pointers that nothing needs, so only one that is used is refused."""
+    pointers = [s for s in (*code, *inputs) if _is_lfs_pointer(s)]
+    if not pointers:
+        return
+    scripts = (s for s in code if s.entry.kind == "file" and s.entry.path in commands)
+    texts = [Path(s.local).read_text(errors="replace") for s in scripts if s.entry.size < 10**6]
+    text = "\n".join([commands, *texts])
+    used = [s for s in pointers if s in inputs or posixpath.basename(s.entry.path) in text]
+    names = [os.path.relpath(source.local) for source in used or pointers]
+    listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    what = f"{listed}: only a Git LFS pointer is here, not the file itself. Run `git lfs pull`"
+    if used:
+        raise ConfigError(f"{what}; or, if the job does not need it, name it in `exclude`.")
+    warn(f"{what} if the job needs it.")
+
+
+def _is_lfs_pointer(source: Source) -> bool:
+    is_small = source.entry.kind == "file" and source.entry.size in _LFS_POINTER_BYTES
+    return is_small and bool(_LFS_POINTER.match(_head(source)))
 
 
 def check_disk(total_bytes: int, run: PlannedRun) -> None:

@@ -1,19 +1,31 @@
 """Brings a run's outputs, or its checkpoints, to this machine."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from agent.errors import MayflyError
+from agent.store.manifest import Entry
+from agent.store.progress import Progress
 from agent.store.scan import leaves_tree
-from agent.sync.joining import joined_checkpoints, joined_outputs
-from agent.sync.outputs import Outputs, pull_outputs
+from agent.sync.inventory import Inventory
+from agent.sync.joining import joined_outputs, node_records, read_joined
+from agent.sync.places import CHECKPOINTS, inner, is_found, scope_of
+from agent.sync.released import read_inventory
+from agent.sync.restoring import pull_stored
 from launcher import local_state
-from launcher.console import say, warn
+from launcher.console import count, say, warn
 from launcher.fleet import Fleet
+from launcher.own_files import OwnFiles
 from launcher.run_status import RunStatus
 from launcher.transfer_view import summary, watched
+from launcher.warnings_view import show_warnings
+
+READS_OF_A_LIVE_RUN = 3
 
 
 class Fetched(msgspec.Struct, kw_only=True):
@@ -23,32 +35,102 @@ class Fetched(msgspec.Struct, kw_only=True):
     directory: str
     files: list[str]
     complete: bool
+    warnings: list[str] = []
+
+
+class _Listing(NamedTuple):
+    entries: list[Entry]
+    found: Collection[str] = ()  # the paths among them that the job wrote outside {output}
+    is_final: bool = True
+    checkpoint_files: int = 0
 
 
 def fetch_run(
     fleet: Fleet, run: RunStatus, directory: Path, checkpoints: bool, unproven: bool
 ) -> Fetched:
-    records = fleet.records(run.run_id)
-    outputs = None if checkpoints else joined_outputs(records, run.nodes)
-    if checkpoints and (generations := joined_checkpoints(records, unproven)):
-        outputs = Outputs(entries=generations[0].entries)
-    if outputs is None:
-        what = "checkpoints" if checkpoints else "outputs"
-        raise MayflyError(f"{run.run_id} ({run.status}) has saved no {what}. {run.detail}".strip())
-
-    directory.mkdir(parents=True, exist_ok=True)
+    show_warnings([run])
+    earlier = None
     with watched("Fetching") as progress:
-        cache = local_state.hash_cache(directory.resolve())
-        pull_outputs(fleet.store, outputs, directory, progress, cache)
+        for _ in range(READS_OF_A_LIVE_RUN):  # its agent deletes what it has replaced
+            listing = _checkpoints(fleet, run, unproven) if checkpoints else _outputs(fleet, run)
+            if listing == earlier:
+                break
+            entries, earlier = _pull(fleet, run, listing, directory, progress), listing
+            if not progress.damaged:
+                break
     say(summary("Fetched", progress))
     progress.raise_if_failed()
 
-    for entry in outputs.entries:
+    for entry in entries:
         if entry.link and leaves_tree(os.path.dirname(entry.path), entry.link):
             warn(f"{entry.path} is a link to {entry.link}, which was not saved.")
     if not (complete := checkpoints or run.outputs_complete):
         warn(f"These are the outputs as last synced, not all. See `launcher status {run.run_id}`.")
-    files = [entry.path for entry in outputs.entries if entry.kind == "file"]
-    if not files and not checkpoints and complete:
-        warn(f"{run.name} wrote nothing to {{output}}, and only that is saved.")
-    return Fetched(run_id=run.run_id, directory=str(directory), files=files, complete=complete)
+    files = [entry.path for entry in entries if entry.kind == "file"]
+    if listing.checkpoint_files:
+        say(
+            f"{run.name} has {count(listing.checkpoint_files, 'file')} in {{checkpoints}}. Get "
+            f"that with `launcher fetch --checkpoints {run.run_id}`."
+        )
+    elif not files and not checkpoints and complete:
+        warn(f"{run.name} wrote nothing to {{output}} or to the project.")
+    return Fetched(
+        run_id=run.run_id,
+        directory=str(directory),
+        files=files,
+        complete=complete,
+        warnings=run.warnings,
+    )
+
+
+def _outputs(fleet: Fleet, run: RunStatus) -> _Listing:
+    parts = [read_inventory(each) for each in node_records(fleet.records(run.run_id), run.nodes)]
+    if not (stored := [part for part in parts if part]):
+        raise MayflyError(f"{run.run_id} ({run.status}) has saved no outputs. {run.detail}".strip())
+    in_checkpoints = {
+        kept.entry.path
+        for part in stored
+        for kept in part.files
+        if scope_of(kept.entry.path) == CHECKPOINTS and kept.entry.kind == "file"
+    }
+    return _Listing(
+        joined_outputs(parts),
+        found={at for part in stored for at, e in part.outputs().items() if is_found(e.path)},
+        is_final=all(part and part.outcome for part in parts),
+        checkpoint_files=len(in_checkpoints),
+    )
+
+
+def _checkpoints(fleet: Fleet, run: RunStatus, unproven: bool) -> _Listing:
+    """The whole saves and the files beside them; with `unproven`, also all that may be torn."""
+    inventory = read_joined(fleet.records(run.run_id), unproven) or Inventory()
+    left = [entry for entry in inventory.as_left() if scope_of(entry.path) == CHECKPOINTS]
+    whole = inventory.restorable(CHECKPOINTS, inventory.newest(CHECKPOINTS))
+    entries = {entry.path: entry for entry in (*(left if unproven else ()), *whole)}
+    has_more = any(e.kind == "file" and e.path not in entries for e in left)
+    hint = "--unproven also gets what may be torn."
+    if not any(entry.kind != "dir" for entry in entries.values()):
+        if not has_more:
+            hint = "`fetch` alone gets what it saved elsewhere." if inventory.can_resume else ""
+        what = f"{run.run_id} ({run.status}) has saved no checkpoints."
+        raise MayflyError(" ".join(filter(None, (what, hint, run.detail))))
+    if has_more:
+        say(hint)
+    return _Listing([replace(entry, path=inner(path)) for path, entry in entries.items()])
+
+
+def _pull(
+    fleet: Fleet, run: RunStatus, listing: _Listing, directory: Path, progress: Progress
+) -> list[Entry]:
+    directory.mkdir(parents=True, exist_ok=True)
+    target = directory.resolve()
+    own_files = OwnFiles(fleet.project.root, target, run.run_id)
+    entries = own_files.spared(listing.entries, listing.found)
+    progress.failed.clear()
+    progress.damaged.clear()
+    may_be_newer = () if listing.is_final else {entry.path for entry in entries}
+    pull_stored(
+        fleet.store, entries, target, progress, local_state.hash_cache(target), may_be_newer
+    )
+    own_files.note_fetched(progress.moved)
+    return entries

@@ -1,4 +1,4 @@
-"""Keeps the file of keys out of git."""
+"""Asks git, and keeps the file of keys out of it."""
 
 import re
 import shlex
@@ -42,6 +42,14 @@ def ignore(file: Path) -> bool:
     with rules.open("ab") as appending:
         appending.write(newline * (before[-1:] not in (b"", b"\n")) + pattern + newline)
     return True
+
+
+def ask_git(folder: Path, *arguments: str, typed: bytes = b"") -> bytes | None:
+    """What git prints, or None where there is no git, no repository, or one that it distrusts."""
+    if not shutil.which("git"):
+        return None
+    done = subprocess.run(["git", *arguments], cwd=folder, input=typed, capture_output=True)
+    return done.stdout if done.returncode in (0, 1) else None
 
 
 def _git_status(file: Path, *arguments: str) -> int | None:

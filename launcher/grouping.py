@@ -34,8 +34,8 @@ def deal_out(runs: Sequence[PlannedRun], out_of: int) -> list[PlannedRun]:
     `out_of` runs share the budget: more than these, when the others have their pods already.
     """
     group = runs[0].settings.group
-    if group.budget:
-        runs = [dataclasses.replace(run, budget=group.budget / out_of) for run in runs]
+    budget = group.budget / out_of if group.budget else None
+    runs = [dataclasses.replace(run, budget=budget or run.budget, out_of=out_of) for run in runs]
     pods = list(runs)
     if group.pods and group.pods < len(runs):
         _require_alike(runs)

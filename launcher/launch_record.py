@@ -6,7 +6,8 @@ import msgspec
 from msgspec.structs import replace
 
 from agent import pod_env
-from agent.records import Launch, now
+from agent.records import SPEC_FORMAT, Launch, now
+from launcher.config import Duration, Size
 from launcher.planning import PlannedRun, is_secret_reference
 from launcher.project import Project
 from launcher.providers import CLOUDS, clouds_with_keys
@@ -20,6 +21,7 @@ def new_launch(project: Project, run: PlannedRun) -> Launch:
         "pod": replace(settings.pod, provider=run.provider),
         "limits": settings.limits,
         "image": settings.image,
+        "outputs": settings.outputs,
         "group": replace(settings.group, budget=run.budget),
         "env": {name: value for name, value in run.env.items() if is_secret_reference(value)},
     }
@@ -39,8 +41,13 @@ def new_launch(project: Project, run: PlannedRun) -> Launch:
         members=[member.run_id for member in run.members],
         start_timeout_s=float(settings.limits.start_timeout),
         lineage=run.env.get(pod_env.LINEAGE, ""),
-        settings=msgspec.to_builtins(tables, enc_hook=float),
+        settings=msgspec.to_builtins(tables, enc_hook=_as_number),
+        agent_format=SPEC_FORMAT,
     )
+
+
+def _as_number(value: Duration | Size) -> float | str:
+    return f"{value} bytes" if isinstance(value, Size) else float(value)
 
 
 def describe_request(launch: Launch, request: Request) -> None:

@@ -12,6 +12,7 @@ from agent import layout
 from agent.inputs.archives import is_archive
 from agent.store.push import SMALL_FILE_BYTES, plain_key
 from agent.store.scan import Source, describe, leaves_tree, scan
+from agent.sync.places import is_private_name
 from launcher.config import DataInput
 from launcher.console import warn
 from launcher.errors import ConfigError, MissingInputError
@@ -20,7 +21,6 @@ from launcher.project import Project
 # A tree with this many small files is slower to send file by file than it is worth.
 MIN_FILES_TO_PACK = 500
 
-_PRIVATE_NAMES = (".git", ".ssh", ".aws", ".runpod", ".netrc", ".git-credentials")
 _CARGO_COPY = re.compile(r"(.+)-[0-9a-f]{16}")
 
 
@@ -38,8 +38,7 @@ class LocalInput:
 
 def is_private(project: Project, item: os.DirEntry[str]) -> bool:
     """What never leaves this machine, whether as code or as data."""
-    name = item.name.lower()
-    if name.startswith(".env") or name in _PRIVATE_NAMES:
+    if is_private_name(item.name):
         return True
     if item.is_dir():
         return os.path.realpath(item.path) == project.address.url
@@ -49,7 +48,10 @@ def is_private(project: Project, item: os.DirEntry[str]) -> bool:
     return False
 
 
-def find_binaries(project: Project, patterns: Iterable[str]) -> list[LocalInput]:
+def find_binaries(
+    project: Project, patterns: Iterable[str], commands: str = ""
+) -> list[LocalInput]:
+    """Where `commands` run one of them, another that they do not name need not be built."""
     found: dict[str, Path] = {}
     missing = []
     for pattern in patterns:
@@ -62,6 +64,17 @@ def find_binaries(project: Project, patterns: Iterable[str]) -> list[LocalInput]
                     f"{found[program.name]} and {program} would both be {program.name} on the "
                     "pod's PATH. Rename one, or drop it from [inputs] binaries."
                 )
+
+    def is_named(name: str) -> bool:
+        return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", commands))
+
+    if any(map(is_named, found)):
+        spare = [p for p in missing if not (glob.has_magic(p) or is_named(Path(p).name))]
+        if spare:
+            warn(f"{', '.join(spare)}: not built, and so not sent. The command names another.")
+        missing = [pattern for pattern in missing if pattern not in spare]
+    elif named := [pattern for pattern in missing if is_named(Path(pattern).name)]:
+        missing = named
     if missing:
         raise MissingInputError(
             f"No binary matches {', '.join(missing)} in {project.root}. "

@@ -1,10 +1,11 @@
 """Everything that a launch puts in the store before its first pod exists."""
 
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from agent.command import BRACED, as_line
 from agent.records import Archive
 from agent.store.manifest import Entry, pin
 from agent.store.scan import Source, is_within
@@ -12,9 +13,11 @@ from agent.workspace import BIN
 from launcher.config import Job
 from launcher.console import count, say, size
 from launcher.cuda import cuda_of_binary, newest_cuda
-from launcher.early_checks import check_disk, check_programs
+from launcher.early_checks import check_disk, check_lfs_pointers, check_programs
 from launcher.errors import ConfigError
 from launcher.folder_index import FolderIndex, UploadOptions, upload_by_folder
+from launcher.git_version import version_variables
+from launcher.left_out import list_left_out, warn_of_left_out
 from launcher.local_inputs import LocalInput, distinct_sources, find_binaries, find_data
 from launcher.planning import FilesOf, PlannedRun, RunFiles
 from launcher.project import Project
@@ -27,32 +30,35 @@ from launcher.upkeep import tidying
 class InputSet:
     """One [inputs] table, looked up. Models that share the table share this."""
 
-    def __init__(self, project: Project, job: Job) -> None:
+    def __init__(self, project: Project, job: Job, commands: str) -> None:
         data = job.inputs.data
         self.local = [
-            *find_binaries(project, job.inputs.binaries),
+            *find_binaries(project, job.inputs.binaries, commands),
             *find_data(project, [item for item in data if not is_remote(item)], job.inputs.plain),
         ]
         self.remote = RemoteInputs(project, filter(is_remote, data), job.secrets)
 
-    def pin(self, project: Project, code: str, stored: Mapping[str, Entry]) -> RunFiles:
+    def pin(
+        self, project: Project, code: str, stored: Mapping[str, Entry], left_out: list[str]
+    ) -> RunFiles:
         entries = [entry for item in self.local for entry in _in_pod(item, stored)]
         entries += self.remote.pin_stored()
         archives = [Archive(i.path, i.unpack_to) for i in self.local if i.path and i.unpack_to]
         manifests = [code, pin(project.store, entries)] if entries else [code]
-        return RunFiles(manifests, self.remote.downloads, archives + self.remote.archives)
+        return RunFiles(manifests, self.remote.downloads, archives + self.remote.archives, left_out)
 
 
 class Payload:
     """Making one only reads, and finds every problem with the files that can be found here."""
 
-    def __init__(self, project: Project, jobs: Mapping[str, Job]) -> None:
-        self._project = project
+    def __init__(self, project: Project, runs: Sequence[PlannedRun]) -> None:
+        self._project, jobs = project, {run.model: run.settings for run in runs}
+        commands = "\n".join({_as_it_runs(run) for run in runs})
         self._inputs: dict[str, InputSet] = {}
         distinct: dict[str, InputSet] = {}
         for model, job in jobs.items():
             if (table := repr((job.inputs, job.secrets))) not in distinct:
-                distinct[table] = InputSet(project, job)
+                distinct[table] = InputSet(project, job, commands)
             self._inputs[model] = distinct[table]
         local = [item for inputs in distinct.values() for item in inputs.local]
         self._sources = distinct_sources(local)
@@ -64,7 +70,10 @@ class Payload:
             has_credentials(item) for job in jobs_in_file for item in job.inputs.data
         ):
             elsewhere.add(project.config_file.name)
-        self._code = snapshot(project, elsewhere)
+        ignored: list[str] = []
+        self._code = snapshot(project, elsewhere, ignored)
+        self._left_out = list_left_out(project.root, ignored, commands, elsewhere)
+        self._versions = version_variables(project.root, self._code)
         self._code_paths = {source.entry.path for source in self._code}
         self._cuda_of: dict[str, str | None] = {}
 
@@ -77,17 +86,24 @@ class Payload:
             binaries = [item.sources[0] for item in inputs.local if item.is_binary]
             local = [source for item in inputs.local for source in item.sources]
             check_programs(binaries, self._code, run)
+            check_lfs_pointers(self._code, local, _as_it_runs(run))
+            warn_of_left_out(self._left_out, _as_it_runs(run))
             check_disk(
                 sum(s.entry.size for s in self._code + local) + inputs.remote.size_bytes, run
             )
             self._cuda_of[run.model] = newest_cuda(cuda_of_binary(s.local) for s in binaries)
         pod.min_cuda = newest_cuda([pod.min_cuda, self._cuda_of[run.model]])
+        run.settings.env = self._versions | run.settings.env
         run.env.update(inputs.remote.variables)  # a URL with credentials must not be in the spec
 
     def _require_sent(self, path: str, inputs: InputSet) -> None:
         is_input = any(item.path and is_within(path, item.path) for item in inputs.local)
         if (self._project.root / path).is_file() and not (is_input or path in self._code_paths):
             raise ConfigError(f'{path} is ignored, so no pod gets it. Add "!{path}" to `exclude`.')
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(source.entry.size for source in (*self._code, *self._sources))
 
     def describe(self) -> str:
         return f"code ({_measure(self._code)}) and local inputs ({_measure(self._sources)})"
@@ -104,9 +120,16 @@ class Payload:
         say(summary("Uploaded", progress))
         by_key, code_key = {entry.path: entry for entry in stored}, pin(store, code)
         files = {
-            inputs: inputs.pin(project, code_key, by_key) for inputs in {*self._inputs.values()}
+            inputs: inputs.pin(project, code_key, by_key, self._left_out)
+            for inputs in {*self._inputs.values()}
         }
         return lambda run: files[self._inputs[run.model]]
+
+
+def _as_it_runs(run: PlannedRun) -> str:
+    values = run.params | {"model": run.model}
+    text = f"{as_line(run.command)}\n{as_line(run.settings.setup or '')}"
+    return BRACED.sub(lambda found: values.get(found[1], found[0]), text)
 
 
 def _in_pod(item: LocalInput, stored: Mapping[str, Entry]) -> Iterator[Entry]:

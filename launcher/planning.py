@@ -12,13 +12,15 @@ from typing import NamedTuple, Protocol
 from msgspec.structs import replace
 
 from agent import pod_env
+from agent.codec import FORMAT
 from agent.logs.masking import MIN_SECRET_BYTES
-from agent.records import Archive, Command, Download, Member, Resumes, Spec, now
+from agent.records import SPEC_FORMAT, Archive, Command, Download, Member, Resumes, Spec, now
 from agent.store.hashing import hash_bytes
-from launcher.command_checks import check_commands
-from launcher.config import Config, Limits
+from launcher.command_checks import as_shell_text, check_commands, has_resume_args_placeholder
+from launcher.config import Config, Limits, Outputs
 from launcher.console import warn
 from launcher.errors import ConfigError
+from launcher.output_checks import check_outputs
 from launcher.project import Project
 from launcher.providers import clouds_with_keys
 from launcher.providers.base import POD_PREFIX, Order
@@ -31,6 +33,7 @@ class RunFiles(NamedTuple):
     manifests: list[str]
     downloads: list[Download]
     archives: list[Archive]
+    left_out: list[str]
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class PlannedRun:
     interactive: bool = False
     members: tuple["PlannedRun", ...] = ()  # set for the run that looks after a shared pod
     budget: float | None = None  # its share of the group's
+    out_of: int = 1  # runs in its launch
+    resumes_found_saves: bool = False
 
     @property
     def name(self) -> str:
@@ -71,15 +76,31 @@ class PlannedRun:
         settings = self.settings
         return hash_bytes(repr((self.name, self.command, settings.setup, settings.env)).encode())
 
+    @property
+    def new_settings(self) -> list[str]:
+        """What it asks for that an agent of format 1 would ignore."""
+        settings = self.settings
+        has_placeholder = has_resume_args_placeholder(self.command, self.params)
+        asked = {
+            "resume_args": settings.resume_args or has_placeholder,
+            "strict": settings.strict,
+            "[outputs]": settings.outputs != Outputs(),
+            "isolate": self.members and settings.group.isolate,
+            "saves outside {checkpoints}": self.resumes_found_saves,
+        }
+        own = [name for name, is_asked in asked.items() if is_asked]
+        return list(dict.fromkeys(own + [name for m in self.members for name in m.new_settings]))
+
     def order(self, created_at: datetime) -> Order:
         name = POD_PREFIX + self.run_id
         identity = {pod_env.RUN_ID: self.run_id, pod_env.POD_NAME: name}
         settings = replace(self.settings, limits=self.limits)
-        return Order(name, settings, identity | self.env, created_at)
+        return Order(name, settings, identity | self.env, created_at, self.new_settings)
 
     def spec(self, created_at: datetime, files: RunFiles) -> Spec:
         settings = self.settings
         return Spec(
+            format=SPEC_FORMAT if self.new_settings else FORMAT,
             run_id=self.run_id,
             model=self.model,
             created_at=created_at,
@@ -90,7 +111,7 @@ class PlannedRun:
             manifests=files.manifests,
             downloads=files.downloads,
             archives=files.archives,
-            limits=self.limits.for_agent(),
+            limits=self.limits.for_agent(disks=self.out_of * settings.pod.nodes),
             resumes=self.resumes,
             params=self.params,
             interactive=self.interactive,
@@ -99,6 +120,11 @@ class PlannedRun:
             members=[Member(m.run_id, m.env.get(pod_env.LINEAGE, "")) for m in self.members],
             lanes=self.lanes,
             fail_fast=settings.group.fail_fast,
+            isolate=settings.group.isolate,
+            strict=settings.strict,
+            resume_args=as_shell_text(settings.resume_args),
+            outputs=settings.outputs.for_agent(),
+            left_out=files.left_out,
         )
 
 
@@ -106,6 +132,8 @@ FilesOf = Callable[[PlannedRun], RunFiles]
 
 
 class Files(Protocol):
+    @property
+    def size_bytes(self) -> int: ...
     def check(self, run: PlannedRun) -> None: ...
     def describe(self) -> str: ...
     def upload(self) -> FilesOf: ...
@@ -146,10 +174,11 @@ def plan_run(
             f"There is no command for {model}. Set `command` in {project.config_file}, or "
             "give one: launcher spawn --models A B -- python train.py --model {model}"
         )
-    check_commands([command, settings.setup or ""], params)
+    check_commands([command, settings.setup or ""], params, as_shell_text(settings.resume_args))
     # RunPod fills these in, but only in the pod's own environment; there they are secrets.
     references = {n: v for n, v in settings.env.items() if is_secret_reference(v)}
     provider = _provider(project, settings, only_runpod=bool(references))
+    check_outputs(project, settings, provider)
     settings = replace(
         settings,
         env={name: value for name, value in settings.env.items() if name not in references},

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -11,8 +11,9 @@ from agent.errors import MayflyError, MissingObjectError
 from agent.store.manifest import Entry, read_entries
 from agent.store.scan import is_within
 from agent.store.sender import abort_abandoned
-from agent.sync.generations import read_checkpoints
 from agent.sync.joining import node_records
+from agent.sync.places import parents
+from agent.sync.released import read_inventory
 from launcher.errors import ConfigError
 from launcher.fleet import READERS, Fleet
 from launcher.run_status import RunStatus
@@ -20,6 +21,7 @@ from launcher.stored_tree import indexes_of, stored_tree
 
 # An upload that is under way has objects that no index names yet.
 UNUSED_AFTER_S = 3600
+_OF_RUNS = (layout.RUNS, layout.MODELS, layout.CHECKPOINTS)
 
 
 @dataclass
@@ -32,6 +34,7 @@ class Removal:
     objects: dict[str, int] = field(default_factory=dict)  # key and size
     folders: set[str] = field(default_factory=set)
     unused: bool = False
+    spared: dict[str, str] = field(default_factory=dict)  # a key, and the run that needs it
 
     def covers(self, key: str) -> bool:
         return any(is_within(key, prefix) for prefix in self.prefixes)
@@ -78,6 +81,7 @@ def plan_removal(fleet: Fleet, prefixes: Sequence[str], unused: bool) -> Removal
     }
     for run in runs:
         _refuse_if_in_use(removal, run, needs.get(run.run_id, ()))
+    _spare_what_later_attempts_need(removal, runs)
     needed = {key for keys in needs.values() for key in keys}
     for folder_index in indexes_of(store, ""):
         kept = folder_index.read().entries
@@ -99,22 +103,62 @@ def _keys_needed(fleet: Fleet, run_id: str) -> set[str]:
         with contextlib.suppress(MissingObjectError):
             for entry in read_entries(fleet.store, manifest):
                 keys.update((entry.key, layout.content(entry.hash)))
-    # A resumed run goes on using the checkpoints of the run before it.
+    # A resumed run goes on using the saves of the run before it.
     for source in (run_id, spec.resumes.run_id) if spec and spec.resumes else (run_id,):
-        for records in node_records(fleet.records(source), spec.nodes if spec else 1):
-            keys |= read_checkpoints(records).keys
+        keys |= _stored_keys(fleet, source, spec.nodes if spec else 1)
     return keys
+
+
+def _stored_keys(fleet: Fleet, run_id: str, nodes: int) -> set[str]:
+    """A run's inventory, and the objects that it names."""
+    keys = set()
+    for records in node_records(fleet.records(run_id), nodes):
+        if inventory := read_inventory(records):
+            keys |= {layout.inventory(records.run_id), *inventory.keys}
+            keys |= {records.key("outputs"), records.key("checkpoints"), records.key("spec")}
+    return keys
+
+
+def _spare_what_later_attempts_need(removal: Removal, runs: Sequence[RunStatus]) -> None:
+    """Unless that attempt's own folder of the kind goes too."""
+    fleet = removal.fleet
+    if not any(key.partition("/")[0] in _OF_RUNS for key in removal.objects):
+        return
+    launches = fleet.launches([run.run_id for run in runs])
+    for run in (run for run in runs if run.run_id in launches and launches[run.run_id].lineage):
+        keys, spec = _stored_keys(fleet, run.run_id, run.nodes), fleet.records(run.run_id).spec()
+        if not keys and spec and spec.resumes:  # it ended before it took over
+            keys = _stored_keys(fleet, spec.resumes.run_id, run.nodes)
+        own = {folder.partition("/")[0]: folder for folder in _folders_of(run)}
+        for key in keys & removal.objects.keys():
+            folder = own[key.partition("/")[0]]
+            is_removed_too = removal.covers(folder) or removal.covers(own[layout.RUNS])
+            if not (is_within(key, folder) or is_removed_too):
+                removal.spared[key] = run.run_id
+    for key in removal.spared:
+        del removal.objects[key]
+    removal.files = [entry for entry in removal.files if entry.key not in removal.spared]
+    removal.folders -= {folder for key in removal.spared for folder in parents(key)}
+    if removal.spared and not (removal.objects or removal.unused):
+        later = next(iter(removal.spared.values()))
+        raise MayflyError(
+            f"{later}, which resumed that run, still needs all of this. Remove it too."
+        )
+
+
+def _folders_of(run: RunStatus) -> list[str]:
+    return [
+        f"{layout.RUNS}/{run.run_id}",
+        f"{layout.LOGS}/{run.run_id}",
+        layout.checkpoints(run.run_id),
+        layout.outputs(run.model, run.run_id),
+    ]
 
 
 def _refuse_if_in_use(removal: Removal, run: RunStatus, inputs: Collection[str]) -> None:
     if run.is_over and run.pod_state not in ("starting", "running", "stopped"):
         return
-    own: Iterable[str] = (
-        f"{layout.RUNS}/{run.run_id}",
-        f"{layout.LOGS}/{run.run_id}",
-        layout.checkpoints(run.run_id),
-        layout.outputs(run.model, run.run_id),
-    )
+    own = _folders_of(run)
     overlaps = any(is_within(a, b) or is_within(b, a) for a in own for b in removal.prefixes)
     if overlaps or (not run.is_over and not removal.objects.keys().isdisjoint(inputs)):
         raise MayflyError(

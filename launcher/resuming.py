@@ -7,12 +7,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from agent import pod_env
+from agent import layout, pod_env
 from agent.errors import MayflyError
 from agent.records import Launch, Outcome, Resumes, Spec
-from agent.sync.generations import read_checkpoints
-from agent.sync.joining import joined_checkpoints
-from launcher.config import Image
+from agent.sync.inventory import Inventory
+from agent.sync.joining import read_joined
+from agent.sync.places import CHECKPOINTS, PATHS, SHARED
+from launcher.config import SAVES_KEPT, Image
 from launcher.config_file import Table
 from launcher.console import local_time, say, warn
 from launcher.ending import record_ending, remove_pod
@@ -28,6 +29,8 @@ from launcher.sweeps import Variant
 
 class PinnedFiles:
     """The very code and inputs that the earlier runs had."""
+
+    size_bytes = 0
 
     def __init__(self, specs: Mapping[str, Spec]) -> None:
         self._specs = specs  # by name
@@ -47,7 +50,10 @@ class PinnedFiles:
         return f"the code and inputs {'that they had' if others else f'of {first.run_id}'}"
 
     def upload(self) -> FilesOf:
-        files = {n: RunFiles(s.manifests, s.downloads, s.archives) for n, s in self._specs.items()}
+        files = {
+            n: RunFiles(s.manifests, s.downloads, s.archives, s.left_out)
+            for n, s in self._specs.items()
+        }
         return lambda run: files[run.name]
 
 
@@ -85,7 +91,7 @@ def plan_resume(
     if update:
         by_model = {run.model: run.settings for run in runs}
         runs = [dataclasses.replace(run, settings=by_model[run.model]) for run in runs]
-        files = Payload(fleet.project, by_model)
+        files = Payload(fleet.project, runs)
     spawn = Spawn(fleet, runs, files, manifest, earlier[0].group)
     for pod_run in {run.shared_pod or run.run_id for run in earlier if run.pod_state == "stopped"}:
         if outbid := _must_go(fleet, fleet.status(pod_run)):
@@ -104,7 +110,8 @@ def _continuation(
     if launch.shared_pod:  # only the pod's own record has the image that it really ran
         image = fleet.launch(launch.shared_pod).settings["image"]
         launch = replace(launch, settings=launch.settings | {"image": image})
-    earlier = _earlier_settings(launch, spec, flags.get("provider"))
+    keep_in_file = fleet.project.settings(model=launch.model).limits.keep_checkpoints
+    earlier = _earlier_settings(launch, spec, flags.get("provider"), keep_in_file)
     earlier["group"] = earlier["group"] | {"budget": None}
     if update:  # the pod stays as it was; what runs on it comes from the project
         stock = {"image": earlier["image"]} if _has_no_image(fleet, launch.model) else {}
@@ -114,8 +121,15 @@ def _continuation(
     variant = Variant(launch.model, spec.params)
     run = plan_run(fleet.project, variant, settings, command, launch.position)
     run.env[pod_env.LINEAGE] = launch.lineage or spec.run_id
-    resumes = _source_of_checkpoints(fleet, spec, unproven)
-    return dataclasses.replace(run, resumes=resumes, interactive=spec.interactive)
+    resumes, scopes = _source_of_saves(fleet, run, spec, unproven)
+    # An older agent's run may hold saves in {output}, and goes on under that agent as it did.
+    is_new = resumes and fleet.store.stat(layout.inventory(resumes.run_id))
+    return dataclasses.replace(
+        run,
+        resumes=resumes,
+        resumes_found_saves=bool(is_new and set(scopes) - {CHECKPOINTS}),
+        interactive=spec.interactive,
+    )
 
 
 def _has_no_image(fleet: Fleet, model: str) -> bool:
@@ -156,26 +170,53 @@ def _destroy(fleet: Fleet, run: RunStatus) -> None:
     say(f"Destroyed the outbid instance {run.pod_id}.")
 
 
-def _earlier_settings(launch: Launch, spec: Spec, provider: object) -> Table:
+def _earlier_settings(
+    launch: Launch, spec: Spec, provider: object, keep_in_file: int | None
+) -> Table:
     tables: Table = {"pod": {}, "image": {}, "env": {}, "group": {}} | launch.settings
     if provider and str(provider).lower() != launch.provider and launch.site:
         tables["image"] = tables["image"] | {"reference": None}  # it may exist only on this daemon
-    job = {"command": spec.command, "setup": spec.setup, "secrets": spec.secrets}
+    job: Table = {"command": spec.command, "setup": spec.setup, "secrets": spec.secrets}
+    if spec.resume_args:  # else the file's applies, as it may have been added for this resume
+        job["resume_args"] = spec.resume_args
+    if launch.agent_format > 1:
+        job["strict"] = spec.strict
+    elif tables.get("limits", {}).get("keep_checkpoints") == SAVES_KEPT:  # then the default
+        tables["limits"] = tables["limits"] | {"keep_checkpoints": keep_in_file}
     return tables | job | {"env": spec.env | tables["env"]}
 
 
-def _source_of_checkpoints(fleet: Fleet, spec: Spec, unproven: bool) -> Resumes | None:
-    """The run itself; or, if it died before it had taken them over, the run that it resumed."""
-    for source in (Resumes(spec.run_id, unproven), spec.resumes):
-        if source is None:
-            break
-        records = fleet.records(source.run_id)
-        if read_checkpoints(records).unproven and not source.unproven:
-            warn("The job's last save may be torn, so it is left out. --unproven would use it.")
-        if usable := joined_checkpoints(records, source.unproven):
-            if not usable[0].can_resume:
-                warn("Only logs and settings were saved, so the job starts from the beginning.")
-            say(f"Resuming from checkpoints saved at {local_time(usable[0].committed_at)}.")
-            return source
-    warn(f"{spec.run_id} has no whole checkpoint, so the job starts from the beginning.")
-    return None
+def _source_of_saves(
+    fleet: Fleet, run: PlannedRun, spec: Spec, unproven: bool
+) -> tuple[Resumes | None, list[str]]:
+    """The run itself; or, if it died before it had taken them over, the run that it resumed.
+
+    Also the scopes that have a save to restore.
+    """
+    for source in filter(None, (Resumes(spec.run_id, unproven), spec.resumes)):
+        inventory = read_joined(fleet.records(source.run_id), source.unproven)
+        if inventory and inventory.files:
+            scopes = _announce(run, spec, inventory, source.unproven)
+            has_notes = bool(inventory.restorable(CHECKPOINTS, None))
+            return source if inventory.can_resume or has_notes else None, scopes
+    _announce(run, spec, Inventory(), unproven)
+    return None, []
+
+
+def _announce(run: PlannedRun, spec: Spec, inventory: Inventory, unproven: bool) -> list[str]:
+    scopes = [scope for scope in inventory.generations if inventory.has_save(scope)]
+    if inventory.unproven.keys() - {SHARED} and not unproven:
+        warn("The job's last save may be torn, so it is left out. --unproven would use it.")
+    if (shared := inventory.newest(SHARED)) and shared.has_save:
+        warn("Saves in a copy that several runs shared are never restored. Next time, --isolate.")
+    if run.provider == "local" and PATHS in scopes:
+        scopes.remove(PATHS)
+        warn("Saves under [outputs] paths are not restored on this machine. `fetch` has them.")
+    if not scopes:
+        warn(f"{spec.run_id} has no whole checkpoint, so the job starts from the beginning.")
+        return scopes
+    saved_at = max(inventory.generations[scope][0].committed_at for scope in scopes)
+    say(f"Resuming from checkpoints saved at {local_time(saved_at)}.")
+    if not run.settings.resume_args and CHECKPOINTS not in scopes:
+        say("They are put back where the job wrote them. If it needs a flag, set `resume_args`.")
+    return scopes

@@ -16,6 +16,10 @@ PodState = Literal["starting", "running", "stopped", "gone", "unknown"]
 # How long a run without a pod may be one whose launcher is still creating it.
 CREATION_WINDOW = timedelta(minutes=3)
 SILENT_AFTER_S = 120
+OLD_AGENT = (
+    "The image holds an older agent, which saves only {output} and {checkpoints}, keeps three "
+    "numbered saves, and sees no failure inside a pipeline."
+)
 
 
 class RunStatus(msgspec.Struct, kw_only=True):
@@ -54,6 +58,7 @@ class RunStatus(msgspec.Struct, kw_only=True):
     finished_at: datetime | None = None
     held_until: datetime | None = None
     outputs_complete: bool = False
+    warnings: list[str] = []
 
     @property
     def has_live_pod(self) -> bool:
@@ -146,6 +151,9 @@ def derive_status(
     run.attempts = result.attempts if result else state.attempt if state else 1
     if latest := result or state:
         run.phases, run.metrics = latest.phases, latest.metrics
+        run.warnings = latest.warnings or []
+        if latest.warnings is None and launch.agent_format > 1:
+            run.warnings = [f"{OLD_AGENT} `launcher build-push` renews it."]
     if result:
         run.outputs_complete = result.outputs_complete
         run.held_until = result.held_until and (launch.held_until or result.held_until)
@@ -167,6 +175,7 @@ def derive_member_status(
     run = derive_status(run_id, records, "running", moment)
     run.shared_pod, run.pod_state, run.pod_cost = pod.run_id, pod.pod_state, pod.cost
     run.gpu, run.machine, run.held_until = pod.gpu, pod.machine, pod.held_until
+    run.warnings = list(dict.fromkeys([*pod.warnings, *run.warnings]))  # the pod ran `setup`
     run.price_per_hour = pod.price_per_hour and pod.price_per_hour / launch.lanes
     if not (result or launch.ended) and pod.is_over:
         run.status, run.reason, run.phase = pod.status, pod.reason, None

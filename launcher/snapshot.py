@@ -2,15 +2,14 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
-
-from pathspec import GitIgnoreSpec
 
 from agent.store.directory import STAGING
 from agent.store.scan import Source, leaves_tree, scan
 from launcher.console import size, warn
 from launcher.errors import ConfigError
+from launcher.ignores import Ignores
 from launcher.local_inputs import is_private
 from launcher.project import STATE_DIRECTORY, Project
 
@@ -22,23 +21,31 @@ _NEVER = frozenset({"__pycache__", STATE_DIRECTORY, RESULTS_DIRECTORY})
 _MARKS_OF_WHAT_IS_NOT_CODE = ("pyvenv.cfg", "conda-meta", STAGING)
 
 
-def snapshot(project: Project, inputs: Collection[str]) -> list[Source]:
-    """`inputs` are paths within the project that travel by another way."""
+def snapshot(
+    project: Project, inputs: Collection[str], left_out: list[str] | None = None
+) -> list[Source]:
+    """`inputs` are paths that travel by another way. `left_out` gets what a job might miss."""
     ignores = Ignores(project.root, project.config.exclude)
 
     is_home = project.root == Path.home().resolve()
 
     def skip(path: str, item: os.DirEntry[str]) -> bool:
         is_folder = item.is_dir(follow_symlinks=False)
-        return (
+        if (
             item.name in _NEVER
             or path in inputs
             or (item.is_symlink() and any(place.startswith(f"{path}/") for place in inputs))
             or (is_home and path.startswith("."))
-            or is_private(project, item)
-            or ignores.match(path, is_folder)
-            or (is_folder and any(Path(item, mark).exists() for mark in _MARKS_OF_WHAT_IS_NOT_CODE))
-        )
+            or (
+                is_folder
+                and any(os.path.exists(Path(item, mark)) for mark in _MARKS_OF_WHAT_IS_NOT_CODE)
+            )
+        ):
+            return True
+        is_left_out = is_private(project, item) or ignores.match(path, is_folder)
+        if is_left_out and left_out is not None:
+            left_out.append(path)
+        return is_left_out
 
     sources, sizes = [], Counter[str]()
     total_bytes = 0
@@ -60,56 +67,3 @@ def snapshot(project: Project, inputs: Collection[str]) -> list[Source]:
                 "not need in .gitignore or `exclude`."
             )
     return sources
-
-
-class Ignores:
-    """The `exclude` list, then every .gitignore from a file's folder up to the repository's."""
-
-    def __init__(self, root: Path, exclude: Sequence[str]) -> None:
-        self._root = root
-        self._exclude = _patterns(exclude, "exclude")
-        self._by_folder: dict[Path, GitIgnoreSpec] = {}
-        self._top = next((f for f in (root, *root.parents) if (f / ".git").exists()), root)
-        if self._top != root and self._ignored_by_git(root, True):
-            self._top = root  # the repository around it is somebody else's
-
-    def match(self, path: str, is_folder: bool) -> bool:
-        excluded = self._exclude.check_file(path + "/" * is_folder).include
-        return self._ignored_by_git(self._root / path, is_folder) if excluded is None else excluded
-
-    def _ignored_by_git(self, file: Path, is_folder: bool) -> bool:
-        for folder in file.parents:
-            relative = file.relative_to(folder).as_posix() + "/" * is_folder
-            if (ignored := self._rules(folder).check_file(relative).include) is not None:
-                return ignored
-            if folder == self._top:
-                break
-        return False
-
-    def _global(self, folder: Path) -> list[Path]:
-        config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-        return [config / "git/ignore"] if folder == self._top else []
-
-    def _rules(self, folder: Path) -> GitIgnoreSpec:
-        if folder not in self._by_folder:
-            files = [
-                f
-                for f in (
-                    *self._global(folder),
-                    folder / ".git/info/exclude",
-                    folder / ".gitignore",
-                )
-                if f.is_file()
-            ]
-            text = "\n".join(f.read_text("utf-8-sig", errors="replace") for f in files)
-            if "\0" in text:
-                raise ConfigError(f"{files[-1]} is not UTF-8 text. Save it again as UTF-8.")
-            self._by_folder[folder] = _patterns(text.splitlines(), f"{folder}/.gitignore")
-        return self._by_folder[folder]
-
-
-def _patterns(lines: Sequence[str], source: str) -> GitIgnoreSpec:
-    try:
-        return GitIgnoreSpec.from_lines(lines)
-    except ValueError as error:
-        raise ConfigError(f"{source}: {error}. Correct or remove that pattern.") from None

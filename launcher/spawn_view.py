@@ -92,14 +92,14 @@ def report_end(fleet: Fleet, runs: Sequence[RunStatus]) -> None:
     if saved := [run for run in runs if run.outputs_complete]:
         name = saved[0].group if len(runs) > 1 else saved[0].run_id
         say(f"Get the outputs with `launcher fetch {name}`.")
-        result = fleet.records(saved[0].run_id).result()
-        if (
-            result
-            and result.status == "succeeded"
-            and not result.output_files
-            and runs[0].nodes == 1
-        ):
-            warn(f"{saved[0].name} wrote nothing to {{output}}, and only that is saved.")
+    results = {run.name: fleet.records(run.run_id).result() for run in saved if run.nodes == 1}
+    empty = {
+        n: r for n, r in results.items() if r and r.status == "succeeded" and not r.output_files
+    }
+    if names := [name for name, result in empty.items() if result.checkpoint_files]:
+        say(f"{', '.join(names)} saved only checkpoints: add --checkpoints to get them.")
+    if names := [name for name, result in empty.items() if not result.checkpoint_files]:
+        warn(f"{', '.join(names)} wrote nothing to {{output}} or to the project.")
 
 
 def report_problems(launch: Spawn) -> None:

@@ -25,6 +25,7 @@ from launcher.providers.base import Request
 from launcher.run_status import Records, RunStatus, derive_status
 from launcher.signals import on_signals
 from launcher.starting import await_first_heartbeat
+from launcher.store_space import Measuring
 
 
 class Spawn:
@@ -43,6 +44,7 @@ class Spawn:
         if manifest and not os.access(manifest if manifest.exists() else manifest.parent, os.W_OK):
             raise ConfigError(f"The manifest cannot be written to {manifest}. Check its folder.")
         self.fleet, self.payload, self._manifest = fleet, payload, manifest
+        self.space = Measuring(fleet.project)
         for run in runs:
             payload.check(run)
         self.precedent = Precedent(fleet, len(runs))

@@ -89,7 +89,7 @@ def _bad_news(creation: Creation, listed_since: float) -> Outcome | None:
 def _is_on_sound_hosts(creation: Creation, reports: list[Report]) -> bool:
     endings = [r.outcome if isinstance(r, State) else r for r in reports]
     for ending in endings:
-        if ending and ending.reason == "bad_host":
+        if ending and ending.reason in ("bad_host", "bad_spec"):
             creation.discard(Outcome(ending.status, ending.reason, ending.detail))
             return False
     say(f"{creation.run.name}: started as {creation.run.run_id}")

@@ -9,8 +9,9 @@ from rich.table import Table
 from rich.text import Text
 
 from launcher import metrics_view
-from launcher.console import dollars, duration, local_time, say
+from launcher.console import count, dollars, duration, local_time, say
 from launcher.run_status import RunStatus, total_cost
+from launcher.warnings_view import show_warnings
 
 MAX_PROGRESS = 80
 COLOURS = {"succeeded": "green", "failed": "red", "lost": "red", "cancelled": "yellow"}
@@ -46,6 +47,7 @@ def print_runs(runs: Sequence[RunStatus]) -> None:
     print_table(("RUN", "MODEL", "STATUS", "NOTE", "POD", "TIME", "COST"), rows)
     if len(runs) > 1 and (total := total_cost(runs)):
         say(f"Their pods cost {dollars(total)} in all.")
+    show_warnings(runs)
 
 
 def print_run(run: RunStatus, log_tail: Sequence[str]) -> None:
@@ -71,6 +73,8 @@ def print_run(run: RunStatus, log_tail: Sequence[str]) -> None:
     for label, value in facts.items():
         if value:
             click.echo(f"{label:10} {value}")
+    for warning in run.warnings:
+        click.echo(f"{'Warning':10} {warning}")
     if log_tail:
         click.echo("\nThe log ends:\n" + "\n".join(f"  {line}" for line in log_tail))
 
@@ -84,6 +88,8 @@ def _note(run: RunStatus) -> str:
         notes.append(f"silent for {duration(run.silent_s)}")
     if run.held_until and run.is_held:
         notes.append(f"held until {run.held_until.astimezone():%H:%M}")
+    if run.warnings:
+        notes.append(count(len(run.warnings), "warning"))
     return ", ".join(filter(None, notes))
 
 

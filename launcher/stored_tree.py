@@ -64,7 +64,9 @@ def stored_tree(store: Store, prefix: str, with_outputs: bool = False) -> list[E
         return list(indexed.values())
 
     if with_outputs and is_under(layout.MODELS, prefix.partition("/")[0]):
-        indexed |= {e.path: e for e in _outputs_among(store, listed) if is_under(e.path, prefix)}
+        outputs = _outputs_among(store, [*listed, f"{prefix}/"])
+        indexed |= {e.path: e for e in outputs if is_under(e.path, prefix)}
+        listed = {key: item for key, item in listed.items() if not _is_set_aside(key)}
     stat = cache(store.stat)
     tree, vanished = {}, []
     for path, entry in indexed.items():
@@ -72,7 +74,7 @@ def stored_tree(store: Store, prefix: str, with_outputs: bool = False) -> list[E
         if entry.kind != "file":
             tree[path] = entry
         elif not entry.is_plain:
-            holder = stat(entry.key) if found else None
+            holder = stat(entry.keys[-1]) if found else None
             overlaid = found and not (holder and holder.mtime >= found.mtime)
             tree[path] = _foreign(found) if found and overlaid else entry
         elif found := found or stat(entry.key):
@@ -102,12 +104,18 @@ def moved(entries: Iterable[Entry], prefix: str, to: str) -> list[Entry]:
 
 def _outputs_among(store: Store, keys: Iterable[str]) -> Iterator[Entry]:
     from agent.records import RunRecords
-    from agent.sync.outputs import read_outputs
+    from agent.sync.joining import joined_outputs
+    from agent.sync.released import read_inventory
 
     in_runs = (key.split("/") for key in keys if key.startswith(f"{layout.MODELS}/"))
     for *folder, run_id in {tuple(parts[:3]) for parts in in_runs if len(parts) > 3}:
-        if outputs := read_outputs(RunRecords(store, run_id)):
-            yield from moved(outputs.entries, "", "/".join([*folder, run_id]))
+        outputs = joined_outputs([read_inventory(RunRecords(store, run_id))])
+        yield from moved(outputs, "", "/".join([*folder, run_id]))
+
+
+def _is_set_aside(key: str) -> bool:
+    """A run's manifest gives such an object its name."""
+    return key.startswith(f"{layout.MODELS}/") and f"/{layout.INTERNAL}/" in key
 
 
 def _list(store: Store, prefix: str) -> dict[str, Stored]:

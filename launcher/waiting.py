@@ -10,6 +10,7 @@ from launcher.errors import WaitTimeoutError
 from launcher.fleet import Fleet
 from launcher.log_reader import LogsSideBySide
 from launcher.run_status import RunStatus
+from launcher.warnings_view import LiveWarnings
 
 MAX_POLL_S = 3.0
 SELF_TERMINATION_S = 30.0
@@ -21,7 +22,7 @@ def wait_for_runs(
     fleet: Fleet, runs: Sequence[RunStatus], write: Write | None, timeout_s: float | None = None
 ) -> list[RunStatus]:
     latest = {run.run_id: run for run in runs}
-    logs = LogsSideBySide(fleet.store, runs)
+    logs, warnings = LogsSideBySide(fleet.store, runs), LiveWarnings()
     pending, started = list(latest), time.monotonic()
     while pending:
         try:
@@ -32,6 +33,7 @@ def wait_for_runs(
             if write:  # after the status: a run that is over has its whole log in the store
                 for data in logs.read_new(current):
                     write(data)
+            warnings.show(current)
             pending = [run_id for run_id in pending if not latest[run_id].is_over]
         except StoreError as error:
             warn(f"Still waiting. {error}")

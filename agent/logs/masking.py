@@ -24,6 +24,9 @@ class Masker:
     def mask(self, text: str) -> str:
         return os.fsdecode(self._replace(os.fsencode(text)))
 
+    def shows_in(self, data: bytes) -> bool:
+        return any(secret in data for secret in self._secrets)
+
     def feed(self, data: bytes) -> bytes:
         """The masked stream so far, less an end that could be the start of a secret."""
         data = self._held + data
@@ -41,7 +44,7 @@ class Masker:
         return self._replace(held)
 
     def _replace(self, data: bytes) -> bytes:
-        if not any(secret in data for secret in self._secrets):  # far quicker than the pattern
+        if not self.shows_in(data):  # far quicker than the pattern
             return data
         return self._pattern.sub(MASK.encode(), data)
 

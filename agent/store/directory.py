@@ -13,12 +13,23 @@ from pathlib import Path
 from typing import BinaryIO
 
 from agent import layout
-from agent.errors import CorruptObjectError, MissingObjectError, StoreError, UploadGoneError
+from agent.errors import (
+    CorruptObjectError,
+    MissingObjectError,
+    RefusedError,
+    StoreError,
+    StoreFullError,
+    UploadGoneError,
+)
 from agent.store.base import BLOCK_BYTES, FILE_VERSION, Body, Stored, Unfinished
 
 # Files are written here and then renamed. The folder also marks a directory as a store.
 STAGING = f"{layout.INTERNAL}/staging"
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+_REFUSALS = (
+    *(errno.EACCES, errno.EEXIST, errno.EFBIG, errno.EILSEQ, errno.EINVAL),
+    *(errno.EISDIR, errno.ENAMETOOLONG, errno.ENOTDIR),
+)
 
 
 class DirectoryStore:
@@ -163,9 +174,11 @@ class DirectoryStore:
         except OSError as error:
             if if_absent and isinstance(error, _ABSENT):
                 raise if_absent from error
-            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-            advice = "Free some space there" if full else "Check the path and its permissions"
-            raise StoreError(f"{self.name}: {key}: {error.strerror}. {advice}.") from error
+            what = f"{self.name}: {key}: {error.strerror}."
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise StoreFullError(f"{what} Free some space there.") from error
+            kind = RefusedError if error.errno in _REFUSALS else StoreError
+            raise kind(f"{what} Check the path and its permissions.") from error
 
 
 def _stored(key: str, info: os.stat_result) -> Stored:

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 
 from blake3 import blake3
 
-from agent.errors import TransferError
+from agent.errors import FileChangedError, UnreadableError
 from agent.store.base import BLOCK_BYTES
 from agent.store.hashing import DIGEST_BYTES, chunk_spans, combine, hash_blocks
+from agent.store.manifest import Entry, chunks_of
 from agent.store.progress import Progress
 from agent.store.scan import Source, signature_of
 from agent.store.workers import Workers
@@ -34,9 +35,9 @@ class ChunkBody:
         left = self._size - self._position
         # Larger blocks than asked for: the HTTP client sends whatever it gets.
         wanted = left if size < 0 else min(left, max(size, BLOCK_BYTES))
-        block = os.pread(self._descriptor, wanted, self._offset + self._position)
+        block = _read(self._descriptor, wanted, self._source.start + self._offset + self._position)
         if len(block) < wanted:
-            raise TransferError(_CHANGED)
+            raise FileChangedError(_CHANGED)
         if wanted and wanted == left:
             # Before the last bytes leave, so that a torn file never replaces a stored one.
             require_unchanged(self._source, self._descriptor)
@@ -59,7 +60,15 @@ class ChunkBody:
 
 def read_span(descriptor: int, offset: int, length: int) -> Iterator[bytes]:
     for start in range(offset, offset + length, BLOCK_BYTES):
-        yield os.pread(descriptor, min(BLOCK_BYTES, offset + length - start), start)
+        yield _read(descriptor, min(BLOCK_BYTES, offset + length - start), start)
+
+
+def _read(descriptor: int, length: int, offset: int) -> bytes:
+    """Inside a request, an OSError would be taken for the store's."""
+    try:
+        return os.pread(descriptor, length, offset)
+    except OSError as error:
+        raise UnreadableError(f"It cannot be read: {error.strerror}.") from error
 
 
 def hash_file(local: str, size: int, workers: Workers) -> str:
@@ -71,6 +80,16 @@ def hash_file(local: str, size: int, workers: Workers) -> str:
         )
 
 
+def has_bytes_of(local: str, entry: Entry, progress: Progress) -> bool:
+    """Whether a file begins with what is stored of it."""
+    with open(local, "rb", buffering=0) as file:
+        for chunk in chunks_of(entry):
+            progress.advance()
+            if hash_blocks(read_span(file.fileno(), chunk.in_file, chunk.length)) != chunk.hash:
+                return False
+    return True
+
+
 def read_whole(source: Source) -> bytes:
     descriptor = os.open(source.local, os.O_RDONLY)
     try:
@@ -78,10 +97,10 @@ def read_whole(source: Source) -> bytes:
     finally:
         os.close(descriptor)
     if len(data) != source.entry.size:
-        raise TransferError(_CHANGED)
+        raise FileChangedError(_CHANGED)
     return data
 
 
 def require_unchanged(source: Source, descriptor: int) -> None:
     if not source.may_grow and signature_of(os.fstat(descriptor))[:2] != source.signature[:2]:
-        raise TransferError(_CHANGED)
+        raise FileChangedError(_CHANGED)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -11,7 +11,7 @@ from agent import codec, layout
 from agent.codec import Record
 from agent.errors import MissingObjectError
 from agent.store.base import Store, load, put_confirmed
-from agent.store.hashing import hash_bytes
+from agent.store.hashing import chunk_spans, hash_bytes
 
 Kind = Literal["file", "dir", "link"]
 
@@ -28,6 +28,12 @@ class Entry(msgspec.Struct, omit_defaults=True, gc=False):
     key: str = ""  # the object that holds the bytes
     offset: int = 0  # where in that object, if it is a pack
     version: str = ""  # the object's version when it was confirmed
+    pieces: tuple[Entry, ...] = ()  # of a file that was appended to: its objects, in order
+    writer: str = ""  # in a cluster, the run and node whose job wrote it
+
+    @property
+    def keys(self) -> list[str]:
+        return [part.key for part in self.pieces or (self,) if part.key]
 
     @property
     def is_packed(self) -> bool:
@@ -36,7 +42,26 @@ class Entry(msgspec.Struct, omit_defaults=True, gc=False):
     @property
     def is_plain(self) -> bool:
         """Whether other tools see the file under its own name."""
-        return bool(self.key) and f"/{layout.INTERNAL}/" not in f"/{self.key}"
+        is_one_object = bool(self.key) and not self.pieces
+        return is_one_object and f"/{layout.INTERNAL}/" not in f"/{self.key}"
+
+
+class Chunk(NamedTuple):
+    key: str
+    in_object: int
+    in_file: int
+    length: int
+    hash: str
+
+
+def chunks_of(entry: Entry) -> Iterator[Chunk]:
+    """Of a file that is not packed."""
+    start = 0
+    for part in entry.pieces or (entry,):
+        spans = chunk_spans(part.size)
+        for (offset, length), digest in zip(spans, part.chunks or (part.hash,) * len(spans)):
+            yield Chunk(part.key, offset, start + offset, length, digest)
+        start += part.size
 
 
 class Manifest(Record, kw_only=True):

@@ -30,12 +30,15 @@ class Progress:
 
     def advance(self, moved_bytes: int = 0, skipped_bytes: int = 0) -> None:
         """Called for every block, so this is also where a cancelled transfer stops."""
-        if self._cancelled:
-            raise TransferCancelledError("The transfer was cancelled.")
+        self.check()
         with self._lock:
             self.moved_bytes += moved_bytes
             self.skipped_bytes += skipped_bytes
         self.last_activity = time.monotonic()
+
+    def check(self) -> None:
+        if self._cancelled:
+            raise TransferCancelledError("The transfer was cancelled.")
 
     def skip(self, entries: Sequence[Entry]) -> None:
         self.skipped.extend(entries)

@@ -10,13 +10,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from agent import layout
 from agent.errors import CorruptObjectError, MissingObjectError, TransferError
 from agent.store.base import SEND_ATTEMPTS, Readable
 from agent.store.hash_cache import HashCache
-from agent.store.hashing import chunk_spans, hash_blocks, hash_bytes
+from agent.store.hashing import hash_blocks, hash_bytes
 from agent.store.local_files import hash_file, read_span
-from agent.store.manifest import Entry
+from agent.store.manifest import Chunk, Entry, chunks_of
 from agent.store.progress import Progress
 from agent.store.scan import signature_of
 from agent.store.workers import Workers
@@ -151,32 +153,33 @@ class Pull:
 
     def _fetch_chunks(self, key: str, entry: Entry, descriptor: int) -> None:
         """One byte past the file's end for each chunk says which ones an earlier try finished."""
-        spans = chunk_spans(entry.size)
-        expected = entry.chunks or (entry.hash,) * len(spans)
+        chunks = list(chunks_of(replace(entry, key=key)))
 
         def fetch(number: int) -> None:
-            (offset, length), digest = spans[number], expected[number]
+            chunk = chunks[number]
             if os.pread(descriptor, 1, entry.size + number) == _DONE and (
-                not digest or hash_blocks(read_span(descriptor, offset, length)) == digest
+                not chunk.hash
+                or hash_blocks(read_span(descriptor, chunk.in_file, chunk.length)) == chunk.hash
             ):
-                self.progress.advance(skipped_bytes=length)
+                self.progress.advance(skipped_bytes=chunk.length)
                 return
-            received = hash_blocks(self._copy(key, offset, length, descriptor))
-            if digest and received != digest:
-                self.progress.advance(-length)
-                raise self._mismatch(key)
-            if len(spans) > 1:
+            received = hash_blocks(self._copy(chunk, descriptor))
+            if chunk.hash and received != chunk.hash:
+                self.progress.advance(-chunk.length)
+                raise self._mismatch(chunk.key)
+            if len(chunks) > 1:
                 _write(descriptor, _DONE, entry.size + number)
 
-        self._workers.each_chunk(fetch, range(len(spans)))
+        self._workers.each_chunk(fetch, range(len(chunks)))
         if not entry.hash:
             found = self.store.stat(key)
             if found is None or not found.still_is(entry.size, entry.version):
                 os.ftruncate(descriptor, 0)
                 raise TransferError(f"{key} has changed in the store since it was listed.")
 
-    def _copy(self, key: str, offset: int, length: int, descriptor: int) -> Iterator[bytes]:
-        for block in self.store.read(key, offset, length):
+    def _copy(self, chunk: Chunk, descriptor: int) -> Iterator[bytes]:
+        offset = chunk.in_file
+        for block in self.store.read(chunk.key, chunk.in_object, chunk.length):
             _write(descriptor, block, offset)
             offset += len(block)
             self.progress.advance(len(block))

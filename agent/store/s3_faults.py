@@ -8,7 +8,14 @@ import urllib3.exceptions
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 from botocore.parsers import ResponseParserError
 
-from agent.errors import CorruptObjectError, MissingObjectError, StoreError, UploadGoneError
+from agent.errors import (
+    CorruptObjectError,
+    MissingObjectError,
+    RefusedError,
+    StoreError,
+    StoreFullError,
+    UploadGoneError,
+)
 
 
 class ShortBodyError(Exception):
@@ -37,6 +44,8 @@ _FINAL_ADVICE = {
     "InsufficientStorage": _FULL,
     "XMinioStorageFull": _FULL,
 }
+_PASSING_CODES = ("RequestTimeout", "IncompleteBody", "BadDigest")
+_REFUSALS = (400, 403, 405, 409, 413, 414, 415, 422)
 
 
 def status_of(error: BaseException | None) -> int:
@@ -56,11 +65,7 @@ def may_pass(error: BaseException) -> bool:
     if code in _FINAL_ADVICE:
         return False
     # RunPod refuses valid keys now and then, and its proxy answers 520 and 524.
-    return (
-        status >= 500
-        or status in (200, 401, 403, 408, 429)
-        or code in ("RequestTimeout", "IncompleteBody", "BadDigest")
-    )
+    return status >= 500 or status in (200, 401, 403, 408, 429) or code in _PASSING_CODES
 
 
 def explain(error: BaseException, store: str, key: str) -> StoreError:
@@ -80,4 +85,8 @@ def explain(error: BaseException, store: str, key: str) -> StoreError:
     usual = _CHECK_KEYS if status in (401, 403) else "Try again later." if status >= 500 else ""
     answer = f"{status} {code}" if code != str(status) else code
     advice = _FINAL_ADVICE.get(code, usual)
-    return StoreError(f"{store} answered {answer} for {key or 'its listing'}. {advice}".strip())
+    message = f"{store} answered {answer} for {key or 'its listing'}. {advice}".strip()
+    if advice == _FULL or status == 507:
+        return StoreFullError(message)
+    is_refusal = code not in _FINAL_ADVICE and code not in _PASSING_CODES and status in _REFUSALS
+    return RefusedError(message) if is_refusal else StoreError(message)

@@ -22,6 +22,7 @@ class Source(NamedTuple):
     entry: Entry  # a file's `key`, when set, asks for a plain object there
     signature: Signature
     may_grow: bool = False  # a log: send it as far as it went when it was seen
+    start: int = 0  # where in the local file the entry's bytes begin
 
 
 def signature_of(info: os.stat_result) -> Signature:

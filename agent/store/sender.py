@@ -8,7 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from agent.errors import CorruptObjectError, MissingObjectError, StoreError, UploadGoneError
+from agent.errors import (
+    CorruptObjectError,
+    FileChangedError,
+    MissingObjectError,
+    StoreError,
+    UploadGoneError,
+)
 from agent.store.base import SEND_ATTEMPTS, Store, put_bytes
 from agent.store.hashing import chunk_spans, combine, hash_blocks
 from agent.store.journal import Begun, Journal, Part
@@ -36,9 +42,13 @@ class Sender:
         size = source.entry.size
         with open(source.local, "rb", buffering=0) as file:
             send = self._send_whole if len(chunk_spans(size)) == 1 else self._send_parts
-            version, chunks = self._until_confirmed(
-                key, size, lambda: send(source, key, file.fileno())
-            )
+            try:
+                version, chunks = self._until_confirmed(
+                    key, size, lambda: send(source, key, file.fileno())
+                )
+            except FileChangedError:
+                self._end_upload(key, abort=True)  # no later try can use these parts
+                raise
         return located(source.entry, key, version, chunks)
 
     def send_pack(self, key: str, data: bytes, digest: str) -> str:
@@ -48,6 +58,14 @@ class Sender:
             return claimed, [digest]
 
         return self._until_confirmed(key, len(data), send)[0]
+
+    def copy(self, entry: Entry, key: str) -> Entry:
+        """Within the store."""
+        self._store.copy(entry.key, key)
+        chunks = list(entry.chunks or (entry.hash,))
+        if (version := self._confirm(key, entry.size, "", chunks)) is None:
+            raise CorruptObjectError(f"{self._store.name} did not copy {entry.key} whole.")
+        return located(entry, key, version, chunks)
 
     def stored_chunks(self, key: str, size: int) -> list[str]:
         """Read an object and hash its chunks. Empty if it is missing or short."""

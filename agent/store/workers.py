@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
-from agent.errors import CorruptObjectError, MayflyError, MissingObjectError, StoreError
+from agent.errors import CorruptObjectError, MayflyError, MissingObjectError, is_outage
 from agent.store.progress import Progress, TransferCancelledError
 
 T = TypeVar("T")
@@ -80,6 +80,6 @@ class Workers:
             self._progress.failed.update(dict.fromkeys(paths, str(error)))
             if isinstance(error, (CorruptObjectError, MissingObjectError)):
                 self._progress.damaged.update(paths)
-            elif type(error) is StoreError:
+            elif is_outage(error):
                 self._progress.met_outage = True
                 self._store_failures.append(str(error))

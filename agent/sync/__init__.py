@@ -1,1 +1,1 @@
-"""Keeps outputs and checkpoints in the store while a job runs, and brings them back."""
+"""Keeps all that a job writes in the store, and chooses what a resumed job gets back."""

@@ -11,12 +11,11 @@ from msgspec.structs import replace
 from agent import layout
 from agent.records import RunRecords, now
 from agent.store.manifest import Entry
-from agent.sync.generations import Generation, read_checkpoints
-from agent.sync.outputs import Outputs, read_outputs
-from agent.sync.units import series_of
+from agent.sync.inventory import NOTES, Generation, Inventory
+from agent.sync.released import read_inventory
+from agent.sync.saves import series_of
 
 MAX_SKEW_NS = 300 * 10**9  # between the ends of two nodes' parts of one save
-_WRITER = re.compile(rf"{layout.CHECKPOINTS}/([^/]+)/(?:node-(\d+)/)?")
 # Files of which every rank writes one: PyTorch's and DeepSpeed's.
 _SHARDS = (r"__(\d+)_\d+\.distcp", r".*zero_pp_rank_(\d+_mp_rank_\d+)_optim_states\.pt")
 # Trainer's and Accelerate's, unless rank 0 saves by itself.
@@ -27,35 +26,38 @@ def node_records(records: RunRecords, nodes: int) -> list[RunRecords]:
     return [RunRecords(records.store, layout.node(records.run_id, n)) for n in range(nodes)]
 
 
-def joined_outputs(records: RunRecords, nodes: int) -> Outputs | None:
+def joined_outputs(parts: Sequence[Inventory | None]) -> list[Entry]:
     """One tree. Where two nodes differ on a path, the later one's goes under node-N/."""
-    parts = [read_outputs(each) for each in node_records(records, nodes)]
-    if nodes == 1 or not any(parts):
-        return parts[0]
     tree: dict[str, Entry] = {}
     for node, part in enumerate(parts):
-        entries = part.entries if part else []
+        entries = [replace(e, path=path) for path, e in part.outputs().items()] if part else []
         clashing = {e.path for e in entries if _content(tree.get(e.path, e)) != _content(e)}
         for entry in entries:
             steps = entry.path.split("/")
             if any("/".join(steps[: n + 1]) in clashing for n in range(len(steps))):
                 entry = replace(entry, path=f"node-{node}/{entry.path}")
             tree.setdefault(entry.path, entry)
-    is_final = all(part and part.outcome for part in parts)
-    outcome = parts[0].outcome if parts[0] and is_final else None
-    return Outputs(entries=list(tree.values()), outcome=outcome)
+    return list(tree.values())
 
 
-def joined_checkpoints(records: RunRecords, unproven: bool) -> list[Generation]:
-    """Newest first, with only the saves of which every node's part is stored."""
+def read_joined(records: RunRecords, unproven: bool, node: int | None = None) -> Inventory | None:
+    """Only the saves of which every node's part is stored, and one node's other files or all."""
     spec = records.spec()
-    parts = [
-        read_checkpoints(each).usable(unproven)
-        for each in node_records(records, spec.nodes if spec else 1)
-    ]
+    found = [read_inventory(each) for each in node_records(records, spec.nodes if spec else 1)]
+    parts = [(i.with_unproven() if unproven else i) if i else Inventory() for i in found]
+    if not any(found):
+        return None
     if not spec or spec.nodes == 1:
         return parts[0]
-    return join(parts, records.run_id, spec.nodes * spec.processes)
+    own = parts if node is None else parts[node : node + 1]
+    files = {kept.entry.path: kept for part in reversed(own) for kept in part.files}
+    joined = Inventory(files=list(files.values()), partial=[f for p in own for f in p.partial])
+    for scope in sorted({scope for part in parts for scope in part.generations}):
+        of_scope = [part.generations.get(scope, []) for part in parts]
+        if generations := join(of_scope, records.run_id, spec.nodes * spec.processes):
+            joined.generations[scope] = generations
+    joined.unproven = {scope: g for part in parts for scope, g in part.unproven.items()}
+    return joined
 
 
 def join(parts: Sequence[Sequence[Generation]], run_id: str, ranks: int) -> list[Generation]:
@@ -88,24 +90,24 @@ class _Joiner:
             ):
                 units[name] = entries
         lacks_nothing = lacks_nothing and own.keys() <= units.keys()
-        if not lacks_nothing:  # a pointer may name what was left out
-            units = {n: es for n, es in units.items() if not _is_pointer(n, es)}
-        logs = [e for part in reversed(self._parts) for g in part[:1] for e in g.logs]
-        return Generation(committed_at=lead.committed_at, units=units, logs=logs), lacks_nothing
+        if not lacks_nothing:  # a note may name what was left out
+            units = {name: entries for name, entries in units.items() if not name.endswith(NOTES)}
+        sides = {path for part in self._parts for generation in part for path in generation.sides}
+        return Generation(committed_at=lead.committed_at, units=units, sides=sides), lacks_nothing
 
     def _saved_apart(self) -> dict[str, list[Entry] | None]:
         """Numbered saves in folders that only other nodes write, such as rank1/step-5."""
         found: dict[str, list[Entry] | None] = {}
         for generation in (g for part in self._parts[1:] for g in reversed(part)):
             for name, entries in generation.units.items():
-                if series_of(name) and 0 not in self._writers(_series(name)):
+                if series_of(name) and 0 not in self._writers(series_of(name)):
                     found[name] = entries
         return found
 
     def _numbered(self, name: str, entries: list[Entry]) -> list[Entry] | None:
         if not self._new(entries):
             return entries  # as the run inherited it, whole
-        for node in self._writers(_series(name)) - {0}:
+        for node in self._writers(series_of(name)) - {0}:
             versions = (self._new(g.units.get(name, ())) for g in self._parts[node])
             if not (theirs := next(filter(None, versions), None)):
                 return None
@@ -137,23 +139,23 @@ class _Joiner:
 
     def _time_of(self, generation: Generation) -> int:
         units = generation.units.items()
-        data = (es for name, es in units if not (series_of(name) or _is_pointer(name, es)))
+        data = (es for name, es in units if not (series_of(name) or _stands_apart(name, es)))
         return max((entry.mtime_ns for entries in data for entry in self._new(entries)), default=0)
 
     def _new(self, entries: Iterable[Entry]) -> list[Entry]:
         """The files that this run wrote, as against those it was given when it resumed."""
-        return [e for e in entries if (found := _WRITER.match(e.key)) and found[1] == self._run_id]
+        return [e for e in entries if e.writer.partition("/")[0] == self._run_id]
 
     def _writers(self, series: str | None) -> set[int]:
         """The nodes that are known to take part in saves of this kind."""
         nodes = {
-            int(found[2] or 0)
+            int(entry.writer.partition("/node-")[2] or 0)
             for part in self._parts
             for generation in part
             for name, entries in generation.units.items()
-            if _series(name) == series
+            if series_of(name) == series and not _stands_apart(name, entries)
             for entry in entries
-            if (found := _WRITER.match(entry.key))
+            if entry.writer
         }
         return nodes & set(range(len(self._parts)))
 
@@ -169,17 +171,14 @@ class _Joiner:
         return all(len(ranks) >= self._ranks for ranks in expected if ranks)
 
 
-def _series(name: str) -> str | None:
-    return (series_of(name) or (None,))[0]
-
-
 def _kind(name: str) -> str:
     """The same for rank0/step-5 and rank1/step-6, and another for best/step-5."""
     return re.sub(r"\d+", "", name)
 
 
-def _is_pointer(name: str, entries: list[Entry]) -> bool:
-    return [entry.path for entry in entries] == [name]
+def _stands_apart(name: str, entries: list[Entry]) -> bool:
+    """Notes and databases are written at their own times."""
+    return name.endswith(NOTES) or [entry.path for entry in entries] == [name]
 
 
 def _overlaid(entries: list[Entry], theirs: list[Entry]) -> list[Entry]:

@@ -1,179 +1,406 @@
-"""Decides when a checkpoint is finished, though the job never says so."""
+"""Decides when a save is whole, though the job never says so."""
 
 from __future__ import annotations
 
 import posixpath
 import re
-import time
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
 from agent.records import Outcome
-from agent.sync import formats
-from agent.sync.formats import TRAINER_STATE, Verdict, is_setting
-from agent.sync.units import Fingerprint, Tree, series_of
+from agent.store.manifest import Entry
+from agent.store.scan import Signature, Source, is_within
+from agent.sync.activity import Activity, Clock
+from agent.sync.formats import TRAINER_STATE, Verdict, judge_markers
+from agent.sync.inventory import Generation, is_same_state
+from agent.sync.names import is_setting
+from agent.sync.saves import Save, Tree, series_of
 
-# How long a checkpoint must stand unchanged and closed, by how it looks.
-QUIET_S = {Verdict.DOUBTFUL: 60.0, Verdict.UNKNOWN: 1.0, Verdict.SOUND: 1.0, Verdict.MARKED: 0.4}
+DOUBT_S = 60.0  # how long a save that only looks half done must stand unchanged
+SIDES_WAIT_S = 2.0
+HURRY_AFTER_S = 3.0  # of saves that follow each other too closely to be seen quiet
+PASSED_AFTER_S = 10.0
+SAME_SAVE_NS = 10 * 10**9
+COMPARED = 5  # saves of its series, to which one is compared
 
 
-@dataclass
-class _Sighting:
-    fingerprint: Fingerprint
-    since: float
-    before: Fingerprint  # as it was seen before this
-    verdict: Verdict | None = None
-    was_open: bool = False
-
-
-@dataclass
 class Readiness:
-    node: int | None = None  # in a cluster, where each disk has only its part of a save
-    stored: dict[str, Fingerprint] = field(default_factory=dict)  # as last committed
-    _last_changed: dict[str, set[str]] = field(default_factory=dict)
-    _seen: dict[str, _Sighting] = field(default_factory=dict)
-    _ready: dict[str, Fingerprint] = field(default_factory=dict)
-    _was_stopped: bool = False
-    _unfinished_when_stopped: set[str] = field(default_factory=set)
+    """For one scope. It only ever chooses a state to resume from."""
 
-    def note_stored(self, name: str, fingerprint: Fingerprint) -> None:
-        old = self.stored.get(name, {})
-        self._last_changed[name] = {p for p, mark in fingerprint.items() if old.get(p) != mark}
-        self.stored[name] = fingerprint
+    def __init__(self, activity: Activity, clock: Clock, node: int) -> None:
+        self._activity, self._clock, self._node = activity, clock, node
+        self._whole: dict[str, Signature] = {}  # the files of the newest generation
+        self._together: dict[str, set[str]] = {}  # by save: what changed in it the last time
+        self._out_of_step: set[str] = set()
+        self._changes: dict[str, set[Signature]] = defaultdict(set)  # since the last whole state
+        self._ready: dict[str, Save] = {}  # as each was when it last looked whole
+        self._cut: set[str] | None = None  # the saves that were under way when the job was stopped
+        self._sorted: tuple[Generation | None, dict[str | None, list[str]]] = None, {}
+        self._waiting_since: float | None = None
+        self.bystanders: set[str] = set()  # files that never close, and are no part of a save
 
-    def changed(self, tree: Tree) -> list[str]:
-        """Units with something new. One that has only lost files is being deleted."""
+    def is_new(self, source: Source) -> bool:
+        return self._whole.get(source.entry.path) != source.signature
+
+    def waited_s(self) -> float:
+        """For how long some save has not looked whole."""
+        return 0 if self._waiting_since is None else self._clock.monotonic() - self._waiting_since
+
+    @property
+    def is_hurried(self) -> bool:
+        return self.waited_s() >= HURRY_AFTER_S
+
+    def note_whole(self, saves: Sequence[Save]) -> None:
+        notes = [source for save in saves if not save.data for source in save.sides]
+        for save in (save for save in saves if any(map(self.is_new, save.data))):
+            changed = list(filter(self.is_new, save.data))
+            # A note that came before the first save may be written only that once.
+            first_ns = min(source.entry.mtime_ns for source in changed)
+            for source in filter(self.is_new, save.sides + notes * ("/" not in save.name)):
+                if source.entry.path in self._whole or source.entry.mtime_ns >= first_ns:
+                    changed.append(source)
+            self._together[save.name] = {source.entry.path for source in changed}
+        for source in (source for save in saves for source in save.members):
+            self._whole[source.entry.path] = source.signature
+            self._changes.pop(source.entry.path, None)
+
+    def forget(self, paths: Collection[str]) -> None:
+        """They have left the store, and count as new again."""
+        for path in paths:
+            self._whole.pop(path, None)
+
+    def restless(self, tree: Tree) -> list[str]:
+        """Notes that are never left alone, and so belong to no one state of a save."""
+        moment = self._clock.monotonic()
+        notes = (self._activity[source] for source in tree.notes.sides)
         return [
-            name
-            for name, unit in tree.units.items()
-            if not unit.fingerprint.items() <= self.stored.get(name, {}).items()
+            seen.source.entry.path
+            for seen in notes
+            if not seen.settled and moment - seen.began >= SIDES_WAIT_S
         ]
 
-    def ready_now(self, tree: Tree, being_written: Callable[[], Collection[str]]) -> list[str]:
-        """While the job runs. Call it again and again: it is time that tells."""
-        moment, quiet = time.monotonic(), []
-        self._seen = {name: seen for name, seen in self._seen.items() if name in tree.units}
-        for name in (changed := self.changed(tree)):
-            fingerprint, seen = tree.units[name].fingerprint, self._seen.get(name)
-            if seen is None or seen.fingerprint != fingerprint:
-                before = seen.fingerprint if seen else {}
-                seen = self._seen[name] = _Sighting(fingerprint, moment, before)
-                self._learn_what_is_saved_together(name, seen)
-            # A bad look can be mended from outside the unit, as by DeepSpeed's `latest`.
-            if seen.verdict in (None, Verdict.DOUBTFUL):
-                seen.verdict = self.verdict(tree, name)
-            if seen.verdict and moment - seen.since >= self._quiet_s(seen, seen.verdict):
-                quiet.append(name)
-        open_files = being_written() if quiet else ()
-        for name in list(quiet):
-            seen = self._seen[name]
-            is_open = any(source.local in open_files for source in tree.units[name].files)
-            if is_open or seen.was_open:  # a writer that has just died has closed its files too
-                seen.since, seen.was_open = moment, is_open
-                quiet.remove(name)
-        # Weights in one folder and the optimizer beside it are one save, unless it is numbered.
-        is_saving = any(
-            name not in quiet and moment - self._seen[name].since < QUIET_S[Verdict.DOUBTFUL]
-            for name in changed
-        )
-        ready = [
-            name for name in quiet if not is_saving or series_of(name) or tree.units[name].target
-        ]
-        self._ready.update((name, self._seen[name].fingerprint) for name in ready)
-        return ready
+    def recall(self, tree: Tree, generation: Generation | None) -> None:
+        """Take the files on the disk for a stored generation's, where size and mtime agree."""
+        stored = {entry.path: entry for entry in generation.entries} if generation else {}
+        self._whole = {
+            source.entry.path: source.signature
+            for source in tree.sources
+            if is_same_state(source.entry, stored.get(source.entry.path))
+        }
+        for name in generation.units if generation else ():
+            data = generation.data(name) if generation else []
+            newest_ns = max((entry.mtime_ns for entry in data), default=0)
+            self._together[name] = {e.path for e in data if newest_ns - e.mtime_ns < SAME_SAVE_NS}
 
-    def note_stop(self, tree: Tree, open_files: Collection[str]) -> None:
+    def changed(self, tree: Tree) -> list[Save]:
+        """Saves with something new, the oldest first. One that has only lost files is not."""
+        saves = [
+            save
+            for save in (self._without_bystanders(tree.in_place), *tree.numbered.values())
+            if any(map(self.is_new, save.data))
+            or any(self.is_new(s) and self._activity[s].settled for s in save.sides)
+        ]
+        return sorted((save for save in saves if save.data), key=lambda save: save.saved_at_ns)
+
+    def whole_now(self, tree: Tree, generation: Generation | None) -> list[Save]:
+        """While the job runs. The oldest first, and the notes last if they can go too."""
+        self._learn_what_is_out_of_step(tree)
+        changed, ready = self.changed(tree), []
+        for save in changed:
+            if self._is_ready(tree, save, generation):
+                ready.append(Save(save.name, save.data, self._usable(save.sides)))
+        self._ready.update((save.name, save) for save in ready)
+        pending = self._pending(tree, changed, ready)
+        if not pending:
+            self._waiting_since = None
+        elif self._waiting_since is None:
+            self._waiting_since = self._clock.monotonic()
+        return ready + self._notes(tree, generation, ready, pending, self._usable(tree.notes.sides))
+
+    def note_stop(self, tree: Tree, generation: Generation | None) -> None:
         """Called with the job frozen, just before it is signalled."""
-        self._was_stopped = True
-        for name in self.changed(tree):
-            is_open = any(source.local in open_files for source in tree.units[name].files)
-            if is_open or self.verdict(tree, name) <= Verdict.DOUBTFUL:
-                self._unfinished_when_stopped.add(name)
+        self._cut = {
+            save.name
+            for save in self.changed(tree)
+            if any(self._activity[source].is_open for source in save.data)
+            or self.verdict(tree, save, generation) <= Verdict.DOUBTFUL
+        }
 
-    def ready_at_end(self, tree: Tree, outcome: Outcome | None) -> list[str]:
+    def whole_at_end(
+        self, tree: Tree, generation: Generation | None, outcome: Outcome | None
+    ) -> list[Save]:
         """Once the job is gone. After a kill or a crash, closed and quiet prove nothing."""
         if outcome and outcome.status == "succeeded":
-            return self.changed(tree)
-
-        def is_whole(name: str) -> bool:
-            verdict = self.verdict(tree, name)
-            if self._was_ready(tree, name) or verdict is Verdict.MARKED:
-                return True
-            if tree.units[name].target:  # it goes only with its target anyway
-                return True
-            # The job was asked to stop while not saving, saved, and then left by itself.
-            left_in_order = self._was_stopped and outcome is not None and outcome.exit_code == 0
-            cut_into = name in self._unfinished_when_stopped
-            return left_in_order and not cut_into and verdict > Verdict.DOUBTFUL
-
-        changed = self.changed(tree)
-        whole = list(filter(is_whole, changed))
-        if len(whole) < len(changed):  # the others may be parts of the save that was cut
-            whole = [name for name in whole if self._stands_alone(tree, name)]
-        for name in set(changed) - set(whole):
-            # A save that was ready, and to which the cut one has only added files.
-            unit, ready = tree.units[name], self._ready.get(name)
-            if (
-                ready
-                and ready != self.stored.get(name)
-                and ready.items() <= unit.fingerprint.items()
+            self.bystanders = set()
+            saves = (tree.in_place, *tree.numbered.values(), tree.notes)
+            saves_with_news = [save for save in saves if any(map(self.is_new, save.members))]
+            return sorted(saves_with_news, key=lambda save: (not save.data, save.saved_at_ns))
+        left_in_order = self._cut is not None and outcome is not None and outcome.exit_code == 0
+        changed, whole = self.changed(tree), []
+        for save in changed:
+            verdict, is_cut = self.verdict(tree, save, generation), save.name in (self._cut or ())
+            if verdict is Verdict.MARKED or (
+                not is_cut
+                and verdict > Verdict.DOUBTFUL
+                and (left_in_order or self._proves_itself(tree, save, generation))
             ):
-                unit.sources = [source for source in unit.sources if source.entry.path in ready]
-                whole.append(name)
-        return whole
-
-    def _stands_alone(self, tree: Tree, name: str) -> bool:
-        return bool(series_of(name) or tree.units[name].target or self._was_ready(tree, name))
-
-    def verdict(self, tree: Tree, name: str) -> Verdict:
-        unit = tree.units[name]
-        series = (series_of(name) or ("", 0))[0]
-        siblings = [
-            n for n in self.stored if n != name and series and (series_of(n) or [0])[0] == series
+                whole.append(Save(save.name, save.data, self._unbroken(save.sides)))
+            elif earlier := self._still_ready(save):
+                whole.append(earlier)
+        pending = self._pending(tree, changed, whole)
+        notes = [
+            source
+            for source in self._unbroken(tree.notes.sides)
+            if whole or left_in_order or self._activity[source].settled
         ]
-        marks = any(posixpath.join(n, TRAINER_STATE) in self.stored[n] for n in siblings)
-        # Only node 0 has the trainer's marks, and a restored save has every node's files.
-        verdict = (
-            formats.judge_files(unit.sources) if self.node else formats.judge(unit.sources, marks)
-        )
-        fewest = min((len(self.stored[n]) for n in siblings if self.node is None), default=0)
-        has_fewer_files = len(unit.files) < fewest
-        if has_fewer_files or self._is_half_rewritten(name, unit.fingerprint):
-            return min(verdict, Verdict.DOUBTFUL)
+        return whole + self._notes(tree, generation, whole, pending, notes)
+
+    def verdict(self, tree: Tree, save: Save, generation: Generation | None) -> Verdict:
+        sides = save.sides if series_of(save.name) else tree.notes.sides
+        verdict = min(self._activity[source].verdict for source in save.data)
+        siblings = self._siblings(save, generation)
+        # Only node 0 of a cluster has the trainer's marks.
+        if verdict and not self._node:
+            marks = self._marks(save, sides, siblings)
+            if marks is Verdict.DOUBTFUL and _has_twin(tree, save):
+                marks = None  # two saves in a row have these files, so there are no more
+            verdict = verdict if marks is None else marks
+        if verdict > Verdict.DOUBTFUL and (
+            self._has_fewer_files(tree, save, siblings)
+            or self._is_half_rewritten(save, sides)
+            or _has_file_to_come(tree, save)
+            or (verdict is Verdict.UNKNOWN and _has_shrunk(save, generation, siblings, 0.5))
+        ):
+            return Verdict.DOUBTFUL
         return verdict
 
-    def _is_half_rewritten(self, name: str, fingerprint: Fingerprint) -> bool:
+    def _marks(
+        self, save: Save, sides: list[Source], siblings: Sequence[list[Entry]]
+    ) -> Verdict | None:
+        has_marks = any(e.path.endswith(f"/{TRAINER_STATE}") for each in siblings for e in each)
+        marks = judge_markers(save.data + sides, has_marks)
+        # One folder's mark does not speak for files that are saved in place elsewhere.
+        folders = {posixpath.dirname(s.entry.path) for s in filter(self.is_new, save.data)}
+        is_spread = not series_of(save.name) and len(folders) > 1
+        return None if marks is Verdict.MARKED and is_spread else marks
+
+    def _is_ready(self, tree: Tree, save: Save, generation: Generation | None) -> bool:
+        data = [self._activity[source] for source in filter(self.is_new, save.data)]
+        if any(seen.is_open for seen in data):
+            return False
+        if not all(seen.settled for seen in data):
+            if not self.is_hurried or any(seen.was_open for seen in data):
+                return False
+            verdict = self.verdict(tree, save, generation)
+            if len(save.data) == 1 and not series_of(save.name) and verdict > Verdict.DOUBTFUL:
+                return verdict >= Verdict.SOUND or data[0].was_renamed
+            has_precedent = save.name in self._together or self._siblings(save, generation)
+            return verdict is Verdict.MARKED or (
+                verdict is Verdict.SOUND
+                and bool(has_precedent)
+                and self._proves_itself(tree, save, generation)
+            )
+        quiet_s = self._clock.monotonic() - max((seen.since for seen in data), default=0)
+        sides = save.sides if series_of(save.name) else tree.notes.sides
+        if quiet_s < SIDES_WAIT_S and not all(self._activity[side].settled for side in sides):
+            return False
+        verdict = self.verdict(tree, save, generation)
+        return verdict > Verdict.DOUBTFUL or (verdict is Verdict.DOUBTFUL and quiet_s >= DOUBT_S)
+
+    def _proves_itself(self, tree: Tree, save: Save, generation: Generation | None) -> bool:
+        """Without having been seen quiet: by its formats, and its likeness to the save before."""
+        unseen = [self._activity[s] for s in save.data if self.is_new(s)]
+        unseen = [seen for seen in unseen if not seen.settled]
+        if any(seen.verdict < Verdict.SOUND or seen.was_open for seen in unseen):
+            return False
+        if unseen and _has_shrunk(save, generation, self._siblings(save, generation), 0.95):
+            return False
+        # Files that are rewritten in turn are out of order while a save is half done.
+        now = {source.entry.path: source.entry.mtime_ns for source in save.data}
+        together = self._together.get(save.name, set()) & now.keys()
+        before = [e for e in generation.data(save.name) if e.path in together] if generation else []
+        before.sort(key=lambda entry: (entry.mtime_ns, now[entry.path]))
+        return not unseen or all(now[a.path] <= now[b.path] for a, b in zip(before, before[1:]))
+
+    def _still_ready(self, save: Save) -> Save | None:
+        """An earlier whole state that was not stored yet, to which the job has only added."""
+        earlier, here = (
+            self._ready.get(save.name),
+            {s.entry.path: s.signature for s in save.members},
+        )
+        if not earlier or not any(map(self.is_new, earlier.data)):
+            return None
+        if any(here.get(source.entry.path) != source.signature for source in earlier.data):
+            return None
+        sides = [s for s in earlier.sides if here.get(s.entry.path) == s.signature]
+        return Save(save.name, earlier.data, sides)
+
+    def _usable(self, sides: Sequence[Source]) -> list[Source]:
+        return [
+            source
+            for source in self._unbroken(sides)
+            if (seen := self._activity[source]).settled or (self.is_hurried and not seen.is_open)
+        ]
+
+    def _unbroken(self, sides: Sequence[Source]) -> list[Source]:
+        def is_stump(source: Source) -> bool:
+            was_full = self._whole.get(source.entry.path, (0,))[0] > 0
+            return was_full and not source.entry.size
+
+        return [s for s in sides if self._activity[s].verdict and not is_stump(s)]
+
+    def _pending(self, tree: Tree, changed: list[Save], ready: list[Save]) -> list[Save]:
+        """Unfinished saves, without the numbered ones that the job has left behind."""
+        whole = {save.name: save for save in ready}
+        unfinished = [
+            save
+            for save in changed
+            if save.name not in whole or len(whole[save.name].data) < len(save.data)
+        ]
+        names = {save.name for save in unfinished}
+        done = (save for save in tree.numbered.values() if save.data and save.name not in names)
+        newest_ns = max((save.saved_at_ns for save in done), default=0)
+        return [s for s in unfinished if not series_of(s.name) or s.saved_at_ns >= newest_ns]
+
+    def _notes(
+        self,
+        tree: Tree,
+        generation: Generation | None,
+        ready: list[Save],
+        pending: list[Save],
+        usable: list[Source],
+    ) -> list[Save]:
+        """A note that may speak of an unfinished save keeps its earlier state."""
+        if not any(map(self.is_new, usable)):
+            return []
+        if not pending and self._is_half_rewritten(tree.in_place, tree.notes.sides):
+            newest = max(self._activity[source].since for source in usable)
+            if not ready and self._clock.monotonic() - newest < DOUBT_S:
+                return []
+        unfinished = [s for save in pending for s in save.data if self.is_new(s)]
+        from_ns = min((source.entry.mtime_ns for source in unfinished), default=float("inf"))
+        whole = [s.entry.path for save in ready for s in save.data]
+        whole += [entry.path for entry in generation.entries] if generation else []
+
+        def may_go(note: Source) -> bool:
+            if target := tree.pointers.get(note.entry.path):
+                return any(is_within(path, target) for path in whole) or (
+                    bool(note.entry.link) and not is_within(target, tree.scope)
+                )
+            if not ready and note.entry.path in self._together.get(tree.scope, ()):
+                return not pending
+            return note.entry.mtime_ns < from_ns
+
+        notes = list(filter(may_go, usable))
+        return [Save(tree.notes.name, [], notes)] if any(map(self.is_new, notes)) else []
+
+    def _without_bystanders(self, save: Save) -> Save:
+        """A file that stayed open or broken while the job went on to save others is not theirs."""
+        seen = [self._activity[source] for source in save.data]
+        good = [each for each in seen if each.settled and each.verdict]
+        moment, latest = self._clock.monotonic(), max((each.began for each in good), default=0)
+
+        def is_passed(source: Source) -> bool:
+            each = self._activity[source]
+            if not good or not self.is_new(source) or (each.settled and each.verdict):
+                return False
+            if not (each.is_open or each.settled):
+                return source.entry.path in self.bystanders
+            is_dead = source.entry.path not in self._whole and moment - each.since >= DOUBT_S
+            return is_dead or latest - each.began >= PASSED_AFTER_S
+
+        passed = {source.entry.path for source in save.data if is_passed(source)}
+        self.bystanders = {
+            s.entry.path for s in save.data if s.entry.path in passed and self._activity[s].verdict
+        }
+        return Save(save.name, [source for source in save.data if source.entry.path not in passed])
+
+    def _siblings(self, save: Save, generation: Generation | None) -> list[list[Entry]]:
+        """The stored saves of its series, the newest last."""
+        if not (generation and (series := series_of(save.name))):
+            return []
+        if generation is not self._sorted[0]:
+            units, by_series = generation.units, defaultdict(list)
+            for name in sorted(units, key=lambda n: max(entry.mtime_ns for entry in units[n])):
+                by_series[series_of(name)].append(name)
+            self._sorted = generation, by_series
+        newest = self._sorted[1].get(series, [])[-COMPARED:]
+        return [generation.units[name] for name in newest if name != save.name]
+
+    def _has_fewer_files(self, tree: Tree, save: Save, siblings: Sequence[list[Entry]]) -> bool:
+        counts = [len(entries) for entries in siblings if not any(e.writer for e in entries)]
+        if not siblings:  # none is stored yet
+            first = tree.series.get(series_of(save.name), [])[:COMPARED]
+            counts = [len(other.members) for other in first if other.saved_at_ns < save.saved_at_ns]
+        return len(save.members) < min(counts, default=0)
+
+    def _is_half_rewritten(self, save: Save, sides: Sequence[Source]) -> bool:
         """Whether files that were saved together last time have not all been saved again."""
-        old, together = self.stored.get(name, {}), self._last_changed.get(name, set())
-        renumbered = {_without_numbers(path) for path in fingerprint if path not in old}
+        here = {source.entry.path: source for source in (*save.data, *sides)}
+        renumbered = {_without_numbers(path) for path in here if path not in self._whole}
         together = {
             path
-            for path in together & fingerprint.keys()
+            for path in self._together.get(save.name, set()) - self._out_of_step - self.bystanders
             if not ("best" in path or is_setting(path) or _without_numbers(path) in renumbered)
         }
-        rewritten = {path for path in together if fingerprint[path] != old[path]}
+        rewritten = {
+            path
+            for path in together & here.keys()
+            if self.is_new(source := here[path]) and (source.entry.size or source.entry.link)
+        }
         return bool(rewritten) and rewritten != together
 
-    def _learn_what_is_saved_together(self, name: str, seen: _Sighting) -> None:
+    def _learn_what_is_out_of_step(self, tree: Tree) -> None:
         """A file that is saved a second time before the others shows that they are not in step."""
-        stored = self.stored.get(name, {})
-        ahead = {path for path, mark in seen.before.items() if stored.get(path) != mark}
-        for path in ahead & seen.fingerprint.keys():
-            (new, _), (old, _) = seen.fingerprint[path], seen.before[path]
-            if new != old and new[0] <= old[0] and name in self._last_changed:
-                self._last_changed[name] &= ahead
+        together = self._together.get(tree.scope, set())
+        for source in filter(self.is_new, tree.in_place.data + tree.notes.sides):
+            seen, path = self._activity[source], source.entry.path
+            has_restarted = seen.before and not seen.is_open and source.entry.size <= seen.before[0]
+            if path in together and (seen.settled or has_restarted) and seen.verdict:
+                self._changes[path].add(source.signature)
+        ahead = {path for path in together if len(self._changes.get(path, ())) > 1}
+        still = {s.entry.path for s in tree.in_place.data + tree.notes.sides if not self.is_new(s)}
+        if ahead and (behind := together - self._changes.keys()):
+            has_data = any(source.entry.path in ahead for source in tree.in_place.data)
+            gone = behind - {source.entry.path for source in tree.sources}
+            self._out_of_step |= (behind & still) | gone if has_data else ahead
 
-    def _was_ready(self, tree: Tree, name: str) -> bool:
-        return self._ready.get(name) == tree.units[name].fingerprint
 
-    @staticmethod
-    def _quiet_s(seen: _Sighting, verdict: Verdict) -> float:
-        """A lone file that is whole by its format, or was renamed over the last, need not wait."""
-        if len(seen.fingerprint) == 1 and seen.fingerprint.keys() == seen.before.keys():
-            ((new, _),), ((old, _),) = seen.fingerprint.values(), seen.before.values()
-            if new[0] and (verdict is Verdict.SOUND or new[3] != old[3]):
-                return 0
-        return QUIET_S[verdict]
+def _has_twin(tree: Tree, save: Save) -> bool:
+    def file_names(one: Save) -> set[str]:
+        return {source.entry.path[len(one.name) :] for source in one.members}
+
+    own = file_names(save)
+    others = [s for s in tree.series.get(series_of(save.name), [])[:COMPARED] if s is not save]
+    is_like_all = all(file_names(other) <= own for other in others)
+    return is_like_all and any(file_names(other) == own for other in others)
+
+
+def _has_file_to_come(tree: Tree, save: Save) -> bool:
+    """Whether a temporary file, newer than the save, is about to add to it."""
+    folders = {posixpath.dirname(source.entry.path) for source in save.data}
+    return any(
+        entry.mtime_ns >= save.saved_at_ns
+        and posixpath.dirname(entry.path) in folders
+        and not any(_is_stand_in(entry.path, data.entry.path) for data in save.data)
+        for entry in (source.entry for source in tree.temporary)
+    )
+
+
+def _is_stand_in(temporary: str, path: str) -> bool:
+    stem = _without_numbers(posixpath.basename(path).partition(".")[0])
+    return stem in _without_numbers(posixpath.basename(temporary))
+
+
+def _has_shrunk(
+    save: Save, generation: Generation | None, siblings: Sequence[list[Entry]], share: float
+) -> bool:
+    before = {_without_numbers(entry.path): entry.size for each in siblings[-1:] for entry in each}
+    same = {entry.path: entry.size for entry in generation.data(save.name)} if generation else {}
+    return any(
+        entry.size < share * same.get(entry.path, before.get(_without_numbers(entry.path), 0))
+        for entry in (source.entry for source in save.data)
+    )
 
 
 def _without_numbers(path: str) -> str:

@@ -1,65 +1,133 @@
-"""Decides what the next generation of checkpoints holds."""
+"""Decides what leaves the store: saves past a limit, and what the job itself has deleted."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-import structlog
-
-from agent.store.manifest import Entry
+from agent.metrics.names import is_lower_better
 from agent.store.scan import is_within
-from agent.sync.generations import Generation
-from agent.sync.units import Fingerprint, Tree, holds, outdated, series_of, wanted_by_trainer
+from agent.sync.formats import ORBAX_MARKERS, TRAINER_STATE, named_as_best
+from agent.sync.inventory import Generation, Kept
+from agent.sync.names import is_temporary
+from agent.sync.places import OUTPUT, parents
+from agent.sync.saves import Save, Tree, number_of
 
-log = structlog.get_logger()
+MAX_RANKS = 16
 
-Units = dict[str, list[Entry]]
-
-
-def next_units(
-    latest: Generation, tree: Tree, sent: Units, stored: Mapping[str, Fingerprint], keep: int
-) -> Units:
-    """What is unfinished keeps its last good state; what is gone goes only for a newer save."""
-    saves = {name: entries for name, entries in sent.items() if not tree.units[name].target}
-    newer = {(series_of(name) or [name])[0] for name in saves}
-    units = {
-        name: entries
-        for name, entries in latest.units.items()
-        if name in tree.units or not _is_replaced(name, newer, saves)
-    } | saves
-    _keep_deleted_weights(latest, saves, units)
-    for name in too_old(tree, units, keep):
-        log.info("checkpoint_pruned", where=name, setting="keep_checkpoints")
-        del units[name]
-
-    paths = [entry.path for entries in units.values() for entry in entries]
-    for name, unit in tree.units.items():
-        if unit.target and name in sent and holds(paths, unit.target):
-            units[name] = sent[name]
-        elif unit.target and name in units and unit.fingerprint != stored.get(name):
-            # The old pointer stays for now, and so must what it points to.
-            units = {n: e for n, e in latest.units.items() if series_of(n)} | units
-    return units
+_COUNTS_STEPS = re.compile(r"step|epoch|iter|episode")
+_MAY_COUNT_STEPS = re.compile(r"ckpt|checkpoint|model|snapshot|weights")
+_SCORE = re.compile(r"([a-z][a-z_]*)[-_=]?(\d+\.\d+)")
 
 
-def too_old(tree: Tree, names: Collection[str], keep: int) -> set[str]:
-    old = outdated(names, keep, folders=True)
-    wanted = wanted_by_trainer(tree) if old else ()
-    return {name for name in old if not any(is_within(path, name) for path in wanted)}
+class Pruning(NamedTuple):
+    keep: int = 0  # of each series; 0 keeps all
+    past_bytes: int = 0  # 0 when the user has set `keep`
 
 
-def _is_replaced(name: str, newer_series: Collection[str], saves: Units) -> bool:
-    """A numbered save is replaced by a later one of its series; any other by any new save."""
-    series = series_of(name)
-    return series[0] in newer_series if series else bool(saves)
+def outdated(trees: Iterable[Tree], whole: Collection[str], pruning: Pruning) -> set[str]:
+    """The numbered saves that have `keep` newer ones among the `whole`. {output} has none."""
+    trees = [tree for tree in trees if tree.scope != OUTPUT and tree.numbered]
+    size = sum(save.size for tree in trees for save in tree.numbered.values())
+    if not pruning.keep or size <= pruning.past_bytes:
+        return set()
+    names = set()
+    for tree in trees:
+        for saves in filter(_counts_steps, tree.series.values()):
+            newest = [n for n, save in enumerate(saves) if save.name in whole][-pruning.keep :]
+            if len(newest) == pruning.keep:
+                wanted = _wanted(tree, saves, every_scored=not pruning.past_bytes)
+                names.update({save.name for save in saves[: newest[0]]} - wanted)
+    return names
 
 
-def _keep_deleted_weights(latest: Generation, saves: Units, units: Units) -> None:
-    """A note of the step, beside weights that the job has deleted, is no save to replace them."""
-    before = {(entry.path, entry.hash) for entry in latest.entries}
-    new_bytes = sum(e.size for es in saves.values() for e in es if (e.path, e.hash) not in before)
-    for name, entries in latest.units.items():
-        kept = {entry.path for entry in units.get(name, ())}
-        gone = [entry for entry in entries if entry.path not in kept]
-        if not series_of(name) and max((entry.size for entry in gone), default=0) > 4 * new_bytes:
-            units[name] = units.get(name, []) + gone
+def label(save: Save) -> str:
+    """A path that names a numbered save."""
+    return save.data[0].entry.path if "/#" in save.name else save.name
+
+
+def _counts_steps(saves: Sequence[Save]) -> bool:
+    """fold_1.pt and the trial in 1/ are results of their own, and ckpt_0.pt may be a rank's."""
+    name = posixpath.basename(label(saves[-1])).lower()
+    if "/#" not in saves[-1].name:
+        is_orbax = any(source.local.endswith(ORBAX_MARKERS) for source in saves[-1].sides)
+        return is_orbax or not name.isdigit()
+    may_be_ranks = len(saves) <= MAX_RANKS and any(not number_of(save.name) for save in saves)
+    return bool(_COUNTS_STEPS.search(name) or (_MAY_COUNT_STEPS.search(name) and not may_be_ranks))
+
+
+def _wanted(tree: Tree, saves: Sequence[Save], every_scored: bool) -> set[str]:
+    """Saves that stay however old: a pointer's target, and any that is known to be the best."""
+    tellers = [
+        source
+        for save in saves[-2:]
+        for source in save.members
+        if source.local.endswith((TRAINER_STATE, ".ckpt"))
+    ]
+    best = {named_as_best(source.local, source.signature) for source in tellers}
+    wanted, scores = set(), defaultdict(list)
+    for save in saves:
+        paths = [save.name, *(source.entry.path for source in save.data)]
+        names = {
+            posixpath.basename(path) for path in paths if "/#" in save.name or path == save.name
+        }
+        is_target = any(is_within(p, target) for p in paths for target in tree.pointers.values())
+        if is_target or names & best or any("best" in name for name in names):
+            wanted.add(save.name)
+        for name in names:
+            if every_scored and re.search(r"\d\.\d", name):
+                wanted.add(save.name)
+            for metric, value in _SCORE.findall(name.lower()):
+                scores[metric].append((float(value), save.name))
+    for metric, values in scores.items():
+        if (is_lower := is_lower_better(metric)) is not None:
+            wanted.add((min if is_lower else max)(values)[1])
+    return wanted
+
+
+def replaced(
+    gone: Sequence[Kept],
+    files: Mapping[str, Kept],
+    generation: Generation | None,
+    pointed_to: Collection[str],
+) -> set[str]:
+    """Of the paths of one scope that the job has deleted, those with a newer whole state stored."""
+    paths = {kept.entry.path for kept in gone}
+    saves = []  # the time and the size of each that is still on the disk
+    for name in generation.units if generation else ():
+        data = [e for e in generation.data(name) if e.path not in paths] if generation else []
+        if data:
+            saves.append((max(e.mtime_ns for e in data), sum(e.size for e in data)))
+    newest_ns: dict[str, int] = defaultdict(int)  # by suffix
+    for path, kept in files.items():
+        if not (path in paths or kept.torn or kept.is_data or is_temporary(path)):
+            suffix = posixpath.splitext(path)[1]
+            newest_ns[suffix] = max(newest_ns[suffix], kept.entry.mtime_ns)
+    saved_ns = max((at_ns for at_ns, _ in saves), default=0)
+
+    by_save: dict[str, list[Kept]] = defaultdict(list)
+    result = set()
+    for kept in (kept for kept in gone if kept.entry.kind != "dir"):
+        entry = kept.entry
+        if kept.save:
+            by_save[kept.save].append(kept)
+        elif is_temporary(entry.path) or entry.mtime_ns <= max(
+            saved_ns, newest_ns[posixpath.splitext(entry.path)[1]]
+        ):
+            result.add(entry.path)
+    for members in by_save.values():
+        data = [kept.entry for kept in members if kept.is_data]
+        at_ns = max((entry.mtime_ns for entry in data), default=0)
+        # A note of the step is no save to replace weights.
+        least = sum(entry.size for entry in data) / 4
+        is_named = any(is_within(e.path, target) for e in data for target in pointed_to)
+        if not is_named and any(later_ns >= at_ns and size >= least for later_ns, size in saves):
+            result.update(kept.entry.path for kept in members)
+    folders = paths - {kept.entry.path for kept in gone if kept.entry.kind != "dir"}
+    if folders:
+        staying = (path for path in files if path not in result and path not in folders)
+        result |= folders - {parent for path in staying for parent in parents(path)}
+    return result

@@ -1,4 +1,4 @@
-"""Runs the syncing of outputs and checkpoints beside the job, and at its end."""
+"""Runs the engine for one run: before its job, beside it, and at its end."""
 
 from __future__ import annotations
 
@@ -8,129 +8,166 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Collection
+from functools import cached_property
 
-import structlog
-
-from agent import layout
-from agent.errors import MayflyError
-from agent.records import Outcome, RunRecords, Spec
+from agent import layout, process_tree
+from agent.records import Outcome, RunRecords
 from agent.repeating import Tolerant
-from agent.store.hashing import CHUNK_BYTES
 from agent.store.progress import Progress, TransferCancelledError
-from agent.sync.checkpoints import CheckpointSync
-from agent.sync.joining import joined_checkpoints
-from agent.sync.outputs import OutputSync, read_outputs
-from agent.workspace import Workspace
+from agent.sync.assembly import Assembly
+from agent.sync.elsewhere import Elsewhere
+from agent.sync.engine import Engine
+from agent.sync.finishing import Finish
+from agent.sync.inventory import Inventory
+from agent.sync.joining import read_joined
+from agent.sync.places import DECLARED, FOUND
+from agent.sync.restoring import Restored, Restorer
 
-log = structlog.get_logger()
-
-POLL_S = {"checkpoints": 0.5, "outputs": 1.5}
-MAX_SCANNING_SHARE = 0.003  # of one core for each, however large the directories grow
-MAX_POLL_S = 30.0
+POLL_S = 0.5
+MAX_LOOKING_SHARE = 0.003  # of one core, however large the directories grow
+MAX_POLL_S = 20.0
+# At first and later: the pauses between two looks for a model that is written elsewhere.
+LOOK_ELSEWHERE_S = (1.0, 30.0)
+LASTING_S = 1.5
 NICENESS = 10
-
-OpenFiles = Callable[[], Collection[str]]
 
 
 class Syncer:
-    def __init__(
-        self, records: RunRecords, spec: Spec, workspace: Workspace, node: int = 0
-    ) -> None:
-        self._records, self._spec, self._workspace = records, spec, workspace
-        keep, part = spec.limits.keep_checkpoints, node if spec.nodes > 1 else None
-        self.checkpoints = CheckpointSync(records, workspace, keep, part)
-        # What this node left in the run that is resumed.
-        earlier_id = layout.node(spec.resumes.run_id, node) if spec.resumes else None
-        self.earlier = RunRecords(records.store, earlier_id) if earlier_id else None
-        self.outputs = OutputSync(records, workspace, spec.model)
-        self._turns = {"checkpoints": threading.Lock(), "outputs": threading.Lock()}
-        self._transfers: dict[str, Progress] = {}
-        self._halted = threading.Event()
+    def __init__(self, assembly: Assembly) -> None:
+        self._assembly, self._spec, self._records = assembly, assembly.spec, assembly.records
+        self._turn, self._halted = threading.Lock(), threading.Event()
+        self._started_at_ns = time.time_ns()
+        self._elsewhere: Elsewhere | None = None
+        self._job_output: Callable[[], str] = str
+        self.unsaved_bytes = 0
 
     @property
-    def unsaved_bytes(self) -> int:
-        return self.checkpoints.unsaved_bytes + self.outputs.unsaved_bytes
+    def inventory(self) -> Inventory:
+        return self._engine.ledger.inventory()
 
-    def restore(self, progress: Progress) -> bool:
-        """Put back what an earlier attempt or run had saved. Whether that has checkpoints."""
-        with self._turns["checkpoints"], self._turns["outputs"]:
-            return self._restore(progress)
+    @property
+    def earlier(self) -> RunRecords | None:
+        """What this node left in the run that is resumed."""
+        resumes, node = self._spec.resumes, self._assembly.pod.node
+        return (
+            RunRecords(self._records.store, layout.node(resumes.run_id, node)) if resumes else None
+        )
 
-    def _restore(self, progress: Progress) -> bool:
-        resumes, disk_survived = self._spec.resumes, self._workspace.is_unsaved
-        if disk_survived:
-            self.checkpoints.finish(None, progress)
-        inherited = []
-        if resumes:
+    def prepare(self, progress: Progress) -> None:
+        """Before anything is pulled, which would replace what a restart has left."""
+
+        def read_earlier() -> Inventory | None:
+            if not (resumes := self._spec.resumes):
+                return None
             source = RunRecords(self._records.store, resumes.run_id)
-            inherited = joined_checkpoints(source, resumes.unproven)
-        resumed = self.checkpoints.restore(inherited, progress)
-        self.outputs.reopen()
-        if disk_survived:
-            self.outputs.mend(progress)
-        else:
-            earlier = read_outputs(self.earlier) if self.earlier and resumed else None
-            self.outputs.restore(earlier, progress)
-        return resumed
+            return read_joined(source, resumes.unproven, self._assembly.pod.node)
 
-    def start(self, open_files: OpenFiles) -> None:
-        for name, tick in (("checkpoints", self.checkpoints.tick), ("outputs", self.outputs.tick)):
-            arguments = (name, tick, open_files)
-            threading.Thread(target=self._keep_syncing, args=arguments, daemon=True).start()
+        with self._turn:
+            self._restorer.prepare(self._assembly.workspace.is_unsaved, read_earlier, progress)
+
+    def restore_declared(self, progress: Progress) -> Restored:
+        with self._turn:
+            return self._restorer.restore(DECLARED, progress)
+
+    def restore_found(self, progress: Progress) -> Restored:
+        """After `setup`, which expects a clean copy. From here on, changes are the command's."""
+        with self._turn:
+            restored = self._restorer.restore(FOUND, progress)
+            self._restorer.begin()
+        time.sleep(0.01)  # a tick of the file system's clock, so that every change shows
+        return restored
+
+    def start(self, job_output: Callable[[], str]) -> None:
+        self._job_output, self._elsewhere = job_output, self._assembly.elsewhere()
+        threading.Thread(target=self._keep_syncing, daemon=True).start()
 
     def halt(self) -> None:
-        """No scan from here on may take a dying job's files for finished ones."""
+        """No look from here on may take a dying job's files for finished ones."""
         self._halted.set()
-        for progress in list(self._transfers.values()):
-            progress.cancel()
 
-    def finish(self, outcome: Outcome, progress: Progress) -> None:
-        """The most valuable first, since the provider may pull the plug at any moment."""
-
-        def outputs(up_to_bytes: float = float("inf")) -> None:
-            with self._turns["outputs"]:
-                self.outputs.finish(outcome, progress, up_to_bytes)
-
-        def checkpoints() -> None:
-            with self._turns["checkpoints"]:
-                self.checkpoints.finish(outcome, progress)
-
-        steps = [outputs, checkpoints]
-        if outcome.status != "succeeded":
-            steps = [lambda: outputs(CHUNK_BYTES), checkpoints, outputs]
-        failure = None
-        for step in steps:  # one that fails must not keep the others from the store
-            progress.failed.clear()
+    def note_stop(self, open_files: Collection[str]) -> None:
+        """Called with the job frozen, just before it is signalled."""
+        self.halt()
+        if self._turn.acquire(timeout=0.5):  # any later, it would see what the job did afterwards
             try:
-                step()
-            except (MayflyError, OSError) as error:
-                failure = failure or error
-        if failure:
-            raise failure
+                self._engine.note_stop(open_files)
+            finally:
+                self._turn.release()
 
-    def _keep_syncing(
-        self, name: str, tick: Callable[[OpenFiles, Progress], None], open_files: OpenFiles
-    ) -> None:
+    def finish(self, outcome: Outcome, progress: Progress) -> list[str]:
+        """Repeatable. Returns the declared files that can never be saved."""
+        with self._turn:
+            unsaveable = Finish(self._engine, outcome, progress).run()
+            Tolerant("elsewhere", self._look_elsewhere)()
+            return unsaveable
+
+    def finish_empty(self, outcome: Outcome) -> None:
+        """For a run whose job never started."""
+        with self._turn:
+            self._engine.ledger.set_state(self._engine.ledger.partial, outcome)
+            self._engine.ledger.write()
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return self._assembly.engine(self._files_of_the_living_job)
+
+    @cached_property
+    def _restorer(self) -> Restorer:
+        return Restorer(self._engine, self._started_at_ns)
+
+    def _files_of_the_living_job(self) -> Collection[str]:
+        found = process_tree.files_being_written()
+        if self._halted.is_set():
+            raise TransferCancelledError
+        if self._elsewhere:
+            self._elsewhere.add_open(found)
+        return found
+
+    def _keep_syncing(self) -> None:
         if sys.platform == "linux":  # where niceness belongs to a thread, and passes to new ones
             with contextlib.suppress(OSError):
                 os.nice(NICENESS)
 
-        def files_of_the_living_job() -> Collection[str]:
-            found = open_files()
-            if self._halted.is_set():
-                raise TransferCancelledError
-            return found
-
-        def once() -> None:
-            progress = self._transfers[name] = Progress()
-            with self._turns[name], contextlib.suppress(TransferCancelledError):
+        def in_turn(task: Callable[[], object]) -> None:
+            with self._turn, contextlib.suppress(TransferCancelledError):
                 if not self._halted.is_set():
-                    tick(files_of_the_living_job, progress)
+                    task()
 
-        sync, pause_s = Tolerant(f"sync_{name}", once), POLL_S[name]
+        def look_around() -> None:
+            self._files_of_the_living_job()
+            self._look_elsewhere(LASTING_S)
+
+        sync = Tolerant("sync", lambda: in_turn(self._engine.tick))
+        watch = Tolerant("elsewhere", lambda: in_turn(look_around))
+        record = Tolerant("sync", lambda: in_turn(self._engine.record))
+        began = looked_at = time.monotonic()
+        pause_s = POLL_S
         while not self._halted.wait(pause_s):
             cpu_before = time.thread_time()
             sync()
-            if not self._transfers[name].total_bytes:  # a round that only looked
-                wanted_s = (time.thread_time() - cpu_before) / MAX_SCANNING_SHARE
-                pause_s = min(max(POLL_S[name], wanted_s), 1.5 * pause_s, MAX_POLL_S)
+            wanted_s = (time.thread_time() - cpu_before) / MAX_LOOKING_SHARE
+            pause_s = min(
+                max(POLL_S, wanted_s), 1.1 * pause_s + max(0, wanted_s - 30) / 10, MAX_POLL_S
+            )
+            self.unsaved_bytes = self._engine.unsaved_bytes
+            self._await_uploads(pause_s)
+            record()
+            moment, (least_s, most_s) = time.monotonic(), LOOK_ELSEWHERE_S
+            if moment - looked_at >= min(max(least_s, (moment - began) / 5), most_s):
+                looked_at = moment
+                watch()
+
+    def _await_uploads(self, at_most_s: float) -> None:
+        """An upload counts only once it is recorded, which should not wait for the next look."""
+        until = time.monotonic() + min(at_most_s, 2 * POLL_S)
+        while self._engine.lanes.is_working and time.monotonic() < until:
+            if self._halted.wait(0.05):
+                return
+
+    def _look_elsewhere(self, lasting_s: float = 0) -> None:
+        if self._elsewhere:
+            self._elsewhere.add_named_in(
+                self._job_output()[-4096:] if lasting_s else self._job_output()
+            )
+            self._elsewhere.add(self._engine.look.walk.links_out.values())
+            self._elsewhere.look(lasting_s)

@@ -7,7 +7,7 @@ from launcher.checkup.account_checks import check_gpus, check_runpod, check_vast
 from launcher.checkup.findings import Finding, guarded
 from launcher.checkup.image_checks import check_docker, check_image, check_registry
 from launcher.checkup.project_checks import check_config, check_keys_file, check_ssh
-from launcher.checkup.store_checks import check_store, check_store_from_pods
+from launcher.checkup.store_checks import check_space, check_store, check_store_from_pods
 from launcher.checkup.subject import Subject
 
 # The name and the fix are for a check that raises. {config} and {keys} are the two files.
@@ -18,6 +18,7 @@ _CHECKS = (
     ("vast key", check_vast, "Check VAST_API_KEY in {keys} or the environment."),
     ("offers", check_gpus, "Check [pod] in {config} against `launcher offers`."),
     ("store", check_store, "Check the store's address and keys in {keys} and {config}."),
+    ("store space", check_space, "Check the store's address and keys in {keys} and {config}."),
     ("store for pods", check_store_from_pods, "Name a volume or a public S3 service as the store."),
     ("image", check_image, "Check [image] in {config}."),
     ("registry", check_registry, "Check [image] repository in {config}, and `docker login`."),

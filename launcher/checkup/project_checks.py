@@ -28,7 +28,7 @@ def check_config(subject: Subject) -> Iterator[Finding]:
         )
         for model, job in jobs.items()
     ]
-    payload = Payload(project, jobs)
+    payload = Payload(project, runs)
     for run in runs:
         payload.check(run)
     if not all(job.command for job in jobs.values()):

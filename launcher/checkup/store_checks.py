@@ -15,7 +15,9 @@ from launcher.project import Project
 from launcher.providers import clouds_with_keys
 from launcher.providers.cloud import require_reachable_store
 from launcher.providers.runpod_api import RunPodApi
+from launcher.store_space import FULL_STOPS_SAVES, MAKE_ROOM, Measuring
 
+PATIENCE_S = 30.0
 _GET_A_STORE = 'Run `launcher init --create-volume`, or set store = "s3://BUCKET/PREFIX".'
 
 
@@ -32,6 +34,15 @@ def check_store(subject: Subject) -> Iterator[Finding]:
     if store.stat(key):
         raise StoreError(f"{store.name} still has {key} after deleting it.")
     yield Finding("store", "ok", f"Wrote, read back and deleted a file in {store.name}.")
+
+
+def check_space(subject: Subject) -> Iterator[Finding]:
+    """A store that cannot be asked has failed its own check already."""
+    if space := Measuring(subject.project).result(PATIENCE_S):
+        if space.is_tight():
+            yield Finding("store space", "warning", f"{space}. {FULL_STOPS_SAVES}", MAKE_ROOM)
+        else:
+            yield Finding("store space", "ok", f"{space}.")
 
 
 def check_store_from_pods(subject: Subject) -> Iterator[Finding]:

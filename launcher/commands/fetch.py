@@ -17,12 +17,12 @@ from launcher.snapshot import RESULTS_DIRECTORY
     type=click.Path(file_okay=False, path_type=Path),
     help=f"[default: {RESULTS_DIRECTORY}/RUN]",
 )
-@click.option("--checkpoints", is_flag=True, help="Get its last whole checkpoints instead.")
+@click.option("--checkpoints", is_flag=True, help="Get {checkpoints} instead, as last whole.")
 @click.option("--unproven", is_flag=True, help="The same, with a last save that may be torn.")
 @json_option
 @project_options
 def fetch(run: str, output: Path | None, checkpoints: bool, unproven: bool, as_json: bool) -> None:
-    """Download what RUN wrote to its output directory, checking every file.
+    """Download what RUN wrote, to {output} or in its copy of the project, checking every file.
 
     Each run of a group gets a folder of its own there, named by its id.
     """

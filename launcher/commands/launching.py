@@ -17,7 +17,9 @@ from launcher.options import json_option, project_options, stacked
 from launcher.project import SETTINGS
 from launcher.spawning import Spawn
 from launcher.status_view import print_runs
+from launcher.store_space import tell_space
 from launcher.waiting import wait_for_pods_to_go, wait_for_runs
+from launcher.warnings_view import show_warnings
 
 _switch = partial(click.option, is_flag=True, default=None)
 
@@ -48,6 +50,11 @@ launch_options = stacked(
     click.option("--pods", type=int, help="Share this many pods among the runs."),
     click.option("--budget", metavar="DOLLARS", help="For all the runs together."),
     _switch("--fail-fast", help="A shared pod starts no more runs after one has failed."),
+    click.option(
+        "--isolate/--no-isolate",
+        default=None,
+        help="Each run of a shared pod works in its own copy of the project.",
+    ),
     click.option(
         "--gpus", type=int, help="Run the command under torchrun, on this many GPUs a node."
     ),
@@ -102,6 +109,7 @@ def run_launch(launch: Spawn, flags: dict[str, Any]) -> None:
     if flags["dry_run"]:
         print_dry_run(launch, as_json)
     spawn_view.announce(launch)
+    tell_space(launch.space.result(), launch.payload.size_bytes)
     if flags["dry_run"]:
         say("Dry run: nothing was uploaded or created.")
         click.get_current_context().exit(int(not all(launch.requests.values())))
@@ -123,6 +131,7 @@ def run_launch(launch: Spawn, flags: dict[str, Any]) -> None:
 
     if as_json:
         print_json(runs)
+        show_warnings(runs)
     else:
         print_runs(runs)
     spawn_view.report_problems(launch)

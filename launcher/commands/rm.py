@@ -1,3 +1,5 @@
+from collections import Counter
+
 import click
 
 from launcher.console import count, say, size
@@ -24,6 +26,8 @@ def rm(prefixes: tuple[str, ...], unused: bool, yes: bool) -> None:
         say(f"  {entry.path}")
     if len(removal.files) > SHOWN:
         say(f"  and {len(removal.files) - SHOWN:,} more")
+    for run_id, number in Counter(removal.spared.values()).items():
+        say(f"Keeping {count(number, 'file')} that {run_id}, a later attempt, still needs.")
     what = [count(len(removal.files), "file")] * bool(prefixes) + ["what is unused"] * unused
     freed = size(sum(removal.objects.values()))
     if not yes:

@@ -20,8 +20,8 @@ def spawn(
 ) -> None:
     """Start a run for each model, crossed with each config and each point of the grid.
 
-    In COMMAND, {model}, {run_id}, {output} and {checkpoints} are filled in. What the job writes
-    to {output} is saved, and then its pod ends itself.
+    In COMMAND, {model}, {run_id}, {output} and {checkpoints} are filled in. All that the job
+    writes there, or in its copy of the project, is saved, and then its pod ends itself.
     """
     client = current_client()
     options = {name: flags[name] for name in ("configs", "group", "again", "manifest")}

@@ -2,6 +2,7 @@ import dataclasses
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from launcher.commands.launching import chosen_settings, pod_options, run_launch
 from launcher.console import duration, say
@@ -23,7 +24,7 @@ def up(model: str, **flags: Any) -> None:
     """Rent a pod with the code and data in place, run `setup`, and leave it for `launcher ssh`.
 
     It ends itself when no session is open and nothing has worked for a while, or at its limit.
-    What is in $MAYFLY_OUTPUT_DIR is saved.
+    What you change in the project, or put in $MAYFLY_OUTPUT_DIR, is saved.
     """
     fleet = Fleet(current_project())
     find_identity(None)
@@ -31,8 +32,9 @@ def up(model: str, **flags: Any) -> None:
     (run, *others) = plan_runs(fleet.project, [model], _DOES_NOTHING, settings)
     if others:
         raise click.UsageError("`up` rents one pod, so --model takes one name.")
-    run = dataclasses.replace(run, interactive=True)
-    launch = Spawn(fleet, [run], Payload(fleet.project, {run.model: run.settings}))
+    no_command = replace(run.settings, resume_args=None)
+    run = dataclasses.replace(run, settings=no_command, interactive=True)
+    launch = Spawn(fleet, [run], Payload(fleet.project, [run]))
     run_launch(launch, flags)
     idle_s = run.settings.limits.stall
     ends = f" It ends itself after {duration(idle_s)} idle." if idle_s else ""

@@ -1,33 +1,52 @@
 """What can be learnt of an image before a pod is rented to pull it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import requests
 
+from agent.records import SPEC_FORMAT
+from launcher.console import warn
 from launcher.cuda import cuda_in_environment, cuda_in_name
 from launcher.errors import ConfigError
 from launcher.image.record import last_build
 from launcher.image.registry import RemoteImage
 from launcher.project import Project
+from launcher.run_status import OLD_AGENT
 
 
 class ImageFacts(NamedTuple):
     cuda: str | None = None
     has_agent: bool = False  # false too when that is not known
     entrypoint: Sequence[str] = ()
+    agent_format: int = 1
+
+    def require_agent_for(self, new_settings: Sequence[str]) -> None:
+        """An image that cannot be asked is let through: its agent then refuses the spec."""
+        if not self.has_agent or self.agent_format >= SPEC_FORMAT:
+            return
+        fix = "Run `launcher build-push`, and give `resume` the new --image."
+        if new_settings:
+            ignored = ", ".join(new_settings)
+            raise ConfigError(f"The image's agent is older, and would ignore {ignored}. {fix}")
+        warn(f"{OLD_AGENT} {fix}")
 
 
 def facts_of(config: Mapping[str, Any]) -> ImageFacts:
     variables = config.get("Env") or []
     has_agent = any(variable.startswith("MAYFLY_PYTHON=") for variable in variables)
-    return ImageFacts(cuda_in_environment(variables), has_agent, config.get("Entrypoint") or ())
+    formats = (
+        v.partition("=")[2] for v in variables if re.fullmatch(r"MAYFLY_AGENT_FORMAT=\d+", v)
+    )
+    entrypoint = config.get("Entrypoint") or ()
+    return ImageFacts(cuda_in_environment(variables), has_agent, entrypoint, int(next(formats, 1)))
 
 
 def inspect_image(project: Project, image: str, provider_has_login: bool) -> ImageFacts:
     """Also refuses an image that is missing or not amd64. A silent registry refuses nothing."""
     if (built := last_build(project)) and built.reference == image:
-        return ImageFacts(built.cuda, has_agent=True)
+        return ImageFacts(built.cuda, has_agent=True, agent_format=built.agent_format)
     remote = RemoteImage(project, image)
 
     def read(path: str) -> Any:

@@ -7,6 +7,7 @@ from pathlib import Path
 import agent
 from agent import codec
 from agent.codec import Record
+from agent.records import SPEC_FORMAT
 from agent.store.hashing import hash_blocks
 from launcher.assets import asset
 from launcher.config import Image
@@ -22,6 +23,7 @@ class BuiltImage(Record, kw_only=True):
     reference: str | None  # REPOSITORY@DIGEST, once pushed
     cuda: str | None = None  # what a host's driver must run
     agent: str  # the hash of the agent inside
+    agent_format: int = 1  # the newest spec that it reads
     configured: tuple[str, str | None]  # the file's base and repository at the time
 
 
@@ -33,6 +35,7 @@ def remember(
         reference=reference,
         cuda=cuda,
         agent=agent_hash(),
+        agent_format=SPEC_FORMAT,
         configured=_configured(project),
     )
     (project.state_directory() / FILE).write_bytes(codec.encode(built, FILE))

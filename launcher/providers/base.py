@@ -1,6 +1,6 @@
 """What every provider offers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Literal, Protocol
@@ -24,6 +24,7 @@ class Order:
     settings: Config
     env: dict[str, str] = field(repr=False)
     created_at: datetime
+    new_settings: Sequence[str] = ()  # that an agent of format 1 would ignore
 
     def stop_at(self, price_per_hour: float) -> datetime:
         """For providers that can enforce a deadline: well after the agent's own."""

@@ -16,7 +16,7 @@ from launcher.console import say, warn
 from launcher.errors import ConfigError, ProviderError
 from launcher.image import bootstrap
 from launcher.image.daemon import PLATFORM, connect, daemon_errors
-from launcher.image.inspection import facts_of
+from launcher.image.inspection import ImageFacts, facts_of
 from launcher.image.record import image_for
 from launcher.project import Project
 from launcher.providers.base import Order, Pod, Request
@@ -53,7 +53,9 @@ class DockerProvider:
             "shm_size": "2g",
             "auto_remove": True,
         }
-        if not self._has_agent(image):
+        facts = self._facts(image)
+        facts.require_agent_for(order.new_settings)
+        if not facts.has_agent:
             env |= bootstrap.variables(order.settings.env)
             body |= {"entrypoint": bootstrap.START[:2], "command": bootstrap.START[2:]}
         pod = order.settings.pod
@@ -82,13 +84,13 @@ class DockerProvider:
                 found = self._client.images.pull(image, platform=PLATFORM)
         if (architecture := found.attrs["Architecture"]) != "amd64":
             raise ConfigError(f"{image} is {architecture}, not amd64. Run `launcher build-push`.")
-        if not self._has_agent(image):
+        if not self._facts(image).has_agent:
             bootstrap.put_agent(self._project.store)
 
-    def _has_agent(self, image: str) -> bool:
+    def _facts(self, image: str) -> ImageFacts:
         with daemon_errors(), contextlib.suppress(ImageNotFound):
-            return facts_of(self._client.images.get(image).attrs["Config"]).has_agent
-        return False
+            return facts_of(self._client.images.get(image).attrs["Config"])
+        return ImageFacts()
 
     def create(self, request: Request) -> Pod:
         with daemon_errors():

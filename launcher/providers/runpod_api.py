@@ -78,8 +78,11 @@ class RunPodApi(HttpApi):
         raise ProviderError(f"RunPod's list of {field} does not end. Try again later.")
 
     def data_center_of(self, volume: str) -> str:
+        return str(self.volume(volume)["dataCenter"])
+
+    def volume(self, volume: str) -> dict[str, Any]:
         if found := self.unless_gone("GET", f"/network-volumes/{quote(volume, safe='')}"):
-            return str(found["dataCenter"])
+            return dict(found)
         volumes = self.list_all("/network-volumes", "networkVolumes")
         known = ", ".join(f"{v['id']} ({v['name']})" for v in volumes) or "none"
         raise ConfigError(f"This RunPod account has no network volume {volume}. It has: {known}.")

@@ -116,6 +116,7 @@ class RunPodOrders:
 
     def _container(self, order: Order) -> tuple[dict[str, Any], ImageFacts]:
         (image, credential, facts), settings = self._image(order), order.settings
+        facts.require_agent_for(order.new_settings)
         container: dict[str, Any] = {"image": image, "env": dict(order.env)}
         if settings.image.template:
             container["templateId"] = self._template(settings.image.template).id

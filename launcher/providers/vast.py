@@ -178,6 +178,7 @@ class VastProvider:
 
     def _container(self, order: Order) -> tuple[dict[str, Any], ImageFacts]:
         (image, login, facts), settings = self._image(order), order.settings
+        facts.require_agent_for(order.new_settings)
         # Any other runtype would replace the entrypoint with Vast's own.
         container: dict[str, Any] = {"image": image, "runtype": "args", "args": [], "env": {}}
         if settings.image.template:

@@ -19,6 +19,7 @@ from launcher.report.comparison import Column, as_number, columns, metric_names
 from launcher.report.gathering import Entry, went_wrong
 from launcher.report.timeline import PHASES, pod_times
 from launcher.run_status import total_cost
+from launcher.warnings_view import runs_by_warning
 
 MAX_METRICS = 24
 COLOURS = qualitative.D3 + qualitative.Dark24
@@ -65,6 +66,7 @@ def as_html(title: str, entries: Sequence[Entry]) -> bytes:
             phase: sum(pod.seconds.get(phase, 0) * pod.price_per_hour / 3600 for pod in pods)
             for phase in PHASES
         },
+        warned=runs_by_warning(runs),
         failures=[entry for entry in entries if went_wrong(entry.run)],
         data={
             "names": [entry.name for entry in entries],

@@ -1,21 +1,27 @@
 """The launcher.toml that fits a project."""
 
 import json
+import re
 from pathlib import Path
 
 from launcher.starter.cargo_project import guess_cargo
 from launcher.starter.guess import Guess
 from launcher.starter.python_project import guess_python
 
+_BARE_KEY = r"[A-Za-z0-9_-]+"
 _DATA_FOLDERS = {"data", "dataset", "datasets", "test_data", "train_data", "training_data"}
 
 _TEMPLATE = """\
 # Mayfly's settings. Keys go in .env.runpod. `launcher spawn --dry-run` shows what these come to.
 {name}
 
-# What the job writes to {{output}} is saved, and {{checkpoints}} is synced while it runs.
+# All that it writes in its copy of the project is saved, and `launcher fetch` brings it here.
 # {{model}} is each name of `launcher spawn --models A B`.
 {command}
+# Added to it when a run goes on from a save. {{last_save}} is the newest one's path.
+{resume_args}
+# The command stops at its first error.
+strict = true
 # Runs before the command wherever the job runs, on this machine too.
 {setup}
 
@@ -49,6 +55,15 @@ _TEMPLATE = """\
 {binaries}
 {data}
 
+[outputs]
+# Places outside the project to save too, and what not to save within it.
+# paths = ["/tmp/run"]
+# exclude = ["wandb"]
+
+[group]
+# With --pods, each run of a pod works in its own copy of the project.
+isolate = true
+
 [limits]
 # A run that reaches a limit is stopped, and its outputs are saved.
 max_runtime = "6h"
@@ -56,8 +71,7 @@ max_cost = 5.0  # dollars a run
 # stall = "30m"  # for a job that does nothing
 
 # Overrides for one model.
-# [models.large]
-# gpu = ["A100"]
+{models}
 """
 
 
@@ -81,13 +95,25 @@ def config_text(root: Path, guess: Guess) -> str:
     name = "".join(c if c.isprintable() else "-" for c in root.name)
     return _TEMPLATE.format(
         name=_line("name", name, "my-job"),
-        command=_line("command", guess.command),
+        command=_line("command", None if guess.models else guess.command, guess.command),
+        resume_args=_line("resume_args", guess.resume_args, "--resume {last_save}"),
+        models=_models(guess),
         setup=_line("setup", guess.setup, "pip install -r requirements.txt"),
         exclude=_line("exclude", guess.exclude, ["*.ipynb"]),
         base=_line("base", guess.base),
         binaries=_line("binaries", guess.binaries, ["bin/train"]),
         data=_line("data", data_folders(root), ["data"]),
     )
+
+
+def _models(guess: Guess) -> str:
+    tables = [
+        f"{prefix}[models.{name if re.fullmatch(_BARE_KEY, name) else json.dumps(name)}]\n"
+        f"{prefix}{_line('command', command)}"
+        for prefix, models in (("", guess.models), ("# ", guess.other_models))
+        for name, command in models.items()
+    ]
+    return "\n\n".join(tables) or '# [models.large]\n# gpu = ["A100"]'
 
 
 def _line(key: str, value: object, example: object = None) -> str:

@@ -80,7 +80,9 @@ def _write_config(project: Project) -> str:
     if not project.has_config:
         guess = guess_project(project.root)
         if _create(file, config_text(project.root, guess), 0o666):
-            say(f"Found {guess.kind}. Wrote {file.name}, which runs: {guess.command}")
+            models = (f"{name}: {command}" for name, command in guess.models.items())
+            runs = "; ".join(models) or guess.command
+            say(f"Found {guess.kind}. Wrote {file.name}, which runs: {runs}")
             for task in guess.to_do:
                 say(f"  To do: {task}")
             return "written"

@@ -21,6 +21,9 @@ class Guess:
     base: str = PLAIN_IMAGE
     script: str = ""  # the one that was found, if any
     setup: str | None = None
+    resume_args: str | None = None
+    models: dict[str, str] = field(default_factory=dict)  # each one's command
+    other_models: dict[str, str] = field(default_factory=dict)  # offered in comments
     binaries: list[str] = field(default_factory=list)
     exclude: list[str] = field(default_factory=list)
     to_do: list[str] = field(default_factory=list)  # what only the user can settle

@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from launcher.snapshot import RESULTS_DIRECTORY, Ignores
+from launcher.ignores import Ignores
+from launcher.snapshot import RESULTS_DIRECTORY
 from launcher.starter import guess
 from launcher.starter.guess import Guess, at, read_text, read_toml, shell_word
+from launcher.starter.trainers import resume_args_for
 
 MAX_DEPTH = 3
 MAX_SCRIPTS = 500
@@ -47,13 +49,13 @@ def guess_python(root: Path) -> Guess | None:
     if script is None:
         found.to_do.append("No script was found. Set `command`.")
         return found
+    if "LightningCLI(" in sources[script] and "run=False" not in sources[script]:
+        found.command += " fit"
     for placeholder, names in _FLAGS.items():
         if flag := re.search(rf"""["'](--(?:{names}))["']""", sources[script]):
             found.command += f" {flag[1]} {placeholder}"
-    if "{output}" not in found.command and "MAYFLY_OUTPUT_DIR" not in sources[script]:
-        found.to_do.append(
-            f"Make {script} write to {{output}} or $MAYFLY_OUTPUT_DIR: nothing else is saved."
-        )
+    found.resume_args, advice = resume_args_for(sources[script])
+    found.to_do += [f"For `resume`, {script} must {advice}."] if advice else []
     if not found.setup and (root / "environment.yml").is_file():
         found.to_do.append("environment.yml is not installed for you. Set `setup`.")
     return found

@@ -121,7 +121,7 @@ class Case:
             "RUNPOD_S3_SECRET": SECRET_KEY,
         }
         (run,) = plan_runs(project, ["A"], [], {})
-        launch = Spawn(Fleet(project), [run], Payload(project, {"A": run.settings}), None)
+        launch = Spawn(Fleet(project), [run], Payload(project, [run]), None)
         self.runpod.vet = lambda request: [self._arm(*planned) for planned in plan]
         if self.random.random() < 0.1:
             self.runpod.faults.add("POST /v2/pods by", "lose reply", times=1)

@@ -1,0 +1,101 @@
+"""Follows each file from look to look, to tell when the job has left it alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from agent.store.scan import Signature, Source
+from agent.sync.formats import Verdict, judge_file
+from agent.sync.names import is_log
+
+QUIET_S = 1.0
+ASK_AGAIN_S = 3.0  # after a file that was open
+
+OpenFiles = Callable[[], Collection[str]]
+
+
+class Clock(Protocol):
+    """The `time` module is one."""
+
+    def monotonic(self) -> float: ...
+    def time(self) -> float: ...
+
+
+@dataclass
+class Sighting:
+    source: Source
+    since: float  # unchanged and closed from then on
+    began: float  # when it was first seen to differ from its last settled state
+    before: Signature | None = None
+    is_open: bool = False
+    was_open: bool = False  # in this very state, so a writer that died may have closed it
+    settled: bool = False
+    _verdict: Verdict | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        if self._verdict is None:
+            is_file = self.source.entry.kind == "file"
+            self._verdict = judge_file(self.source) if is_file else Verdict.SOUND
+        return self._verdict
+
+    @property
+    def was_renamed(self) -> bool:
+        return self.before is not None and self.before[3] != self.source.signature[3]
+
+
+class Activity:
+    def __init__(self, clock: Clock, open_files: OpenFiles) -> None:
+        self._clock, self._open_files = clock, open_files
+        self._seen: dict[str, Sighting] = {}
+        self._looked_at = self._asked_at = clock.monotonic()
+
+    def __getitem__(self, source: Source) -> Sighting:
+        return self._seen[source.entry.path]
+
+    def note(self, sources: Mapping[str, Source]) -> None:
+        """Take in a new look. Nothing settles by this alone."""
+        moment, wall_ns = self._clock.monotonic(), self._clock.time() * 1e9
+        earlier, self._seen = self._seen, {}
+        for path, source in sources.items():
+            seen = earlier.get(path)
+            if seen is None or seen.source.signature != source.signature:
+                # In a large tree the looks are far apart, and the file's own times say more.
+                age_s = (wall_ns - max(source.signature[1:3])) / 1e9
+                since = moment - min(max(0, age_s), moment - self._looked_at)
+                new = Sighting(source, since, since, seen.source.signature if seen else None)
+                if seen and not seen.settled:
+                    new.began, new.is_open = seen.began, seen.is_open
+                seen = new
+            self._seen[path] = seen
+        self._looked_at = moment
+
+    def settle(self) -> None:
+        """While the job runs. Asking which files are open is costly, so it is done sparingly."""
+        moment, waiting = self._clock.monotonic(), []
+        for seen in self._seen.values():
+            entry = seen.source.entry
+            if seen.settled:
+                continue
+            if entry.kind != "file" or is_log(entry.path):
+                seen.settled = moment - seen.since >= QUIET_S
+            else:
+                waiting.append(seen)
+        is_due = moment - self._asked_at >= ASK_AGAIN_S
+        quiet = [seen for seen in waiting if moment - seen.since >= QUIET_S]
+        if waiting and (is_due or any(not seen.is_open for seen in quiet)):
+            self._asked_at = moment
+            self.note_open(self._open_files())
+            for seen in waiting:
+                seen.settled = moment - seen.since >= QUIET_S
+
+    def note_open(self, open_files: Collection[str]) -> None:
+        moment = self._clock.monotonic()
+        for seen in self._seen.values():
+            if not (seen.settled or is_log(seen.source.entry.path)):
+                was_open, seen.is_open = seen.is_open, seen.source.local in open_files
+                seen.was_open |= seen.is_open
+                if seen.is_open or (was_open and seen.was_open):  # or closed only just now
+                    seen.since = moment

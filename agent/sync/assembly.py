@@ -1,0 +1,154 @@
+"""Puts the engine together for one run on a pod."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+
+from agent import pod_env
+from agent.command import as_line, fill_in
+from agent.logs.masking import Masker
+from agent.pod_env import PodEnv
+from agent.records import RunRecords, Spec
+from agent.store.directory import DirectoryStore
+from agent.store.journal import Journal
+from agent.store.scan import is_within
+from agent.sync import places
+from agent.sync.activity import OpenFiles
+from agent.sync.elsewhere import Elsewhere
+from agent.sync.engine import Engine, Options
+from agent.sync.finder import Finder
+from agent.sync.lanes import Lanes
+from agent.sync.ledger import Ledger
+from agent.sync.notices import Warn
+from agent.sync.places import Place
+from agent.sync.retention import Pruning
+from agent.sync.scanning import Rules
+from agent.sync.uploads import Uploader
+from agent.workspace import OWN_NAMES, Workspace
+
+_DISTRIBUTED = re.compile(r"torchrun|torch\.distributed|deepspeed|accelerate launch|mpirun")
+
+
+@dataclass
+class Assembly:
+    records: RunRecords
+    spec: Spec
+    pod: PodEnv
+    workspace: Workspace
+    env: Mapping[str, str]  # the job's
+    warn: Warn
+
+    def engine(self, open_files: OpenFiles) -> Engine:
+        """Reads the store."""
+        spec, workspace, records = self.spec, self.workspace, self.records
+        ranks = spec.processes * spec.nodes
+        is_distributed = ranks > 1 or bool(_DISTRIBUTED.search(as_line(spec.command)))
+        most, baseline = spec.outputs.max_bytes, workspace.baseline
+        secrets = Masker(map(self.pod.get, spec.secrets))
+        journal = Journal(workspace.transfers / "journal")
+        return Engine(
+            Finder(self._places, self._rules(), most, baseline, time, is_distributed),
+            Ledger(records, spec.model, in_cluster=spec.nodes > 1),
+            Uploader(records.store, journal, workspace.transfers / "copies", secrets.shows_in),
+            Lanes(),
+            time,
+            open_files,
+            self.warn,
+            Options(
+                Pruning(spec.limits.keep_checkpoints, spec.limits.prune_past_bytes),
+                self.pod.node,
+                writer=records.run_id if spec.nodes > 1 else "",
+            ),
+        )
+
+    def elsewhere(self) -> Elsewhere:
+        """Just before the command starts."""
+        workspace, pod = self.workspace, self.pod
+        project, work_dir = _real(workspace.project), _real(pod.work_dir)
+        covered = [*(_real(place.root) for place in self._places), *self._off_limits]
+        covered.remove(work_dir)
+        covered += [_real(workspace.root / name) for name in OWN_NAMES]
+        elsewhere = Elsewhere(Path(project), self.env, covered, self.warn)
+        line = fill_in(as_line(self.spec.command), self.env, self.spec.params)
+        elsewhere.add_command("\n".join([line, *self.spec.env.values()]))
+        elsewhere.add([_real(workspace.job_root)])
+        if pod.provider != "local" and not pod.is_member:
+            elsewhere.add([_real(self._home)])
+            # Only the entrypoint and an init are above the agent, so all that is new is the job's.
+            if len(psutil.Process().parents()) <= 2:
+                elsewhere.add(["/tmp", "/workspace"])
+        return elsewhere
+
+    @cached_property
+    def _places(self) -> list[Place]:
+        workspace = self.workspace
+        found = [
+            Place(places.OUTPUT, workspace.output),
+            Place(places.CHECKPOINTS, workspace.checkpoints),
+        ]
+        if self.spec.members:  # its runs look after the project
+            return found
+        if workspace.project != workspace.shared_project:
+            found.append(Place(places.PROJECT, workspace.project))
+        if workspace.shared_project:
+            found.append(Place(places.SHARED, workspace.shared_project, restores=False))
+        return found + list(filter(None, map(self._configured_place, self.spec.outputs.paths)))
+
+    def _configured_place(self, configured: str) -> Place | None:
+        path, pod = fill_in(configured, self.env, self.spec.params), self.pod
+        root = _real(self.workspace.project / re.sub("^~", lambda _: self._home, path))
+        above = _real(self.workspace.project.parent)
+        is_beside = is_within(root, above) and root[len(above) + 1 :].partition("/")[0] not in (
+            "",
+            *OWN_NAMES,
+        )
+        if not is_beside and any(is_within(root, folder) for folder in self._off_limits):
+            self.warn(path, f"{path} is the store's or the agent's, so [outputs] paths leaves it.")
+            return None
+        scope = places.SHARED if pod.is_member else places.PATHS
+        # On the user's own machine such a folder is theirs, and may have changed since.
+        restores = not pod.is_member and pod.provider != "local"
+        return Place(f"{scope}/{places.label_of(path)}", Path(root), restores)
+
+    @property
+    def _home(self) -> str:
+        return self.env.get("HOME") or os.path.expanduser("~")
+
+    @cached_property
+    def _off_limits(self) -> list[str]:
+        pod, store = self.pod, self.records.store
+        folders: list[str | Path] = [
+            pod.work_dir,
+            pod.get(pod_env.MOUNT),
+            "/proc",
+            "/sys",
+            "/opt/mayfly",
+        ]
+        folders += [store.root] if isinstance(store, DirectoryStore) else []
+        folders += [Path.cwd().parent] if pod.get("MAYFLY_BOOTSTRAP") else []
+        return [_real(folder) for folder in folders if folder]
+
+    def _rules(self) -> Rules:
+        workspace = self.workspace
+        rules = Rules(
+            forbidden=self._off_limits,
+            own_roots=[_real(workspace.job_root), _real(workspace.project)],
+            shared_copy=_real(workspace.shared_project) if workspace.shared_project else "",
+        )
+        if self.spec.outputs.exclude:
+            from pathspec import GitIgnoreSpec  # slow to import
+
+            rules.is_excluded = GitIgnoreSpec.from_lines(self.spec.outputs.exclude).match_file
+        return rules
+
+
+def _real(path: str | Path) -> str:
+    return os.path.realpath(path)

@@ -1,0 +1,49 @@
+"""What lay in the project before the command began, so that only its own work counts."""
+
+from __future__ import annotations
+
+import os
+import stat
+import zlib
+from array import array
+from dataclasses import dataclass, field
+from pathlib import Path
+
+CTIME_COUNTS_BELOW_BYTES = 1024 * 1024
+
+
+@dataclass
+class Baseline:
+    """One number a file, since the inputs may be millions."""
+
+    taken_at_ns: int
+    marks: set[int] = field(default_factory=set)
+
+    def add(self, path: str, info: os.stat_result) -> None:
+        self.marks.add(_mark(path, info))
+
+    def has(self, path: str, info: os.stat_result) -> bool:
+        return _mark(path, info) in self.marks
+
+    def write(self, file: Path) -> None:
+        partial = file.with_suffix(".partial")
+        partial.write_bytes(array("q", [self.taken_at_ns, *self.marks]).tobytes())
+        partial.replace(file)
+
+    @classmethod
+    def read(cls, file: Path) -> Baseline | None:
+        if not file.exists():
+            return None
+        numbers = array("q", file.read_bytes())
+        return cls(numbers[0], set(numbers[1:]))
+
+
+def _mark(path: str, info: os.stat_result) -> int:
+    """Python hashes numbers alike in every process."""
+    name = zlib.crc32(path.encode())
+    if stat.S_ISDIR(info.st_mode):
+        return hash((name, len(path)))
+    # A new link or mode moves ctime too, which is not worth sending a large input back for.
+    is_cheap = info.st_size < CTIME_COUNTS_BELOW_BYTES and info.st_nlink == 1
+    ctime_ns = info.st_ctime_ns if is_cheap else 0
+    return hash((name, info.st_size, info.st_mtime_ns, info.st_ino, ctime_ns))

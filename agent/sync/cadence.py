@@ -1,0 +1,42 @@
+"""When a file that has changed is sent while the job runs."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from agent.store.hashing import CHUNK_BYTES
+from agent.sync import names
+from agent.sync.activity import Sighting
+
+MIN_GAP_S = 5.0
+MAX_SMALL_GAP_S = 30.0
+LARGE_GAP_S = 60.0  # at 16 MiB; it grows with the root of the size
+
+
+class Turn(NamedTuple):
+    moment: float
+    run_age_s: float
+    sent_at: float | None
+    is_database: bool = False
+    is_in_pieces: bool = False
+    waits_s: float = 0  # for the rest of its save
+
+
+def is_due(seen: Sighting, turn: Turn) -> bool:
+    path, size = seen.source.entry.path, seen.source.entry.size
+    if turn.sent_at is None and size < CHUNK_BYTES and (turn.is_database or names.is_log(path)):
+        return size > 0 or seen.settled
+    # A new run is watched closely, and a long one must cost little.
+    gap_s = min(max(MIN_GAP_S, turn.run_age_s / 4), MAX_SMALL_GAP_S)
+    if size >= CHUNK_BYTES and (turn.sent_at is not None or names.has_data_format(path)):
+        gap_s = LARGE_GAP_S * math.sqrt(size / CHUNK_BYTES)
+    unsent_s = turn.moment - (seen.began if turn.sent_at is None else turn.sent_at)
+    if not seen.settled or names.is_temporary(path):
+        return min(unsent_s, turn.moment - seen.began) >= gap_s
+    quiet_s = turn.moment - seen.since
+    if quiet_s < turn.waits_s and unsent_s < gap_s + turn.waits_s:
+        return False
+    is_growing = turn.is_in_pieces or names.is_log(path)
+    is_slow = turn.is_database or (is_growing and quiet_s < 2 * MIN_GAP_S)
+    return turn.sent_at is None or unsent_s >= (gap_s if is_slow else MIN_GAP_S)

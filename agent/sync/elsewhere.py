@@ -1,0 +1,118 @@
+"""Looks, as far as it can, for a model that the job writes where nothing is saved."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+import string
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+
+from agent.store.scan import is_within
+from agent.sync import names
+from agent.sync.notices import Warn
+from agent.sync.saves import series_of
+
+MAX_LOOKED_AT = 2000  # below each lead
+MAX_LEADS = 200
+MAX_NAMED = 5
+CLOCK_TICK_NS = 10**7
+MAX_TEXT_BYTES = 256 * 1024
+
+_PATH = re.compile(r"(?<![\w./~-])(?:~|\.\.)?(?:/[\w.+@=-]+)+")
+_CACHE = re.compile(r"/(\.cache|\.triton|\.nv|site-packages|torchinductor[^/]*|pip-[^/]*)(/|$)")
+_SYSTEM = ("/proc", "/sys", "/usr", "/lib", "/etc", "/var/lib")
+_EVERYBODYS = ("/", "/tmp", "/var", "/var/tmp", "/home", "/root", "/mnt", "/opt")
+
+
+class Elsewhere:
+    """Follows leads: files that the job holds open, and paths that its command or output name."""
+
+    def __init__(
+        self, project: Path, env: Mapping[str, str], covered: Collection[str], warn: Warn
+    ) -> None:
+        self._project, self._env, self._warn = project, env, warn
+        self._home = os.path.realpath(env.get("HOME") or os.path.expanduser("~"))
+        self._covered = (*covered, *_SYSTEM)
+        self._began_ns = time.time_ns() - CLOCK_TICK_NS
+        self._leads: dict[str, None] = {}
+        self._first_seen: dict[str, float] = {}
+
+    def add(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            if len(self._leads) < MAX_LEADS and not self._is_covered(path):
+                self._leads[path] = None
+
+    def add_open(self, open_files: Iterable[str]) -> None:
+        self.add(path for path in open_files if _is_model(path))
+
+    def add_named_in(self, text: str) -> None:
+        """A folder that everybody writes to says nothing about this job."""
+        found = (re.sub("^~", lambda _: self._home, path) for path in _PATH.findall(text))
+        paths = (os.path.realpath(self._project / path) for path in dict.fromkeys(found))
+        public = (*_EVERYBODYS, self._home)
+        self.add(p for p in paths if p not in public and not is_within(str(self._project), p))
+
+    def add_command(self, line: str) -> None:
+        """With the scripts and the settings that it names, and the variables that they use."""
+        texts = [line]
+        for word in re.split(r"""[\s'"=;]+""", line):
+            if word.endswith((".py", ".sh", ".yaml", ".yml", ".json", ".toml")):
+                with contextlib.suppress(OSError), open(self._project / word, "rb") as file:
+                    texts.append(file.read(MAX_TEXT_BYTES).decode(errors="replace"))
+        text = string.Template("\n".join(texts)).safe_substitute(self._env)
+        used = set(re.findall(r"""["']([A-Z]\w+)["']""", text)) & self._env.keys() - {"PATH"}
+        self.add_named_in("\n".join([text, *(self._env[name] for name in sorted(used))]))
+
+    def look(self, lasting_s: float = 0) -> None:
+        """Only for files that have been there this long, since a trainer may stage its saves."""
+        moment = time.monotonic()
+        found = {path for lead in list(self._leads) for path in self._models_at(lead)}
+        self._first_seen = {path: self._first_seen.get(path, moment) for path in found}
+        models = sorted(path for path in found if moment - self._first_seen[path] >= lasting_s)
+        folders = sorted({_place_for(path) for path in models})[:MAX_LEADS]
+        folders = [f for f in folders if not any(f != o and is_within(f, o) for o in folders)]
+        settings = ", ".join(f'"{self._as_setting(folder)}"' for folder in folders[:MAX_NAMED])
+        more = f" and {len(models) - MAX_NAMED:,} more" if len(models) > MAX_NAMED else ""
+        sentence = (
+            f"The job writes {', '.join(models[:MAX_NAMED])}{more} outside its project, where "
+            f"nothing is saved. Set [outputs] paths = [{settings}], or write it to {{output}}."
+        )
+        self._warn("written_elsewhere", sentence if models else "")
+
+    def _as_setting(self, folder: str) -> str:
+        """The project's own folder has another name in every run."""
+        is_beside = is_within(folder, str(self._project.parent))
+        return os.path.relpath(folder, self._project) if is_beside else folder
+
+    def _models_at(self, lead: str) -> Iterator[str]:
+        for path in itertools.islice(self._files_at(lead), MAX_LOOKED_AT):
+            with contextlib.suppress(OSError):
+                if _is_model(path) and os.lstat(path).st_mtime_ns >= self._began_ns:
+                    yield path
+
+    def _files_at(self, lead: str) -> Iterator[str]:
+        yield lead
+        for folder, children, files in os.walk(lead):
+            children[:] = [name for name in children if not self._is_covered(f"{folder}/{name}")]
+            paths = (f"{folder}/{name}" for name in (*files, *children))
+            yield from (path for path in paths if not self._is_covered(path))
+
+    def _is_covered(self, path: str) -> bool:
+        return bool(_CACHE.search(path)) or any(is_within(path, root) for root in self._covered)
+
+
+def _is_model(path: str) -> bool:
+    near = "/".join(path.split("/")[-3:])
+    is_file = names.has_data_format(path) and not os.path.isdir(path)
+    return is_file and names.is_weights(near) and not names.is_temporary(near)
+
+
+def _place_for(path: str) -> str:
+    folder = os.path.dirname(path)
+    if series_of(folder):  # the next save has another number
+        folder = os.path.dirname(folder)
+    return path if folder in _EVERYBODYS else folder

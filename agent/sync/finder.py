@@ -1,0 +1,187 @@
+"""Looks at every place, and says what is there to keep."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from agent.store.scan import Source, is_within
+from agent.sync import names
+from agent.sync.activity import Clock
+from agent.sync.baseline import Baseline
+from agent.sync.copies import SIDECARS, is_database
+from agent.sync.formats import first_bytes, is_torch_file
+from agent.sync.places import DECLARED, FOUND, Place, is_found, parents, scope_of
+from agent.sync.saves import Clues, Tree, split
+from agent.sync.scanning import Rules, Walk, take_baseline
+from agent.sync.size_limit import Part, parts_to_leave
+
+# A folder this large with nothing to keep is a data set, and is walked less often.
+RESTS_FROM_FILES = 2000
+REST_S_PER_FILE = 0.005
+MAX_REST_S = 300.0
+OLDER_THAN_THE_JOB_NS = 3600 * 10**9
+SQLITE_PAGE_BYTES = 512  # the smallest
+
+
+@dataclass
+class Look:
+    trees: dict[str, Tree] = field(default_factory=dict)  # by scope
+    sources: dict[str, Source] = field(default_factory=dict)  # by path
+    data: set[str] = field(default_factory=set)  # the paths of weights and of saved databases
+    databases: set[str] = field(default_factory=set)
+    left: list[Part] = field(default_factory=list)  # for the limits of size
+    walk: Walk = field(default_factory=lambda: Walk(Rules()))
+
+
+class Finder:
+    def __init__(
+        self,
+        places: Sequence[Place],
+        rules: Rules,
+        max_found_bytes: int,
+        baseline_file: Path,
+        clock: Clock,
+        is_distributed: bool = False,
+    ) -> None:
+        self.places, self.max_found_bytes = places, max_found_bytes
+        self._rules, self._baseline_file, self._clock = rules, baseline_file, clock
+        self._is_distributed = is_distributed
+        self._baseline = Baseline.read(baseline_file)
+        self.known_weights: set[str] = set()  # by what the job did with them
+        self.no_databases: set[str] = set()  # SQLite cannot read them
+        self._heads: dict[str, tuple[int, str]] = {}  # by path: the inode, and its kind
+        self._resting: dict[str, float] = {}
+        self._last = Look()
+        self._last_seen: list[object] = []
+
+    def begin(self, restored: Sequence[str]) -> None:
+        """From now on, what changes in the project is the command's work."""
+        found = [place for place in self.places if place.scope in FOUND]
+        self._baseline = take_baseline(found, self._rules, int(self._clock.time() * 1e9), restored)
+        self._baseline.write(self._baseline_file)
+        self._last, self._last_seen = Look(), []
+
+    def forget_baseline(self) -> None:
+        self._baseline = None
+        self._baseline_file.unlink(missing_ok=True)
+
+    @property
+    def began_at_ns(self) -> int | None:
+        return self._baseline.taken_at_ns if self._baseline else None
+
+    def look(self, everywhere: bool = False) -> Look:
+        moment = self._clock.monotonic()
+        self._resting = {p: t for p, t in self._resting.items() if t > moment and not everywhere}
+        walk = Walk(self._rules, self._baseline, self._resting)
+        places = [p for p in self.places if p.scope in DECLARED or self._baseline]
+        for place in places:
+            walk.enter(place)
+        seen: list[object] = [(source.entry.path, source.signature) for source in walk.sources]
+        seen += [len(places), len(self.known_weights), len(self.no_databases), *self._resting]
+        if seen != self._last_seen:
+            self._last, self._last_seen = self._sort({p.scope for p in places}, walk), seen
+        self._last.walk = walk
+        self._rest(walk, moment)
+        return self._last
+
+    def _sort(self, scopes: set[str], walk: Walk) -> Look:
+        look = Look(sources={source.entry.path: source for source in walk.sources})
+        files = [source for source in walk.sources if source.entry.kind == "file"]
+        kinds = {source.entry.path: self._kind_of(source) for source in files}
+        look.databases = {p for p, kind in kinds.items() if kind == "sqlite"} - self.no_databases
+        for path in look.databases:
+            look.sources[path] = _with_sidecars(look.sources, path)
+        clues = Clues(
+            weights=self.known_weights | {p for p, kind in kinds.items() if kind == "torch"},
+            databases=look.databases,
+            downloads={s.entry.path for s in files if self._was_downloaded(s)},
+            is_distributed=self._is_distributed,
+        )
+        for scope in (scope for scope in (*DECLARED, *FOUND) if scope in scopes):
+            sources = [s for path, s in look.sources.items() if scope_of(path) == scope]
+            look.trees[scope] = split(scope, sources, clues)
+        look.data = {s.entry.path for t in look.trees.values() for v in t.saves for s in v.data}
+
+        found = [tree for tree in look.trees.values() if tree.scope in FOUND]
+        saved = {s.entry.path for t in found for v in (*t.saves, t.notes) for s in v.members}
+        loose = [
+            source
+            for tree in found
+            for source in tree.sources
+            if source.entry.kind != "dir" and source.entry.path not in saved
+        ]
+        look.left = parts_to_leave(loose, saved, self.max_found_bytes, walk.unlisted)
+        if look.left:
+            gone = {path for part in look.left for path in part.paths}
+            folders = {part.name[:-1] for part in look.left if part.name.endswith("/")}
+            for path in list(look.sources):
+                if path in gone or not folders.isdisjoint((path, *parents(path))):
+                    del look.sources[path]
+            for tree in found:
+                tree.sources = [s for s in tree.sources if s.entry.path in look.sources]
+        look.left += [
+            part
+            for part in self._last.left
+            if any(is_within(part.name, folder) for folder in self._resting)
+        ]
+        return look
+
+    def _rest(self, walk: Walk, moment: float) -> None:
+        sizes = {top: n for top, n in walk.looked_at.items() if n >= RESTS_FROM_FILES}
+        sizes |= {p.name[:-1]: p.files for p in self._last.left if p.files >= RESTS_FROM_FILES}
+        if sizes:
+            busy = {above for path in self._last.sources for above in (path, *parents(path))}
+            for folder in sizes.keys() - busy - self._resting.keys():
+                self._resting[folder] = moment + min(sizes[folder] * REST_S_PER_FILE, MAX_REST_S)
+
+    def _kind_of(self, source: Source) -> str:
+        """By its first bytes, for the formats that can have any name."""
+        path, size, inode = source.entry.path, source.entry.size, source.signature[3]
+        may_be_database = size % SQLITE_PAGE_BYTES == 0
+        may_be_torch = not (names.has_data_format(path) or names.is_log(path))
+        if (
+            size < SQLITE_PAGE_BYTES
+            or names.is_media(path)
+            or not (may_be_database or may_be_torch)
+        ):
+            return ""
+        if self._heads.get(path, (None,))[0] != inode:
+            head, kind = first_bytes(source.local), ""
+            if is_database(head):
+                kind = "sqlite"
+            elif may_be_torch and is_torch_file(head):
+                kind = "" if names.is_in_data_set(path) or names.is_download(path) else "torch"
+            self._heads[path] = inode, kind
+        return self._heads[path][1]
+
+    def _was_downloaded(self, source: Source) -> bool:
+        """As far as that can be told: by an archive's or a server's time, or the hub's own note."""
+        path = source.entry.path
+        if not (self._baseline and is_found(path) and names.is_weights(path)):
+            return False
+        if source.entry.mtime_ns < self._baseline.taken_at_ns - OLDER_THAN_THE_JOB_NS:
+            return not re.search("ckpt|checkpoint|last|epoch|step", path.lower())
+        for folder in list(parents(source.local))[: path.count("/")]:
+            with contextlib.suppress(OSError):
+                note = f"{folder}/.cache/huggingface/download{source.local[len(folder) :]}.metadata"
+                return os.stat(note).st_mtime_ns >= source.entry.mtime_ns
+        return False
+
+
+def _with_sidecars(sources: dict[str, Source], path: str) -> Source:
+    """A database and its journal are one file, which changes when either does."""
+    database = sources[path]
+    journal, log, _ = (sources.pop(path + ending, None) for ending in SIDECARS)
+    parts = [database, *filter(None, (journal, log))]
+    size, mtime_ns, ctime_ns, inode = zip(*(part.signature for part in parts))
+    return database._replace(
+        entry=replace(database.entry, mtime_ns=max(mtime_ns)),
+        signature=(sum(size), max(mtime_ns), max(ctime_ns), inode[0]),
+    )

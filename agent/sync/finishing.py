@@ -1,0 +1,292 @@
+"""Stores all that a job has left, once no process of it remains."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import time
+from collections.abc import Callable, Collection
+from functools import partial
+
+from msgspec.structs import replace
+
+from agent.errors import StoreError, StoreFullError, TransferError, is_outage
+from agent.records import Outcome
+from agent.store.base import Store, Stored
+from agent.store.hashing import CHUNK_BYTES
+from agent.store.manifest import Entry
+from agent.store.progress import Progress
+from agent.store.push import MAX_LISTED
+from agent.store.scan import Source
+from agent.sync.engine import Engine
+from agent.sync.formats import Verdict
+from agent.sync.homing import Homing
+from agent.sync.inventory import is_same_state
+from agent.sync.lanes import Task
+from agent.sync.ledger import merged
+from agent.sync.places import CHECKPOINTS, OUTPUT, is_found, scope_of, shown
+from agent.sync.saves import Save
+from agent.sync.uploads import NoDatabaseError, UnsaveableError
+
+LIST_FROM_KEYS = 50
+IDLE_S = 3.0  # without progress, after which the next stage does not wait
+REPLAN_S = 1.0
+
+Wanted = Callable[[Source], bool]
+
+
+class Finish:
+    """One try. StoreError or TransferError if another might store more."""
+
+    def __init__(self, engine: Engine, outcome: Outcome | None, progress: Progress) -> None:
+        self._engine, self._outcome, self._progress = engine, outcome, progress
+        self._ledger, self._transfers = engine.ledger, engine.transfers
+        self._has_succeeded = outcome is not None and outcome.status == "succeeded"
+        self._tried: set[str] = set()  # paths
+        self._tried_saves: set[str] = set()
+        self._write_error: StoreError | None = None
+
+    def run(self) -> list[str]:
+        """With no outcome, the job is to run again. Returns declared files that cannot be saved."""
+        engine, transfers = self._engine, self._transfers
+        transfers.cancel_all_but_the_newest_saves()
+        transfers.collect()
+        transfers.failures.clear()
+        older_keys, is_new_agent = self._ledger.inventory().keys, not engine.look.trees
+        engine.observe(everywhere=True)
+        if is_new_agent:
+            engine.recall()
+        for wanted in self._stages():
+            self._store(wanted, is_patient=False)
+            if self._errors(StoreFullError):  # what comes later must not take the room
+                break
+        else:
+            self._store(_is_any, is_patient=True)
+            if not self._errors(StoreError):
+                self._store_again(older_keys)
+        self._wait_for_all()
+        return self._conclude()
+
+    def _stages(self) -> list[Wanted]:
+        """The most valuable first, since the provider may pull the plug at any moment."""
+        trees = self._engine.look.trees
+
+        def is_output(source: Source) -> bool:
+            return scope_of(source.entry.path) == OUTPUT
+
+        def is_small_output(source: Source) -> bool:
+            return is_output(source) and source.entry.size <= CHUNK_BYTES
+
+        def is_checkpoint(source: Source) -> bool:
+            return scope_of(source.entry.path) == CHECKPOINTS
+
+        def is_saved(source: Source) -> bool:
+            return source.entry.path in trees[scope_of(source.entry.path)].save_of
+
+        first = is_output if self._has_succeeded else is_small_output
+        return [first, is_checkpoint, is_output, is_saved, _is_any]
+
+    def _store(self, wanted: Wanted, is_patient: bool) -> None:
+        sources = self._engine.look.sources
+        while True:
+            has_started = self._start(wanted)
+            waiting = {p for p in self._transfers.busy if p not in sources or wanted(sources[p])}
+            if not (has_started or waiting):
+                break
+            self._wait(waiting)
+            if not self._transfers.busy.isdisjoint(waiting):
+                if not is_patient and time.monotonic() - self._engine.lanes.active_at > IDLE_S:
+                    break
+                self._write(only_if_due=True)
+        if self._ledger.is_dirty and self._engine.unsent():
+            self._write()
+
+    def _start(self, wanted: Wanted) -> bool:
+        """Each file is tried once with its save, and once by itself."""
+        engine, transfers = self._engine, self._transfers
+        whole = {
+            scope: engine.readiness[scope].whole_at_end(
+                tree, self._ledger.newest(scope), self._outcome
+            )
+            for scope, tree in engine.look.trees.items()
+        }
+        engine.find_outdated(whole)
+        plan, held = engine.plan().after(self._outcome), set[str]()
+        tried_before = len(self._tried_saves) + len(self._tried)
+
+        def is_next(save: Save) -> bool:
+            if save.name in self._tried_saves:
+                return False
+            if not any(source.entry.path in transfers.failures for source in save.members):
+                held.update(source.entry.path for source in save.data)
+            return all(map(wanted, save.members))
+
+        for scope, tree in engine.look.trees.items():
+            untried = [save for save in whole[scope] if save.name not in self._tried_saves]
+            saves = list(filter(is_next, untried))
+            if len(saves) < len(untried):
+                saves = [save for save in saves if save.data]
+            databases = list(filter(is_next, engine.new_databases(tree)))
+            self._tried_saves.update(
+                s.name for s in engine.send_saves(plan, scope, saves, databases)
+            )
+        for source in engine.unsent():
+            path = source.entry.path
+            if wanted(source) and not (
+                path in self._tried or path in transfers.busy or path in held
+            ):
+                self._tried.add(path)
+                plan.send_file(source)
+        return len(self._tried_saves) + len(self._tried) > tried_before
+
+    def _wait(self, paths: Collection[str]) -> None:
+        """Until these are done, or it is time to see what else can start."""
+        until = time.monotonic() + REPLAN_S
+        while not self._transfers.busy.isdisjoint(paths) and time.monotonic() < until:
+            self._collect()
+
+    def _wait_for_all(self) -> None:
+        while self._engine.lanes.running:
+            self._collect()
+
+    def _collect(self) -> None:
+        self._transfers.collect(wait_s=0.2)
+        self._progress.check()
+        self._progress.last_activity = max(
+            self._progress.last_activity, self._engine.lanes.active_at
+        )
+
+    def _write(self, only_if_due: bool = False) -> None:
+        """One that fails must not keep the other stages from the store."""
+        self._engine.tidy()
+        self._engine.tell()
+        if not (self._write_error or (only_if_due and not self._engine.is_write_due())):
+            try:
+                self._engine.write()
+            except StoreError as error:
+                self._write_error = error
+
+    def _store_again(self, older_keys: Collection[str]) -> None:
+        """What was stored hours ago is looked for once more, while the disk still has it."""
+        engine, ledger = self._engine, self._ledger
+        older = [
+            (path, part)
+            for path, kept in ledger.files.items()
+            if path in engine.look.sources
+            for part in kept.entry.pieces or (kept.entry,)
+            if part.key in older_keys
+        ]
+        found = self._look_up({part.key for _, part in older})
+        lost = {
+            path for path, part in older if part.key in found and _is_lost(part, found[part.key])
+        }
+        ledger.drop(lost)
+        for readiness in engine.readiness.values():
+            readiness.forget(lost)
+        if self._errors(NoDatabaseError):
+            engine.observe(everywhere=True)
+        elif not lost:
+            return
+        self._tried, self._tried_saves = set(), set()
+        self._store(_is_any, is_patient=True)
+
+    def _look_up(self, keys: Collection[str]) -> dict[str, Stored | None]:
+        """A key that could not be asked after is left out."""
+        store, found = self._engine.uploader.store, dict[str, "Stored | None"]()
+        if len(keys) >= LIST_FROM_KEYS:
+            with contextlib.suppress(StoreError):
+                for folder in (self._ledger.outputs_folder, self._ledger.checkpoints_folder):
+                    found |= {s.key: s for s in itertools.islice(store.walk(folder), MAX_LISTED)}
+
+        def when_done(key: str, task: Task) -> None:
+            if not task.error:
+                found[key] = task.result if isinstance(task.result, Stored) else None
+
+        tasks = [
+            Task("checks small", partial(_stat, store, key), partial(when_done, key))
+            for key in keys
+            if key not in found
+        ]
+        for task in tasks:
+            self._engine.lanes.start(task)
+        while not self._engine.lanes.running.isdisjoint(tasks):
+            self._collect()
+        return found
+
+    def _errors(self, kind: type[Exception] = Exception) -> dict[str, BaseException]:
+        errors = {path: failure.error for path, failure in self._transfers.failures.items()}
+        return {
+            path: error
+            for path, error in errors.items()
+            if isinstance(error, kind) and not isinstance(error, UnsaveableError)
+        }
+
+    def _conclude(self) -> list[str]:
+        engine, ledger, errors = self._engine, self._ledger, self._errors()
+        is_clean = self._has_succeeded and not errors
+        engine.tidy(follow_all_deletions=is_clean)
+        if is_clean:
+            self._trust_all()
+        else:
+            self._keep_unproven()
+        ledger.set_state(ledger.partial, None if errors else self._outcome)
+        engine.tell()
+        try:
+            engine.write()
+        finally:
+            self._wait_for_all()
+        if errors:
+            path, error = next(iter(errors.items()))
+            more = f" ({len(errors) - 1} more files failed.)" if len(errors) > 1 else ""
+            kind = StoreError if any(map(is_outage, errors.values())) else TransferError
+            raise kind(f"{shown(path)}: {error}{more}")
+        never = [*self._transfers.unsaveable(), *engine.look.walk.unreadable]
+        if self._outcome:
+            with contextlib.suppress(StoreError):  # all is stored, if not all under its name
+                Homing(engine, self._outcome, self._wait_for_all).run()
+            self._wait_for_all()
+        return [shown(path) for path in never if not is_found(path)]
+
+    def _trust_all(self) -> None:
+        """After exit 0, every file is as the job meant it."""
+        ledger = self._ledger
+        for path, source in self._engine.look.sources.items():
+            kept = ledger.files.get(path)
+            if kept and kept.torn and is_same_state(source.entry, kept.entry):
+                ledger.put(replace(kept, torn=False, intact=None))
+        if not self._engine.options.writer:  # another node may fail yet
+            for scope, generations in list(ledger.generations.items()):
+                ledger.set_generations(scope, generations[:1])
+
+    def _keep_unproven(self) -> None:
+        engine, ledger = self._engine, self._ledger
+        for scope, tree in engine.look.trees.items():
+            readiness, newest = engine.readiness[scope], ledger.newest(scope)
+            doubted = [
+                save
+                for save in readiness.changed(tree)
+                if self._is_stored(save) and readiness.verdict(tree, save, newest) > Verdict.BROKEN
+            ]
+            if doubted:
+                saves = [*doubted, *filter(self._is_stored, [tree.notes])]
+                units = {
+                    save.name: [ledger.files[s.entry.path].state_of(s.entry) for s in save.members]
+                    for save in saves
+                }
+                sides = {source.entry.path for save in saves for source in save.sides}
+                ledger.set_unproven(scope, merged(newest, units, sides))
+
+    def _is_stored(self, save: Save) -> bool:
+        return all(source.entry.path in self._ledger.files for source in save.members)
+
+
+def _is_any(source: Source) -> bool:
+    return True
+
+
+def _is_lost(entry: Entry, found: Stored | None) -> bool:
+    return found is None or found.size < entry.offset + entry.size
+
+
+def _stat(store: Store, key: str, *_: object) -> Stored | None:
+    return store.stat(key)

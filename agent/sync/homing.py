@@ -1,0 +1,94 @@
+"""At a run's end, turns pieces and what was set aside into plain files, and clears the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from agent import layout
+from agent.records import Outcome
+from agent.stopping import INTERRUPTED
+from agent.store.hashing import CHUNK_BYTES
+from agent.store.manifest import Entry
+from agent.store.scan import is_within
+from agent.sync.engine import Engine
+from agent.sync.inventory import TORN
+from agent.sync.places import parents
+from agent.sync.plan import Plan
+
+ROUNDS = 4  # a key may have to be cleared first, of a file that has to move too
+
+
+class Homing:
+    """Everything is stored before this begins, so nothing is lost when it fails."""
+
+    def __init__(self, engine: Engine, outcome: Outcome, wait: Callable[[], None]) -> None:
+        self._engine, self._outcome, self._wait = engine, outcome, wait
+        self._ledger, self._transfers = engine.ledger, engine.transfers
+        self._store = engine.uploader.store
+
+    def run(self) -> None:
+        self._claim_leftovers()
+        self._clear()
+        for _ in range(ROUNDS):
+            self._transfers.failures.clear()
+            plan = self._engine.plan().after(self._outcome)
+            for fetched, entry in self._ledger.inventory().outputs().items():
+                self._send_home(plan, entry, self._ledger.home_of(fetched))
+            if not self._transfers.busy:
+                break
+            self._wait()
+            self._clear()
+        self._engine.notices.name(
+            "not_plain",
+            self._transfers.failures,
+            "The store would not take {} under that name. It is stored all the same, and `fetch` "
+            "gives it its name.",
+        )
+
+    def _send_home(self, plan: Plan, entry: Entry, home: str) -> None:
+        ledger, transfers = self._ledger, self._transfers
+        path = entry.path if entry.path in ledger.files else entry.path.rpartition(TORN)[0]
+        is_home = entry.key == home and not entry.pieces
+        if entry.kind != "file" or is_home or path not in ledger.files or path in transfers.busy:
+            return
+        has_no_time = self._outcome.reason == INTERRUPTED.reason and entry.size >= CHUNK_BYTES
+        if has_no_time or self._engine.is_theirs(entry):
+            return
+        kept, source = ledger.files[path], self._engine.look.sources.get(path)
+        states = (kept.entry, kept.intact, *plan.whole_states.get(path, ()))
+        in_the_way = [s for s in states if s and s.key == home and s.key != entry.key]
+        if in_the_way:
+            if not (older := in_the_way[0]).pieces:
+                transfers.copy(older, path, f"{ledger.outputs_folder}/{layout.content(older.hash)}")
+        elif (
+            source
+            and transfers.is_stored(source)
+            and kept.entry.hash == entry.hash
+            and (kept.state_of(source.entry) is kept.entry)
+        ):
+            plan.send_home(source, home)
+        elif ledger.is_own(entry.key) and not entry.pieces and plan.free.is_free(home, path):
+            transfers.copy(entry, path, home)
+
+    def _claim_leftovers(self) -> None:
+        """Of uploads that were cut off."""
+        for key, begun in list(self._engine.uploader.journal.uploads.items()):
+            self._store.abort_parts(key, begun.upload_id)
+        if self._transfers.may_have_leftovers:
+            for folder in (self._ledger.outputs_folder, self._ledger.checkpoints_folder):
+                aside = f"{folder}/{layout.INTERNAL}"
+                keys = [item.key for item in self._store.walk(aside)]
+                self._ledger.claim([k for k in keys if is_within(k, aside) and k[-1] != "/"])
+
+    def _clear(self) -> None:
+        """A volume goes on showing a folder that is empty, and takes no file of its name."""
+        self._engine.write(keep_stale_homes=False)
+        self._wait()
+        deleted = self._transfers.deleted
+        emptied = {parent for key in deleted for parent in parents(key.rstrip("/"))} - deleted
+        emptied -= {parent for key in self._ledger.inventory().keys for parent in parents(key)}
+        folders = [f"{folder}/" for folder in emptied if self._ledger.is_own(folder)]
+        for depth in sorted({folder.count("/") for folder in folders}, reverse=True):
+            self._transfers.delete([folder for folder in folders if folder.count("/") == depth])
+            self._wait()
+        deleted.clear()

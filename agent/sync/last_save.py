@@ -1,0 +1,55 @@
+"""Which path {last_save} stands for: the one that a trainer takes to go on from."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from agent.store.manifest import Entry
+from agent.sync.formats import ORBAX_MARKERS, TRAINER_STATE
+from agent.sync.places import parents
+from agent.sync.saves import series_of
+
+_TRAINING_STATE = re.compile(r"optim|schedul|rng_state|random_states|\.distcp$|_states\.pt$")
+_EXPORT = re.compile(r"(pytorch_|adapter_)?model[\w-]*\.(safetensors|bin)")
+
+
+class _Choice(NamedTuple):
+    is_where_training_stood: bool  # unlike an exported model, the best so far, or a database
+    saved_at_ns: int
+    holds_the_model: bool
+    size: int
+    path: str
+
+
+def last_save(saves: Sequence[tuple[str, list[Entry]]], restored: Collection[str]) -> str:
+    """A folder where the save is one, and else the file of its weights."""
+    return max(choice for name, data in saves for choice in _choices(name, data, restored)).path
+
+
+def _choices(name: str, data: list[Entry], restored: Collection[str]) -> Iterator[_Choice]:
+    saved_at_ns = max(entry.mtime_ns for entry in data)
+    if series_of(name) and "/#" not in name:
+        yield _Choice(True, saved_at_ns, True, 0, name)
+        return
+    with_state = {posixpath.dirname(e.path) for e in data if _is_training_state(e.path)}
+    for entry in data:
+        folder, file = posixpath.split(entry.path)
+        is_export = bool(_EXPORT.fullmatch(file)) and f"{folder}/config.json" in restored
+        orbax = (p for p in parents(entry.path) for m in ORBAX_MARKERS if f"{p}/{m}" in restored)
+        path = next(orbax, entry.path)
+        if series_of(name):
+            yield _Choice("best" not in file, saved_at_ns, not _is_training_state(file), 0, path)
+        elif folder in with_state or f"{folder}/{TRAINER_STATE}" in restored:
+            # Trainer's final folder has the state's file, but no optimizer.
+            is_state = folder in with_state and "best" not in folder
+            yield _Choice(is_state, entry.mtime_ns, True, entry.size, folder)
+        else:
+            is_state = not (_EXPORT.fullmatch(file) or "best" in file or entry.path == name)
+            yield _Choice(is_state, entry.mtime_ns, True, entry.size, folder if is_export else path)
+
+
+def _is_training_state(path: str) -> bool:
+    return bool(_TRAINING_STATE.search(posixpath.basename(path)))

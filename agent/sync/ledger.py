@@ -1,0 +1,225 @@
+"""A run's inventory while it changes, and which of its objects are needed."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from agent import layout
+from agent.codec import Record
+from agent.records import Outcome, RunRecords, now
+from agent.store.base import save
+from agent.store.manifest import Entry
+from agent.store.push import plain_key
+from agent.store.scan import is_within
+from agent.sync.inventory import Generation, Inventory, Kept
+from agent.sync.places import CHECKPOINTS, parents, scope_of
+from agent.sync.released import Checkpoints, as_checkpoints, as_outputs, read_inventory
+
+
+class Ledger:
+    """For one thread. Making one reads the store."""
+
+    def __init__(self, records: RunRecords, model: str, in_cluster: bool = False) -> None:
+        self._records, self._in_cluster = records, in_cluster
+        self.outputs_folder = layout.outputs(model, records.run_id)
+        self.checkpoints_folder = layout.checkpoints(records.run_id)
+        stored = read_inventory(records)
+        self.take(stored or Inventory())
+        self.is_dirty = False
+        self._owned = set(filter(self.is_own, self.inventory().keys))
+        self._written = self.inventory().keys  # what a reader of the store may be looking for
+        self._pinned_there = self._pinned()
+        self._views: dict[str, Record] = {"checkpoints": Checkpoints()}
+
+    def take(self, inventory: Inventory) -> None:
+        self.files = {kept.entry.path: kept for kept in inventory.files}
+        self.generations, self.unproven = dict(inventory.generations), dict(inventory.unproven)
+        self.partial, self.outcome = inventory.partial, inventory.outcome
+        self.is_dirty = True
+
+    def inventory(self) -> Inventory:
+        return Inventory(
+            files=list(self.files.values()),
+            generations=dict(self.generations),
+            unproven=dict(self.unproven),
+            partial=self.partial,
+            outcome=self.outcome,
+        )
+
+    def newest(self, scope: str) -> Generation | None:
+        return next(iter(self.generations.get(scope, ())), None)
+
+    def folder_of(self, path: str) -> str:
+        return self.checkpoints_folder if scope_of(path) == CHECKPOINTS else self.outputs_folder
+
+    def home_of(self, fetched_path: str) -> str:
+        return plain_key(f"{self.outputs_folder}/{fetched_path}", self.outputs_folder)
+
+    def is_own(self, key: str) -> bool:
+        """A resumed run also names objects of the run before it."""
+        return key.startswith((f"{self.outputs_folder}/", f"{self.checkpoints_folder}/"))
+
+    def put(self, kept: Kept) -> None:
+        path = kept.entry.path
+        if (old := self.files.get(path)) != kept:
+            if old and old.entry.kind != kept.entry.kind:  # what it was is in the way
+                self.drop([other for other in self.files if is_within(other, path)])
+            self.files[path], self.is_dirty = kept, True
+            self._owned.update(filter(self.is_own, kept.entry.keys))
+
+    def drop(self, paths: Collection[str]) -> None:
+        if not (paths := {path for path in paths if self.files.pop(path, None)}):
+            return
+        for scope in set(map(scope_of, paths)) & self.generations.keys():
+            newest, *older = self.generations[scope]
+            self.generations[scope] = [_without(newest, paths), *older]
+        self.unproven = {scope: _without(g, paths) for scope, g in self.unproven.items()}
+        self.is_dirty = True
+
+    def add_whole(
+        self,
+        scope: str,
+        units: Mapping[str, Sequence[Entry]],
+        sides: Collection[str],
+        unpinned: Collection[str] = (),
+    ) -> None:
+        """What a save had before stays in it, until the job's deletions are followed."""
+        newest = self.newest(scope)
+        generation = merged(newest, units, sides, unpinned)
+        is_new = any(
+            generation.data(name) != (newest.data(name) if newest else []) for name in units
+        )
+        # A note must not push the save before out. Plain files are kept once, for their size.
+        older = self.generations.get(scope, [])[0 if is_new and newest and newest.has_save else 1 :]
+        has_spare = scope == CHECKPOINTS or self._in_cluster
+        self.generations[scope], self.is_dirty = [generation, *older[:has_spare]], True
+        if is_new:
+            self.unproven.pop(scope, None)
+
+    def set_generations(self, scope: str, generations: list[Generation]) -> None:
+        self.is_dirty |= generations != self.generations.get(scope)
+        self.generations[scope] = generations
+
+    def set_unproven(self, scope: str, generation: Generation) -> None:
+        self.unproven[scope], self.is_dirty = generation, True
+
+    def relocate(self, moved: Mapping[tuple[str, str], Entry]) -> None:
+        """The same bytes, known by their path and hash, are now under other keys."""
+
+        def current(entry: Entry) -> Entry:
+            if not (new := moved.get((entry.path, entry.hash))):
+                return entry
+            return replace(new, mode=entry.mode, mtime_ns=entry.mtime_ns, writer=entry.writer)
+
+        def updated(generation: Generation) -> Generation:
+            units = {name: list(map(current, each)) for name, each in generation.units.items()}
+            return replace(generation, units=units)
+
+        for path in {path for path, _ in moved} & self.files.keys():
+            kept = self.files[path]
+            intact = current(kept.intact) if kept.intact else None
+            self.files[path] = replace(kept, entry=current(kept.entry), intact=intact)
+        self.generations = {s: list(map(updated, gs)) for s, gs in self.generations.items()}
+        self.unproven = {scope: updated(g) for scope, g in self.unproven.items()}
+        self._owned.update(key for entry in moved.values() for key in entry.keys)
+        self.is_dirty = True
+
+    def set_state(self, partial: list[str], outcome: Outcome | None) -> None:
+        self.is_dirty |= (partial, outcome) != (self.partial, self.outcome)
+        self.partial, self.outcome = partial, outcome
+
+    def write(self) -> None:
+        if not self.is_dirty:
+            return
+        store, inventory, pinned = self._records.store, self.inventory(), self._pinned()
+        # If a write fails, it may or may not have happened.
+        self._written |= inventory.keys
+        self._pinned_there |= pinned
+        save(store, layout.inventory(self._records.run_id), inventory)
+        views = {"checkpoints": as_checkpoints(inventory), "outputs": as_outputs(inventory)}
+        for name, view in views.items():
+            if view != self._views.pop(name, None):
+                save(store, self._records.key(name), view)
+            self._views[name] = view
+        self._written, self._pinned_there, self.is_dirty = inventory.keys, pinned, False
+
+    def claim(self, keys: Collection[str]) -> None:
+        """Objects of this run that no record may name, such as those of a killed upload."""
+        self._owned.update(keys)
+
+    def take_garbage(self, spare: Collection[str], even_if_written: bool = False) -> list[str]:
+        """Objects that nothing names. Give one back with `claim` if it cannot be deleted."""
+        garbage = self._owned.difference(spare, () if even_if_written else self._written)
+        if garbage and self.is_dirty:
+            garbage -= self.inventory().keys
+        self._owned -= garbage
+        return sorted(garbage)
+
+    def homes(self, deleting: Collection[str]) -> Homes:
+        return Homes(self.files, self._pinned() | self._pinned_there, self._owned, deleting)
+
+    def _pinned(self) -> set[str]:
+        """Keys whose bytes must not be replaced, even by a newer state of their file."""
+        intact = (kept.intact for kept in self.files.values() if kept.intact)
+        entries = (*intact, *replace(self.inventory(), files=[]).whole_entries())
+        return {key for entry in entries for key in entry.keys}
+
+
+class Homes:
+    """Which plain keys may be written now."""
+
+    def __init__(
+        self,
+        files: Mapping[str, Kept],
+        pinned: Collection[str],
+        existing: Collection[str],
+        deleting: Collection[str],
+    ) -> None:
+        self._files, self._pinned, self._deleting = files, pinned, deleting
+        self._existing = {*existing, *deleting}
+
+    def is_free(self, key: str, path: str, same_bytes: bool = False) -> bool:
+        """With `same_bytes`, what is there is the start of what is to be written."""
+        if key in self._deleting or (key in self._pinned and not same_bytes):
+            return False
+        # On a volume, a key is a file or a folder.
+        is_blocked = key in self._folders or any(p in self._existing for p in parents(key))
+        return not is_blocked and self._users.get(key, path) == path
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        folders = {key.rpartition("/")[0] for key in self._existing}
+        return folders | {parent for folder in folders for parent in parents(folder)}
+
+    @cached_property
+    def _users(self) -> dict[str, str]:
+        return {kept.entry.key: path for path, kept in self._files.items()}
+
+
+def merged(
+    base: Generation | None,
+    units: Mapping[str, Sequence[Entry]],
+    sides: Collection[str],
+    unpinned: Collection[str] = (),
+) -> Generation:
+    paths = {entry.path for entries in units.values() for entry in entries}
+    generation = Generation(committed_at=now(), units={})
+    if base:
+        generation = replace(_without(base, paths.union(unpinned)), committed_at=now())
+    for name, entries in units.items():
+        if entries:
+            generation.units[name] = [*generation.units.get(name, ()), *entries]
+    generation.sides |= paths.intersection(sides)
+    return generation
+
+
+def _without(generation: Generation, paths: Collection[str]) -> Generation:
+    units = {n: [e for e in each if e.path not in paths] for n, each in generation.units.items()}
+    return replace(
+        generation,
+        units={name: entries for name, entries in units.items() if entries},
+        sides=generation.sides.difference(paths),
+    )

@@ -1,0 +1,109 @@
+"""The sentences that tell the user what the engine did not keep."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+import structlog
+
+from agent.errors import StoreFullError
+from agent.sync.finder import Look
+from agent.sync.places import SHARED, shown
+from agent.sync.retention import Pruning, label
+from agent.sync.saves import Save, series_of
+from agent.sync.size_limit import MAX_FILES
+from agent.sync.transfers import Failure
+from agent.sync.uploads import HoldsSecretError, UnsaveableError
+
+log = structlog.get_logger()
+
+MAX_NAMED = 30
+MAX_LOGGED = 5000
+OUTAGE_FROM_PAUSE_S = 16.0  # the fourth failure in a row
+
+# A topic, and what there is to say of it now: nothing withdraws the warning.
+Warn = Callable[[str, str], None]
+
+
+def size_text(size_bytes: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size_bytes < 999.5:
+            return f"{size_bytes:.3g} {unit}"
+        size_bytes /= 1000
+    return f"{size_bytes:.3g} TB"
+
+
+class Notices:
+    def __init__(self, warn: Warn) -> None:
+        self.warn = warn
+        self._logged: set[tuple[str, str]] = set()
+
+    def name(self, topic: str, paths: Collection[str], sentence: str) -> None:
+        """`sentence` has {} for the names. The log has those that do not fit."""
+        self._tell(topic, [shown(path) for path in sorted(paths)], sentence)
+
+    def of_look(self, look: Look, max_bytes: int) -> None:
+        items = [
+            f"{shown(part.name)} ({size_text(part.size)}"
+            + (f" in {part.files:,} files)" if part.files > 1 else ")")
+            for part in look.left
+        ]
+        self._tell(
+            "not_saved_for_size",
+            items,
+            f"Not saved, since found files may take {size_text(max_bytes)} and be {MAX_FILES:,} at "
+            "most: {}. Raise [outputs] max_size or write to {output}; [outputs] exclude ends this "
+            "warning.",
+        )
+        shared = look.trees[SHARED].sources if SHARED in look.trees else ()
+        self.name(
+            "shared_with_other_runs",
+            {"/".join(source.entry.path.split("/")[:2]) for source in shared},
+            "The runs of this pod share {}. What changes there is saved with each run that is "
+            "live, and is never restored. --isolate, or [group] isolate = true, gives each run "
+            "its own copy of the code; inputs and what `setup` made stay shared.",
+        )
+
+    def of_failures(self, look: Look, failures: Mapping[str, Failure]) -> None:
+        reasons = dict.fromkeys(look.walk.special, "It is a pipe, a socket or a device")
+        reasons |= look.walk.unreadable
+        secret, outage = [], ""
+        for path, failure in failures.items():
+            error = failure.error
+            if isinstance(error, HoldsSecretError):
+                secret.append(path)
+            elif isinstance(error, UnsaveableError):
+                reasons[path] = str(error)
+            elif failure.pause_s >= OUTAGE_FROM_PAUSE_S or isinstance(error, StoreFullError):
+                outage = outage or f"{shown(path)} is not reaching the store. {error}"
+        items = [f"{shown(path)} ({why.rstrip('.')})" for path, why in sorted(reasons.items())]
+        self._tell("not_saved", items, "Not saved: {}.")
+        self.name("holds_a_secret", secret, "Not saved, for holding a value of `secrets`: {}.")
+        self.warn("store_fails", outage)
+
+    def of_pruned(self, labels: Collection[str], pruning: Pruning) -> None:
+        why = "as [limits] keep_checkpoints asks"
+        if pruning.past_bytes:
+            why = (
+                f"since this run's saves are past {size_text(pruning.past_bytes)} "
+                "([limits] keep_checkpoints = 0 keeps all)"
+            )
+        sentence = f"Saves were pruned to the newest {pruning.keep}, {why}. Not kept: {{}}."
+        self.name("save_pruned", labels, sentence)
+
+    def of_unready(self, saves: Iterable[Save]) -> None:
+        self.name(
+            "save_never_whole",
+            [label(save) if series_of(save.name) else save.data[0].entry.path for save in saves],
+            "{} is stored, but has not looked whole for ten minutes, so `resume` would not use it.",
+        )
+
+    def _tell(self, topic: str, items: Sequence[str], sentence: str) -> None:
+        listed = ", ".join(items[:MAX_NAMED])
+        if len(items) > MAX_NAMED:
+            listed += f" and {len(items) - MAX_NAMED:,} more that the log names"
+        for item in items[MAX_NAMED:]:
+            if (topic, item) not in self._logged and len(self._logged) < MAX_LOGGED:
+                self._logged.add((topic, item))
+                log.warning(topic, path=item)
+        self.warn(topic, sentence.replace("{}", listed, 1) if items else "")

@@ -1,0 +1,308 @@
+"""Puts a run's whole saves, and the files beside them, back where the job wrote them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import structlog
+from msgspec.structs import replace
+
+from agent.errors import TransferError
+from agent.store.base import Store
+from agent.store.hash_cache import HashCache
+from agent.store.manifest import Entry
+from agent.store.progress import Progress
+from agent.store.pull import Pull
+from agent.store.scan import is_within
+from agent.sync.copies import sidecars_of
+from agent.sync.engine import Engine
+from agent.sync.finishing import Finish
+from agent.sync.inventory import Generation, Inventory, Kept, is_same_state
+from agent.sync.last_save import last_save
+from agent.sync.ledger import merged
+from agent.sync.names import has_data_format, is_log
+from agent.sync.places import CHECKPOINTS, DECLARED, FOUND, SHARED, Place, inner, scope_of
+
+log = structlog.get_logger()
+
+
+class Restored(NamedTuple):
+    has_checkpoints: bool = False  # a save in {checkpoints}
+    last_save: str = ""  # the newest save's path, if any was restored
+
+
+def pull_stored(
+    store: Store,
+    entries: Sequence[Entry],
+    target: Path,
+    progress: Progress,
+    cache: HashCache | None = None,
+    may_be_newer: Collection[str] = (),
+) -> None:
+    """A pod that died between replacing a plain file and its record left a newer, whole file."""
+    Pull(store, target, progress, cache or HashCache()).run(entries)
+    newer = []
+    for entry in entries:
+        if entry.path in progress.damaged and entry.path in may_be_newer:
+            found = store.stat(entry.key)
+            if found and not found.still_is(entry.size, entry.version):
+                del progress.failed[entry.path]
+                progress.damaged.remove(entry.path)
+                unhashed = replace(entry, hash="", chunks=(), pieces=())
+                newer.append(replace(unhashed, size=found.size, version=found.version))
+    if newer:
+        Pull(store, target, progress, cache or HashCache()).run(newer)
+
+
+def inherited(earlier: Inventory) -> Inventory:
+    """What a run that resumes another begins with. It names that run's objects."""
+    inventory = Inventory(partial=earlier.partial)
+    for scope in (s for s in (*DECLARED, *FOUND) if s != SHARED):
+        if earlier.can_resume or scope == CHECKPOINTS:
+            if generations := earlier.generations.get(scope):
+                inventory.generations[scope] = generations
+            newest = earlier.newest(scope)
+            units = {e.path: n for n, each in newest.units.items() for e in each} if newest else {}
+            sides = newest.sides if newest else set()
+            roles = {kept.entry.path: kept.save for kept in earlier.files}
+            for entry in _wanted(earlier, scope, newest):
+                is_data = entry.path in units and entry.path not in sides
+                save = units[entry.path] if is_data else roles.get(entry.path, "")
+                inventory.files.append(Kept(entry, save, is_data))
+    return inventory
+
+
+class Restorer:
+    """{output} and {checkpoints} come back before `setup`, and found files after it."""
+
+    def __init__(self, engine: Engine, started_at_ns: int) -> None:
+        self._engine, self._ledger, self._started_at_ns = engine, engine.ledger, started_at_ns
+        self._places = [place for place in engine.finder.places if place.restores]
+        self._chosen: dict[str, Generation] = {}
+        self._restored: dict[str, Entry] = {}
+
+    def prepare(
+        self, disk_survived: bool, read_earlier: Callable[[], Inventory | None], progress: Progress
+    ) -> None:
+        """Store what a restart has left, or take over from the run that is resumed. Repeatable."""
+        ledger = self._ledger
+        if disk_survived:
+            Finish(self._engine, None, progress).run()
+            self._clear()
+        self._engine.finder.forget_baseline()
+        if not ledger.files and (earlier := read_earlier()):
+            ledger.take(inherited(earlier))
+        ledger.set_state(ledger.partial, outcome=None)
+        ledger.write()
+
+    def _clear(self) -> None:
+        """After a restart that kept the disk, and once all on it is stored: nothing torn stays."""
+        look, files = self._engine.look, self._ledger.files
+        scopes = {place.scope for place in self._places}
+        wanted = {e.path: e for s in scopes for e in self._entries(s, self._ledger.newest(s))}
+        if not self._can_resume():
+            for part in look.left:
+                for each in self._places:
+                    _remove_left(each, part.name, part.paths)
+        for path, source in sorted(look.sources.items(), reverse=True):
+            place = self._place_of(path)
+            is_kept = is_same_state(source.entry, wanted.get(path)) and path not in look.databases
+            if not place or is_kept or path not in files:
+                continue
+            local = place.local(path)
+            if source.entry.kind != "dir":
+                for file in (local, *(sidecars_of(str(local)) if path in look.databases else ())):
+                    os.unlink(file)
+            elif path not in wanted:
+                with contextlib.suppress(OSError):  # it holds what was never a result
+                    local.rmdir()
+
+    def restore(self, scopes: Sequence[str], progress: Progress) -> Restored:
+        """Returns what has been restored so far, in any scope."""
+        for scope in scopes:
+            if any(place.scope == scope for place in self._places):
+                self._restore(scope, progress)
+        saves = [
+            (name, data)
+            for generation in self._chosen.values()
+            for name in generation.units
+            if (data := [e for e in generation.data(name) if e.path in self._restored])
+        ]
+        if not saves:
+            return Restored()
+        has_checkpoints = any(scope_of(name) == CHECKPOINTS for name, _ in saves)
+        path = last_save(saves, self._restored.keys())
+        place = self._place_of(path) or self._place_of(saves[0][1][0].path)
+        assert place
+        return Restored(has_checkpoints, str(place.local(path)))
+
+    def begin(self) -> None:
+        """Just before the command: what is on the disk now is what the store has."""
+        engine, ledger = self._engine, self._ledger
+        engine.finder.begin(list(self._restored))
+        for generation in self._chosen.values():
+            data = (entry.path for name in generation.units for entry in generation.data(name))
+            engine.finder.known_weights.update(filter(has_data_format, data))
+        engine.start_afresh()
+        engine.observe(everywhere=True)
+        for path, source in engine.look.sources.items():
+            entry = self._restored.get(path)
+            if entry and entry.kind == "file" and is_same_state(source.entry, entry):
+                kept = ledger.files.get(path) or Kept(entry)
+                if kept.entry.hash != entry.hash:  # the newer state stays stored
+                    kept = replace(kept, torn=True, intact=entry)
+                ledger.put(kept)
+                engine.transfers.exact[path] = source.signature
+        for path in ledger.files.keys() - engine.look.sources.keys():
+            ledger.put(replace(ledger.files[path], hidden=True))
+        for scope, generation in self._chosen.items():
+            self._adopt(scope, generation)
+        skipped = [f"{folder}/" for folder in ledger.partial if self._can_resume()]
+        engine.recall()
+        engine.tidy()
+        engine.notices.name(
+            "not_restored", skipped, "Not restored, since not all its files were stored: {}."
+        )
+
+    def _adopt(self, scope: str, generation: Generation) -> None:
+        """The restored saves, named as they are sorted now: an older version may have done so."""
+        tree, whole = self._engine.look.trees[scope], {e.path: e for e in generation.entries}
+        saves = (*tree.saves, tree.notes)
+        units = {
+            save.name: [whole[s.entry.path] for s in save.members if s.entry.path in whole]
+            for save in saves
+        }
+        elsewhere = {path for path in whole if not self._place_of(path)}
+        sides = {source.entry.path for save in saves for source in save.sides}
+        adopted = merged(generation, units, sides, unpinned=whole.keys() - elsewhere)
+        stored = self._ledger.generations[scope]
+        older = stored[1:] if generation is stored[0] else []
+        adopted.committed_at = generation.committed_at
+        self._ledger.set_generations(scope, [adopted, *older] if adopted != generation else stored)
+
+    def _restore(self, scope: str, progress: Progress) -> None:
+        generations = self._ledger.generations.get(scope, [])
+        damaged: set[str] = set()
+        choices: Sequence[Generation | None] = generations or [None]
+        for generation in choices:
+            entries = self._entries(scope, generation)
+            damaged |= self._pull(entries, generation, progress)
+            if not (generation and any(entry.path in damaged for entry in generation.entries)):
+                break
+            log.warning("save_damaged_in_store", files=len(damaged))
+            self._remove(generation.entries)
+            if generation is not generations[-1]:
+                damaged.clear()
+        else:
+            generation = _without_damaged(generations[-1], damaged)
+            if generations[-1].has_save and not generation.has_save:
+                raise TransferError(
+                    "Every stored checkpoint is damaged or gone. Spawn the run afresh."
+                )
+            entries = self._entries(scope, generation)
+            damaged |= self._pull(entries, generation, progress)
+        if generation:
+            self._chosen[scope] = generation
+        self._restored.update((e.path, e) for e in entries if e.path not in damaged)
+        self._engine.notices.name(
+            f"damaged_in_{scope}", damaged, "Not restored, since the store has lost it: {}."
+        )
+
+    def _entries(self, scope: str, generation: Generation | None) -> list[Entry]:
+        if scope in FOUND and not self._can_resume():
+            return []  # the job starts in a clean copy
+        entries = _wanted(self._ledger.inventory(), scope, generation)
+        return [entry for entry in entries if self._place_of(entry.path)]
+
+    def _pull(
+        self, entries: Sequence[Entry], generation: Generation | None, progress: Progress
+    ) -> set[str]:
+        """The paths that are wrong or missing in the store. An outage is no reason to go back."""
+        whole = {entry.path for entry in generation.entries} if generation else set()
+        data = whole - generation.sides if generation else whole
+        damaged: set[str] = set()
+        for place in self._places:
+            own = [entry for entry in entries if self._place_of(entry.path) == place]
+            own = [e for e in own if e.path in data or not self._was_edited(place, e)]
+            if not own:
+                continue
+            root = Path(os.path.realpath(place.root))
+            paths = {root.name + entry.path[len(place.name) :]: entry for entry in own}
+            root.parent.mkdir(parents=True, exist_ok=True)
+            progress.failed.clear()
+            progress.damaged.clear()
+            pull_stored(
+                self._engine.uploader.store,
+                [replace(entry, path=path) for path, entry in paths.items()],
+                root.parent,
+                progress,
+                may_be_newer={path for path, entry in paths.items() if entry.path not in whole},
+            )
+            if not progress.damaged >= progress.failed.keys():
+                progress.raise_if_failed()
+            damaged.update(paths[path].path for path in progress.failed)
+        progress.failed.clear()
+        return damaged
+
+    def _was_edited(self, place: Place, entry: Entry) -> bool:
+        """Whether `resume --update` has brought a newer file of the user's to this path."""
+        with contextlib.suppress(OSError):
+            mtime_ns = place.local(entry.path).lstat().st_mtime_ns
+            return entry.kind == "file" and entry.mtime_ns < mtime_ns < self._started_at_ns
+        return False
+
+    def _remove(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            if entry.kind != "dir" and (place := self._place_of(entry.path)):
+                local = place.local(entry.path)
+                local.unlink(missing_ok=True)
+                if local.parent != place.root:
+                    with contextlib.suppress(OSError):
+                        local.parent.rmdir()
+
+    def _can_resume(self) -> bool:
+        return any(
+            self._place_of(entry.path)
+            for generation, *_ in self._ledger.generations.values()
+            for name in generation.units
+            for entry in generation.data(name)[:1]
+        )
+
+    def _place_of(self, path: str) -> Place | None:
+        return next((place for place in self._places if is_within(path, place.name)), None)
+
+
+def _wanted(inventory: Inventory, scope: str, generation: Generation | None) -> list[Entry]:
+    """Without what would pass for more than it is: half a folder, or the mark that it is there."""
+    entries = inventory.restorable(scope, generation)
+    if not inventory.partial or scope not in FOUND:
+        return entries
+    whole = {entry.path for entry in generation.entries} if generation else set()
+    has_save_at_top = any("/" not in inner(path) for path in whole)
+
+    def is_safe(entry: Entry) -> bool:
+        if "/" not in inner(entry.path) and entry.kind != "dir":
+            return has_save_at_top or is_log(entry.path)
+        return not any(is_within(entry.path, folder) for folder in inventory.partial)
+
+    return [entry for entry in entries if entry.path in whole or is_safe(entry)]
+
+
+def _without_damaged(generation: Generation, damaged: Collection[str]) -> Generation:
+    units = generation.units.items()
+    return replace(
+        generation, units={n: each for n, each in units if not any(e.path in damaged for e in each)}
+    )
+
+
+def _remove_left(place: Place, name: str, paths: Sequence[str]) -> None:
+    if is_within(name, place.name):
+        if name.endswith("/"):
+            shutil.rmtree(place.local(name), ignore_errors=True)
+        for path in paths:
+            place.local(path).unlink(missing_ok=True)

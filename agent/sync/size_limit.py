@@ -1,0 +1,114 @@
+"""Chooses the found folders that stay behind when a job leaves more than it may keep."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from agent.store.scan import Source
+from agent.sync.inventory import Generation
+from agent.sync.names import is_temporary
+from agent.sync.places import parents
+from agent.sync.saves import Tree
+
+MAX_FILES = 20_000
+DOMINANT_SHARE = 0.9
+
+
+@dataclass
+class Part:
+    """A folder, the files of one suffix in a folder, or one file."""
+
+    name: str  # a folder's ends with /
+    children: dict[str, Part] = field(default_factory=dict)
+    paths: list[str] = field(default_factory=list)
+    size: int = 0
+    files: int = 0
+
+
+def parts_to_leave(
+    loose: Sequence[Source], saved: Collection[str], max_bytes: int, unlisted: Mapping[str, int]
+) -> list[Part]:
+    """The largest first, until the rest fits. `saved` are the files of saves, which all stay."""
+    size = sum(source.entry.size for source in loose)
+    files = len(loose) + sum(unlisted.values())
+    max_files = max(MAX_FILES - len(saved), MAX_FILES // 10)
+    if size <= max_bytes and files <= max_files:
+        return []
+    with_saves = {f"{parent}/" for path in saved for parent in parents(path)}
+    root = _tree_of(loose)
+    candidates = [part for scope in root.children.values() for part in scope.children.values()]
+    left = []
+    while candidates and (size > max_bytes or files > max_files):
+        by_size = size > max_bytes
+
+        def weight(part: Part, by_size: bool = by_size) -> int:
+            return part.size if by_size else part.files + unlisted.get(part.name[:-1], 0)
+
+        part = max(candidates, key=weight)
+        candidates.remove(part)
+        largest = max(map(weight, part.children.values()), default=0)
+        # out/metrics.csv should not go with out/cache/.
+        if part.name in with_saves or (
+            part.children and weight(part) > largest >= DOMINANT_SHARE * weight(part)
+        ):
+            candidates += part.children.values()
+            continue
+        if "*" in part.name and part.files == 1:
+            part.name = part.paths[0]
+        part.files += unlisted.get(part.name[:-1], 0)
+        size, files = size - part.size, files - part.files
+        left.append(part)
+    return left
+
+
+def _tree_of(sources: Sequence[Source]) -> Part:
+    root = Part("")
+    for source in sources:
+        path, part = source.entry.path, root
+        folders = [f"{parent}/" for parent in parents(path)]
+        for name in (*reversed(folders), f"{folders[0]}*{posixpath.splitext(path)[1]}", path):
+            part = part.children.get(name) or part.children.setdefault(name, Part(name))
+            part.paths.append(path)
+            part.size, part.files = part.size + source.entry.size, part.files + 1
+    return root
+
+
+def partial_folders(
+    missing: Sequence[Source], left: Sequence[Part], generations: Mapping[str, Sequence[Generation]]
+) -> list[str]:
+    """Folders with no save that lack files. Restored, half a data set would pass for the whole."""
+    if not (missing or left):
+        return []
+    whole = [entry for each in generations.values() for entry in each[0].entries]
+    saved_ns = max((entry.mtime_ns for entry in whole), default=0)
+    # What came after the last save is no part of the state that a job resumes from.
+    paths = [s.entry.path for s in missing if s.entry.mtime_ns < saved_ns]
+    paths = [path for path in paths if not is_temporary(path)] + [part.paths[0] for part in left]
+    with_saves = {parent for entry in whole for parent in parents(entry.path)}
+    folders = set()
+    for path in paths:
+        below_scope = [*parents(path)][:-1]
+        folders.add(next((p for p in reversed(below_scope) if p not in with_saves), ""))
+    return sorted(folders - {""})
+
+
+def to_evict(
+    found: Sequence[Tree], needed_bytes: int, may_go: Callable[[Source], bool]
+) -> list[str]:
+    """Found files that make room in a full store: the largest, then the oldest saves but one."""
+    loose = [
+        [source]
+        for tree in found
+        for source in tree.sources
+        if source.entry.kind == "file" and source.entry.path not in tree.save_of
+    ]
+    loose.sort(key=lambda sources: -sources[0].entry.size)
+    saves = sorted((s for t in found for s in t.numbered.values()), key=lambda s: s.saved_at_ns)
+    paths: list[str] = []
+    for sources in (*loose, *(save.members for save in saves[:-1])):
+        if needed_bytes > 0 and all(map(may_go, sources)):
+            paths += [source.entry.path for source in sources]
+            needed_bytes -= sum(source.entry.size for source in sources)
+    return paths

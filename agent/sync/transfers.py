@@ -1,0 +1,211 @@
+"""Starts uploads and deletions, and enters in the ledger how each one ended."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from msgspec.structs import replace
+
+from agent.errors import FileChangedError, MayflyError
+from agent.store.hashing import CHUNK_BYTES
+from agent.store.manifest import Entry
+from agent.store.progress import Progress, TransferCancelledError
+from agent.store.scan import Signature, Source
+from agent.store.sender import Sender
+from agent.store.workers import Workers
+from agent.sync.activity import Clock
+from agent.sync.inventory import Kept
+from agent.sync.lanes import DELETES, SAVES, Lanes, Task
+from agent.sync.ledger import Ledger
+from agent.sync.places import is_found
+from agent.sync.saves import Save
+from agent.sync.uploads import HoldsSecretError, Sent, UnsaveableError, Upload, Uploader
+
+FIRST_RETRY_S, MAX_RETRY_S = 2.0, 45.0
+
+
+@dataclass(eq=False)
+class Batch:
+    """Saves that become the whole state together, once all their files are stored."""
+
+    scope: str
+    saves: Sequence[Save]
+    lane: str
+    when_done: Callable[[Batch], None]
+    waiting: int = 1
+    failed: dict[str, BaseException] = field(default_factory=dict)
+
+    @property
+    def paths(self) -> list[str]:
+        return [source.entry.path for save in self.saves for source in save.members]
+
+
+@dataclass
+class Failure:
+    error: BaseException
+    pause_s: float
+    retry_at: float
+    has_made_room: bool = False
+
+
+class Transfers:
+    """For one thread."""
+
+    def __init__(
+        self, ledger: Ledger, uploader: Uploader, lanes: Lanes, clock: Clock, writer: str
+    ) -> None:
+        self._ledger, self._uploader, self._lanes = ledger, uploader, lanes
+        self._clock, self._writer = clock, writer
+        self.exact: dict[str, Signature] = {}  # the states of the disk that are stored
+        self.sent_at: dict[str, float] = {}
+        self.failures: dict[str, Failure] = {}
+        self.rewritten: set[str] = set()
+        self.batches: set[Batch] = set()
+        self.busy: set[str] = set()  # paths
+        self.deleting: set[str] = set()  # keys, as are these
+        self.writing: set[str] = set()
+        self.deleted: set[str] = set()
+        self.may_have_leftovers = bool(ledger.files)
+        self._tasks: dict[str, Task] = {}
+        self._moved: dict[tuple[str, str], Entry] = {}
+
+    def is_stored(self, source: Source) -> bool:
+        path = source.entry.path
+        return self.exact.get(path) == source.signature and path in self._ledger.files
+
+    def may_start(self, path: str) -> bool:
+        failure = self.failures.get(path)
+        is_waiting = failure is not None and self._clock.monotonic() < failure.retry_at
+        return not (path in self.busy or is_waiting)
+
+    def unsaveable(self) -> dict[str, UnsaveableError]:
+        errors = {path: failure.error for path, failure in self.failures.items()}
+        return {path: error for path, error in errors.items() if isinstance(error, UnsaveableError)}
+
+    def send(self, upload: Upload, batch: Batch | None = None) -> None:
+        entry = upload.source.entry
+        size = "small" if entry.size < CHUNK_BYTES else "large"
+        group = "home" if upload.only_home else "found" if is_found(entry.path) else "declared"
+        work = partial(self._uploader.send, upload)
+        lane = batch.lane if batch else f"{group} {size}"
+        self._start(entry.path, upload.home, Task(lane, work, partial(self._sent, upload, batch)))
+
+    def send_batch(self, batch: Batch, uploads: Sequence[Upload]) -> None:
+        self.batches.add(batch)
+        self.busy.update(batch.paths)
+        batch.waiting += len(uploads)
+        for upload in uploads:
+            self.send(upload, batch)
+        self._count_down(batch)
+
+    def copy(self, entry: Entry, path: str, key: str) -> None:
+        """Move a state that is no longer on the disk to another key."""
+        store, journal = self._uploader.store, self._uploader.journal
+
+        def work(workers: Workers, progress: Progress) -> Entry:
+            return Sender(store, workers, journal, progress, read_back=True).copy(entry, key)
+
+        def when_done(task: Task) -> None:
+            self._release(path, key)
+            self._ledger.claim([key])
+            if isinstance(task.result, Entry):
+                self._moved[path, entry.hash] = replace(task.result, path=path)
+
+        self._start(path, key, Task("home large", work, when_done))
+
+    def delete(self, keys: Collection[str]) -> None:
+        def when_done(key: str, task: Task) -> None:
+            self.deleting.discard(key)
+            if task.error:
+                self._ledger.claim([key])
+            else:
+                self.deleted.add(key)
+
+        for key in keys:
+            self.deleting.add(key)
+            work = partial(_delete, self._uploader, key)
+            self._lanes.start(Task(DELETES, work, partial(when_done, key)))
+
+    def cancel(self, paths: Collection[str]) -> None:
+        for path in self._tasks.keys() & paths:
+            self._tasks[path].progress.cancel()
+
+    def cancel_all_but_the_newest_saves(self) -> None:
+        self.cancel([path for path, task in self._tasks.items() if task.lane != SAVES])
+
+    def collect(self, wait_s: float = 0) -> bool:
+        has_ended = self._lanes.collect(wait_s)
+        if self._moved:
+            self._ledger.relocate(self._moved)
+            self._moved = {}
+        return has_ended
+
+    def _start(self, path: str, home: str, task: Task) -> None:
+        self.busy.add(path)
+        self.writing.add(home)
+        self._tasks[path] = task
+        self._lanes.start(task)
+
+    def _release(self, path: str, home: str, stays_busy: bool = False) -> None:
+        del self._tasks[path]
+        self.writing.discard(home)
+        if not stays_busy:
+            self.busy.discard(path)
+
+    def _sent(self, upload: Upload, batch: Batch | None, task: Task) -> None:
+        path = upload.source.entry.path
+        self._release(path, upload.home, stays_busy=batch is not None)
+        if isinstance(task.result, Sent):
+            self.failures.pop(path, None)
+            self._enter(upload, task.result)
+        elif task.error:
+            self._note_failure(path, task.error)
+            self.may_have_leftovers = True
+            if upload.home and isinstance(task.error, TransferCancelledError):
+                self._ledger.claim([upload.home])  # it may have arrived all the same
+            is_withheld_side = isinstance(task.error, HoldsSecretError) and not upload.is_data
+            if batch and not is_withheld_side:
+                batch.failed[path] = task.error
+        if batch:
+            self._count_down(batch)
+
+    def _enter(self, upload: Upload, sent: Sent) -> None:
+        source, earlier = upload.source, upload.earlier
+        path = source.entry.path
+        if upload.only_home and earlier:
+            self._moved[path, earlier.entry.hash] = sent.entry
+            return
+        self.sent_at[path] = self._clock.monotonic()
+        self.exact.pop(path, None)
+        if sent.is_exact:
+            self.exact[path] = source.signature
+        if sent.was_rewritten:
+            self.rewritten.add(path)
+        now = self._ledger.files.get(path) or Kept(sent.entry, is_data=upload.is_data)
+        intact = None
+        if sent.torn and earlier and earlier.entry.kind == "file":
+            intact = earlier.intact if earlier.torn else earlier.entry
+        entry = replace(sent.entry, writer=self._writer)
+        self._ledger.put(replace(now, entry=entry, torn=sent.torn, intact=intact, hidden=False))
+
+    def _note_failure(self, path: str, error: BaseException) -> None:
+        if isinstance(error, (TransferCancelledError, FileChangedError, FileNotFoundError)):
+            return
+        if not isinstance(error, (MayflyError, OSError)):
+            error = MayflyError(f"A bug in Mayfly: {error!r}.")
+        last = self.failures.get(path)
+        pause_s = min(2 * last.pause_s, MAX_RETRY_S) if last else FIRST_RETRY_S
+        self.failures[path] = Failure(error, pause_s, self._clock.monotonic() + pause_s)
+
+    def _count_down(self, batch: Batch) -> None:
+        batch.waiting -= 1
+        if not batch.waiting:
+            self.batches.remove(batch)
+            self.busy.difference_update(batch.paths)
+            batch.when_done(batch)
+
+
+def _delete(uploader: Uploader, key: str, *_: object) -> None:
+    uploader.store.delete(key)

@@ -1,0 +1,104 @@
+"""Which files of a project `exclude` and git leave out of the pod's copy."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from agent.sync.places import parents
+from launcher.errors import ConfigError
+from launcher.git_ignore import ask_git
+
+
+class Ignores:
+    """The `exclude` list decides first. Then a tracked file is sent, whatever git would ignore."""
+
+    def __init__(self, root: Path, exclude: Sequence[str]) -> None:
+        self._root = root
+        self._exclude = patterns(exclude, "exclude")
+        self._by_folder: dict[Path, GitIgnoreSpec] = {}
+        self._top = next((f for f in (root, *root.parents) if (f / ".git").exists()), root)
+        if self._top != root and self._matches_patterns(root, True):
+            self._top = root  # the repository around it is somebody else's
+        self._tracked: set[str] = set()  # and the folders above them
+        self._nested: set[str] = set()  # repositories within, of which git says nothing
+        self._for_tracked_only: set[str] = set()
+        self._add_tracked("")
+        self._ignored = self._ask_what_is_ignored() if (self._top / ".git").exists() else None
+
+    def match(self, path: str, is_folder: bool) -> bool:
+        """Folders are asked before what is in them."""
+        if is_folder and os.path.exists(self._root / path / ".git"):
+            self._nested.add(path)
+        excluded = self._exclude.check_file(path + "/" * is_folder).include
+        if excluded is not None:
+            return excluded
+        is_ignored = path.rpartition("/")[0] in self._for_tracked_only
+        is_ignored = is_ignored or self._is_ignored(path, is_folder)
+        if path in self._nested and (path in self._tracked or not is_ignored):
+            self._add_tracked(f"{path}/")
+        if is_ignored and is_folder and path in self._tracked:
+            self._for_tracked_only.add(path)
+        return is_ignored and path not in self._tracked
+
+    def _is_ignored(self, path: str, is_folder: bool) -> bool:
+        if self._ignored is None or not self._nested.isdisjoint(parents(path)):
+            return self._matches_patterns(self._root / path, is_folder)
+        if path in self._ignored:
+            return True
+        # git does not look into a folder that it ignores, and `exclude` may have brought it back.
+        is_below_ignored = not self._ignored.isdisjoint(parents(path))
+        return is_below_ignored and self._matches_patterns(self._root / path, is_folder)
+
+    def _add_tracked(self, folder: str) -> None:
+        for path in _paths(ask_git(self._root / folder, "ls-files", "-z") or b""):
+            self._tracked.update((folder + path, *parents(folder + path)))
+
+    def _ask_what_is_ignored(self) -> set[str] | None:
+        _require_text(self._root / ".gitignore")
+        options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        if (listed := ask_git(self._root, "ls-files", *options)) is None:
+            return None
+        paths = _paths(listed)
+        # It also lists a folder that merely has nothing else in it, which a job may count on.
+        folders = b"\0".join(os.fsencode(f"./{path[:-1]}") for path in paths if path[-1] == "/")
+        named = ask_git(self._root, "check-ignore", "-z", "--stdin", typed=folders) or b""
+        return {path for path in paths if path[-1] != "/"} | {p[2:] for p in _paths(named)}
+
+    def _matches_patterns(self, file: Path, is_folder: bool) -> bool:
+        """For a project that is in no repository, or a machine without git."""
+        for folder in file.parents:
+            relative = file.relative_to(folder).as_posix() + "/" * is_folder
+            if (ignored := self._rules(folder).check_file(relative).include) is not None:
+                return ignored
+            if folder == self._top:
+                break
+        return False
+
+    def _rules(self, folder: Path) -> GitIgnoreSpec:
+        if folder not in self._by_folder:
+            config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+            files = [config / "git/ignore"] if folder == self._top else []
+            files += [folder / ".git/info/exclude", folder / ".gitignore"]
+            text = "\n".join(map(_require_text, files))
+            self._by_folder[folder] = patterns(text.splitlines(), f"{folder}/.gitignore")
+        return self._by_folder[folder]
+
+
+def patterns(lines: Sequence[str], source: str) -> GitIgnoreSpec:
+    try:
+        return GitIgnoreSpec.from_lines(lines)
+    except ValueError as error:
+        raise ConfigError(f"{source}: {error}. Correct or remove that pattern.") from None
+
+
+def _require_text(file: Path) -> str:
+    text = file.read_text("utf-8-sig", errors="replace") if file.is_file() else ""
+    if "\0" in text:
+        raise ConfigError(f"{file} is not UTF-8 text. Save it again as UTF-8.")
+    return text
+
+
+def _paths(listed: bytes) -> list[str]:
+    return [os.fsdecode(path) for path in listed.split(b"\0") if path]
