@@ -28,7 +28,6 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "long: computes for long, so it starts early")
-    config.addinivalue_line("markers", "costly: does not fit into the ten minutes of .ci/run")
     if hasattr(config, "workerinput"):
         # Linux shares the CPU out by session, and each pod has its own. In a single one, all the
         # workers and their servers together would get no more than any one pod.
@@ -155,10 +154,6 @@ def pushed_image(docker, tmp_path_factory):
 def pytest_collection_modifyitems(items):
     """One worker takes every Docker test, so that there is one daemon and one build."""
     for item in items:
-        if item.get_closest_marker("costly") and os.environ.get("SKIP_COSTLY_TESTS"):
-            item.add_marker(
-                pytest.mark.skip("SKIP_COSTLY_TESTS is set; `pytest -m costly` runs it")
-            )
         if "docker" in item.fixturenames or item.get_closest_marker("docker"):
             item.add_marker(pytest.mark.xdist_group("docker"))
             item.add_marker(pytest.mark.timeout(480))

@@ -29,7 +29,6 @@ def test_the_quick_start_prints_three_scores(user):
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
 @pytest.mark.long
-@pytest.mark.costly
 def test_the_pytorch_job_learns(user):
     copy_example(user, "pytorch-gpu")
     user.run("spawn", "--provider", "local", "--models", "mlp", "--wait")
@@ -38,7 +37,6 @@ def test_the_pytorch_job_learns(user):
 
 @pytest.mark.skipif(not shutil.which("cargo"), reason="cargo is not installed")
 @pytest.mark.long
-@pytest.mark.costly
 def test_the_compiled_binary_reads_its_data_from_the_volume(user, runpod, s3, volume):
     copy_example(user, "compiled")
     env = os.environ | {"PATH": user.env["PATH"]}

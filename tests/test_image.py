@@ -79,7 +79,6 @@ def test_an_error_inside_the_build_is_a_failure(user, docker):
     assert "The build failed" in said
 
 
-@pytest.mark.costly
 def test_a_base_keeps_its_python_its_user_and_is_told_no_password(user, docker, pushed_image):
     docker.equip(user)
     site = "/usr/lib/python3/dist-packages"

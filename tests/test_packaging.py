@@ -1,12 +1,16 @@
 """What ships, used from outside the checkout."""
 
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tomllib
+from itertools import chain
+from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from launcher.cli import COMMANDS
 from tests.support.docker_host import BASE
@@ -17,7 +21,7 @@ def call(*argv, **options):
     return subprocess.run(argv, check=True, capture_output=True, text=True, **options).stdout
 
 
-@pytest.fixture(scope="session", params=["wheel", pytest.param("git", marks=pytest.mark.costly)])
+@pytest.fixture(scope="session", params=["wheel", "git"])
 def installed(request, tmp_path_factory):
     """A new virtualenv with only Mayfly of its own; it borrows the dependencies of this one."""
     if not shutil.which("git"):
@@ -52,6 +56,19 @@ def test_spawn_works_in_a_project_with_our_names(user, installed, own):
     user.write("docker/__init__.py", "raise SystemExit('not the SDK')")
     user.spawn("""python -c "import agent; print(agent.WHOSE)" > {output}/whose""", "--wait")
     assert user.outputs() == {"whose": b"theirs\n"}
+
+
+@pytest.mark.xdist_group("docker")
+def test_every_file_of_the_two_packages_is_installed(installed):
+    def files_in(root):
+        paths = (path for name in ("agent", "launcher") for path in (root / name).rglob("*"))
+        return {
+            path.relative_to(root) for path in paths if path.is_file() and path.suffix != ".pyc"
+        }
+
+    (site,) = installed.parents[1].glob("lib/*/site-packages")
+    assert Path("agent/shell_watch.sh") in files_in(site)
+    assert files_in(REPOSITORY) - files_in(site) == set()
 
 
 def test_build_push_works_in_a_project_with_our_names(user, installed, docker, pushed_image):
@@ -99,7 +116,21 @@ def test_the_image_and_the_package_ask_for_the_same_versions():
     assert for_every_python <= set(project["dependencies"])
 
 
+def test_the_lock_meets_every_requirement_and_has_no_torch():
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    pins = map(Requirement, (REPOSITORY / "requirements.lock").read_text().splitlines())
+    locked = {pin.name: next(iter(pin.specifier)).version for pin in pins}
+    wanted = map(
+        Requirement, chain(project["dependencies"], *project["optional-dependencies"].values())
+    )
+    unmet = [r.name for r in wanted if r.name not in locked or locked[r.name] not in r.specifier]
+    assert unmet == ["mayfly"]
+    assert [name for name in locked if re.match("torch$|triton|cuda|nvidia", name)] == [
+        "nvidia-ml-py"
+    ]
+
+
 def test_the_shell_scripts_pass_shellcheck():
-    scripts = [*REPOSITORY.glob("[de]*/**/*.sh"), REPOSITORY / ".ci/run"]
+    scripts = [*REPOSITORY.glob("[ade]*/**/*.sh"), REPOSITORY / ".ci/run"]
     checked = subprocess.run([BIN / "shellcheck", *scripts], capture_output=True, text=True)
     assert (checked.returncode, checked.stdout) == (0, "")

@@ -102,7 +102,6 @@ def test_at_a_shutdown_small_outputs_and_the_checkpoint_go_before_large_outputs(
     ("script", "needs"), [("train_torch.py", "torch"), ("train_trainer.py", "accelerate")]
 )
 @pytest.mark.long
-@pytest.mark.costly
 def test_a_trainer_killed_mid_save_ends_with_the_same_weights(user, script, needs):
     if not importlib.util.find_spec(needs):
         pytest.skip(f"{needs} is not installed")
