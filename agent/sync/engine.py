@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+import structlog
 from msgspec.structs import replace
 
 from agent.errors import FileChangedError, StoreFullError
@@ -21,14 +22,16 @@ from agent.sync.finder import Finder, Look
 from agent.sync.inventory import Kept
 from agent.sync.lanes import BACKLOG, SAVES, Lanes
 from agent.sync.ledger import Ledger
-from agent.sync.notices import Notices, Warn
-from agent.sync.places import CHECKPOINTS, DECLARED, FOUND, is_found, parents, scope_of
+from agent.sync.notices import MAX_NAMED, Notices, Warn
+from agent.sync.places import CHECKPOINTS, DECLARED, FOUND, is_found, parents, scope_of, shown
 from agent.sync.plan import Plan
 from agent.sync.readiness import Readiness
 from agent.sync.saves import Save, Tree, series_of
 from agent.sync.size_limit import partial_folders, to_evict
 from agent.sync.transfers import Batch, Transfers
 from agent.sync.uploads import HoldsSecretError, NoDatabaseError, Uploader
+
+log = structlog.get_logger()
 
 SAVE_WAIT_S = 8.0  # how long a file waits for the rest of its save before it goes alone
 MAX_WRITING_SHARE = 0.05  # of the time, for the inventory
@@ -62,6 +65,7 @@ class Engine:
         self.clock, self.options, self.notices = clock, options, Notices(warn)
         self.transfers = Transfers(ledger, uploader, lanes, clock, options.writer)
         self._open_files = open_files
+        self._unrecorded: list[str] = []  # whole saves that the stored inventory lacks
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -77,6 +81,7 @@ class Engine:
         self._began_at = self._write_at = self._found_from = self.clock.monotonic()
         self._outpaced: set[str] = set()  # scopes whose saves come faster than they are sent
         self._pruned: set[str] = set()
+        self._saved_together: dict[str, list[str]] = {}  # by scope: the last stored in place
         self._pointed_to: dict[str, str] = {}  # by the notes that are part of the whole state
 
     def tick(self) -> None:
@@ -191,14 +196,14 @@ class Engine:
         left.update(p for t in look.trees.values() for p, n in t.save_of.items() if n in pruned)
         transfers.cancel(left)
         ledger.drop(left - transfers.busy)
-        for scope, tree in look.trees.items():
+        for tree in look.trees.values():
             self._enter_roles(tree)
-            gone = [kept for kept in ledger.files.values() if self._is_deleted(scope, kept)]
-            if follow_all_deletions:
-                ledger.drop([kept.entry.path for kept in gone])
-            elif gone:
-                newest, pointed_to = ledger.newest(scope), self._pointed_to.values()
-                ledger.drop(retention.replaced(gone, ledger.files, newest, pointed_to))
+        gone = list(filter(self._is_deleted, ledger.files.values()))
+        if follow_all_deletions:
+            ledger.drop([kept.entry.path for kept in gone])
+        elif gone:
+            newest = (generations[0] for generations in ledger.generations.values())
+            ledger.drop(retention.replaced(gone, ledger.files, newest, self._needed_paths()))
 
         unsent, never = self.unsent(), transfers.unsaveable()
         self.unsaved_bytes = sum(s.entry.size for s in unsent if s.entry.path not in never)
@@ -225,6 +230,9 @@ class Engine:
         finally:
             ended = self.clock.monotonic()
             self._write_at = ended + min((ended - began) / MAX_WRITING_SHARE, MAX_WRITE_GAP_S)
+        if self._unrecorded:
+            log.info("checkpoint_saved", where=", ".join(self._unrecorded[-MAX_NAMED:]))
+            self._unrecorded.clear()
         garbage = ledger.take_garbage(spare=self.transfers.writing)
         if garbage and keep_stale_homes:  # to other tools, an earlier state is better than none
             homes = set(map(ledger.home_of, ledger.inventory().outputs()))
@@ -305,6 +313,11 @@ class Engine:
         tree, readiness = self.look.trees[batch.scope], self.readiness[batch.scope]
         sides = {source.entry.path for save in whole for source in save.sides}
         self.ledger.add_whole(batch.scope, units, sides, unpinned=readiness.restless(tree))
+        for save in whole:
+            if new := [source.entry.path for source in filter(readiness.is_new, save.data)]:
+                self._unrecorded.append(shown(retention.label(save)))
+                if save.name == batch.scope:
+                    self._saved_together[batch.scope] = new
         readiness.note_whole(whole)
         self._pointed_to.update((p, target) for p, target in tree.pointers.items() if p in sides)
         self._write_at = 0
@@ -312,7 +325,7 @@ class Engine:
     def _stored_state(self, save: Save, batch: Batch) -> list[Entry]:
         """Nothing, if a file that it needs is missing."""
         files, entries = self.ledger.files, []
-        needed = save.members if series_of(save.name) else save.data
+        needed = save.members if save.data else []
         if any(source.entry.path in batch.failed for source in needed):
             return []
         if any(source.entry.path not in files for source in save.data):
@@ -342,16 +355,31 @@ class Engine:
                 ledger.put(kept := Kept(entry))
             is_data = entry.path in self.look.data and entry.path not in bystanders
             role = (save if is_data or series_of(save) else "", is_data, False)
+            if entry.path in tree.step_notes:
+                role = (tree.scope, False, False)
             if kept and (kept.save, kept.is_data, kept.hidden) != role:
                 ledger.put(replace(kept, save=role[0], is_data=is_data, hidden=False))
 
-    def _is_deleted(self, scope: str, kept: Kept) -> bool:
+    def _is_deleted(self, kept: Kept) -> bool:
         path, unreadable = kept.entry.path, self.look.walk.unreadable
         if kept.hidden or path in self.look.sources or path in self.transfers.busy:
             return False
         if self.finder.began_at_ns is None:  # no command has had this disk yet
             return False
-        return scope_of(path) == scope and unreadable.keys().isdisjoint((path, *parents(path)))
+        is_seen = scope_of(path) in self.look.trees
+        return is_seen and unreadable.keys().isdisjoint((path, *parents(path)))
+
+    def _needed_paths(self) -> list[str]:
+        """What a resumed job would look for, until a later save takes its place."""
+        needed = list(self._pointed_to.values())
+        for scope, (newest, *_) in self.ledger.generations.items():
+            saves = {name: newest.data(name) for name in newest.units}
+            last = max(
+                saves, key=lambda n: max((e.mtime_ns for e in saves[n]), default=0), default=""
+            )
+            if last == scope:
+                needed += self._saved_together.get(scope, ())
+        return needed
 
     def _stored_saves(self) -> set[str]:
         return {name for each in self.ledger.generations.values() for name in each[0].units}

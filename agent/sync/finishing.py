@@ -69,7 +69,8 @@ class Finish:
 
     def _stages(self) -> list[Wanted]:
         """The most valuable first, since the provider may pull the plug at any moment."""
-        trees = self._engine.look.trees
+        saves = (s for tree in self._engine.look.trees.values() for s in (*tree.saves, tree.notes))
+        saved = {source.entry.path for save in saves for source in save.members}
 
         def is_output(source: Source) -> bool:
             return scope_of(source.entry.path) == OUTPUT
@@ -81,7 +82,7 @@ class Finish:
             return scope_of(source.entry.path) == CHECKPOINTS
 
         def is_saved(source: Source) -> bool:
-            return source.entry.path in trees[scope_of(source.entry.path)].save_of
+            return source.entry.path in saved
 
         first = is_output if self._has_succeeded else is_small_output
         return [first, is_checkpoint, is_output, is_saved, _is_any]

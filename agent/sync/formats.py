@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import json
+import math
 import pickletools
 import posixpath
 import re
@@ -22,6 +23,7 @@ TRAINER_STATE = "trainer_state.json"
 ORBAX_MARKERS = ("commit_success.txt", "_CHECKPOINT_METADATA")
 
 _ZIP = b"PK\x03\x04"
+_NUMPY = b"\x93NUMPY"
 _HF_WEIGHTS = re.compile(r"(pytorch_|adapter_)?model[\w-]*\.(safetensors|bin)|optimizer\.pt")
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
 # How torch.save's pickle ends a reference to a tensor, after its key: the device and the size.
@@ -59,6 +61,8 @@ def judge_file(source: Source) -> Verdict:
             start = file.read(8)
             if start.startswith(_ZIP):  # torch.save, .npz and .keras: the index is last
                 return _judge_zip(file)
+            if start.startswith(_NUMPY):
+                return _judge_numpy(file, start[6], size)
             if path.endswith(".safetensors"):
                 return _judge_safetensors(file, int.from_bytes(start, "little"), size)
             if path.endswith(".json") and size <= MAX_JSON_BYTES:
@@ -94,6 +98,15 @@ def _judge_safetensors(file: BinaryIO, header_bytes: int, size: int) -> Verdict:
     # Some versions set the full size before they write.
     file.seek(max(8 + header_bytes, size - 4096))
     return Verdict.SOUND if any(file.read()) else Verdict.UNKNOWN
+
+
+def _judge_numpy(file: BinaryIO, version: int, size: int) -> Verdict:
+    header = file.read(int.from_bytes(file.read(2 if version == 1 else 4), "little"))
+    if not (found := re.match(rb"{'descr': '.[biufc](\d+)',.* 'shape': \((.*)\)", header)):
+        return Verdict.UNKNOWN
+    whole = file.tell() + int(found[1]) * math.prod(map(int, re.findall(rb"\d+", found[2])))
+    # Several arrays may follow each other in one file.
+    return Verdict.BROKEN if size < whole else Verdict.SOUND if size == whole else Verdict.UNKNOWN
 
 
 def judge_markers(sources: Sequence[Source], trainer_marks: bool) -> Verdict | None:

@@ -66,7 +66,8 @@ class Ledger:
         path = kept.entry.path
         if (old := self.files.get(path)) != kept:
             if old and old.entry.kind != kept.entry.kind:  # what it was is in the way
-                self.drop([other for other in self.files if is_within(other, path)])
+                was_folder = old.entry.kind == "dir"
+                self.drop([p for p in self.files if is_within(p, path)] if was_folder else [path])
             self.files[path], self.is_dirty = kept, True
             self._owned.update(filter(self.is_own, kept.entry.keys))
 

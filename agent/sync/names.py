@@ -21,7 +21,8 @@ _SETTING = re.compile(
     r"|^training_args\.bin$"
 )
 _NOTE = re.compile(r"^[^.]*$|\.(json|ya?ml|txt|toml|pkl|bin|meta|metadata|index)$")
-_MEDIA = re.compile(r"\.(png|jpe?g|gif|svg|pdf|html|wav|mp[34]|py|md|ya?ml|toml|parquet|arrow)$")
+_PICTURE = re.compile(r"\.(png|jpe?g|gif|svg|pdf|html|wav|mp[34])$")
+_MEDIA = re.compile(rf"{_PICTURE.pattern}|\.(py|md|ya?ml|toml|parquet|arrow)$")
 
 # Formats made for weights, and formats that hold weights as often as anything else.
 _MODEL_FORMAT = re.compile(
@@ -72,6 +73,10 @@ def is_note(path: str) -> bool:
     return bool(_NOTE.search(posixpath.basename(path)))
 
 
+def is_picture(path: str) -> bool:
+    return bool(_PICTURE.search(path))
+
+
 def is_media(path: str) -> bool:
     return bool(_MEDIA.search(path))
 
@@ -114,4 +119,5 @@ def is_weights(path: str) -> bool:
     if name.endswith((".zip", ".tar", ".gz")):
         return is_named_as_state(path)
     # TensorFlow's `checkpoint` and DeepSpeed's `latest` only name a save.
+    is_named = is_named_as_state(path) or is_in_state_folder("/".join(path.split("/")[-2:]))
     return "." not in name and is_named and not re.match("la(te)?st|checkpoint$|step|epoch", name)

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from agent.records import Outcome
 from agent.store.manifest import Entry
 from agent.store.scan import Signature, Source, is_within
-from agent.sync.activity import Activity, Clock
+from agent.sync.activity import Activity, Clock, Sighting
 from agent.sync.formats import TRAINER_STATE, Verdict, judge_markers
 from agent.sync.inventory import Generation, is_same_state
 from agent.sync.names import is_setting
@@ -30,6 +30,7 @@ class Readiness:
     def __init__(self, activity: Activity, clock: Clock, node: int) -> None:
         self._activity, self._clock, self._node = activity, clock, node
         self._whole: dict[str, Signature] = {}  # the files of the newest generation
+        self._judged: dict[str, Signature] = {}  # as each last looked whole, stored or not
         self._together: dict[str, set[str]] = {}  # by save: what changed in it the last time
         self._out_of_step: set[str] = set()
         self._changes: dict[str, set[Signature]] = defaultdict(set)  # since the last whole state
@@ -37,6 +38,7 @@ class Readiness:
         self._cut: set[str] | None = None  # the saves that were under way when the job was stopped
         self._sorted: tuple[Generation | None, dict[str | None, list[str]]] = None, {}
         self._waiting_since: float | None = None
+        self._unwatched: set[Signature] = set()  # files that were here before this agent
         self.bystanders: set[str] = set()  # files that never close, and are no part of a save
 
     def is_new(self, source: Source) -> bool:
@@ -51,18 +53,8 @@ class Readiness:
         return self.waited_s() >= HURRY_AFTER_S
 
     def note_whole(self, saves: Sequence[Save]) -> None:
-        notes = [source for save in saves if not save.data for source in save.sides]
-        for save in (save for save in saves if any(map(self.is_new, save.data))):
-            changed = list(filter(self.is_new, save.data))
-            # A note that came before the first save may be written only that once.
-            first_ns = min(source.entry.mtime_ns for source in changed)
-            for source in filter(self.is_new, save.sides + notes * ("/" not in save.name)):
-                if source.entry.path in self._whole or source.entry.mtime_ns >= first_ns:
-                    changed.append(source)
-            self._together[save.name] = {source.entry.path for source in changed}
-        for source in (source for save in saves for source in save.members):
-            self._whole[source.entry.path] = source.signature
-            self._changes.pop(source.entry.path, None)
+        """They are stored."""
+        self._whole.update((s.entry.path, s.signature) for save in saves for s in save.members)
 
     def forget(self, paths: Collection[str]) -> None:
         """They have left the store, and count as new again."""
@@ -71,13 +63,7 @@ class Readiness:
 
     def restless(self, tree: Tree) -> list[str]:
         """Notes that are never left alone, and so belong to no one state of a save."""
-        moment = self._clock.monotonic()
-        notes = (self._activity[source] for source in tree.notes.sides)
-        return [
-            seen.source.entry.path
-            for seen in notes
-            if not seen.settled and moment - seen.began >= SIDES_WAIT_S
-        ]
+        return [s.entry.path for s in tree.notes.sides if self._is_restless(self._activity[s])]
 
     def recall(self, tree: Tree, generation: Generation | None) -> None:
         """Take the files on the disk for a stored generation's, where size and mtime agree."""
@@ -87,10 +73,14 @@ class Readiness:
             for source in tree.sources
             if is_same_state(source.entry, stored.get(source.entry.path))
         }
+        self._judged = dict(self._whole)
+        self._unwatched = {source.signature for source in tree.in_place.data}
         for name in generation.units if generation else ():
             data = generation.data(name) if generation else []
             newest_ns = max((entry.mtime_ns for entry in data), default=0)
-            self._together[name] = {e.path for e in data if newest_ns - e.mtime_ns < SAME_SAVE_NS}
+            members = generation.units[name] if generation and data else []
+            near = (e for e in members if abs(newest_ns - e.mtime_ns) < SAME_SAVE_NS)
+            self._together[name] = {entry.path for entry in near}
 
     def changed(self, tree: Tree) -> list[Save]:
         """Saves with something new, the oldest first. One that has only lost files is not."""
@@ -110,12 +100,14 @@ class Readiness:
             if self._is_ready(tree, save, generation):
                 ready.append(Save(save.name, save.data, self._usable(save.sides)))
         self._ready.update((save.name, save) for save in ready)
-        pending = self._pending(tree, changed, ready)
+        pending, usable = self._pending(tree, changed, ready), self._usable(tree.notes.sides)
         if not pending:
             self._waiting_since = None
         elif self._waiting_since is None:
             self._waiting_since = self._clock.monotonic()
-        return ready + self._notes(tree, generation, ready, pending, self._usable(tree.notes.sides))
+        notes = self._notes(tree, generation, ready, pending, usable)
+        self._learn_what_goes_together(ready, notes)
+        return self._with_notes(tree, ready, notes)
 
     def note_stop(self, tree: Tree, generation: Generation | None) -> None:
         """Called with the job frozen, just before it is signalled."""
@@ -142,7 +134,11 @@ class Readiness:
             if verdict is Verdict.MARKED or (
                 not is_cut
                 and verdict > Verdict.DOUBTFUL
-                and (left_in_order or self._proves_itself(tree, save, generation))
+                and (
+                    left_in_order
+                    or _is_followed(tree, save)
+                    or self._proves_itself(tree, save, generation)
+                )
             ):
                 whole.append(Save(save.name, save.data, self._unbroken(save.sides)))
             elif earlier := self._still_ready(save):
@@ -153,7 +149,7 @@ class Readiness:
             for source in self._unbroken(tree.notes.sides)
             if whole or left_in_order or self._activity[source].settled
         ]
-        return whole + self._notes(tree, generation, whole, pending, notes)
+        return self._with_notes(tree, whole, self._notes(tree, generation, whole, pending, notes))
 
     def verdict(self, tree: Tree, save: Save, generation: Generation | None) -> Verdict:
         sides = save.sides if series_of(save.name) else tree.notes.sides
@@ -168,11 +164,22 @@ class Readiness:
         if verdict > Verdict.DOUBTFUL and (
             self._has_fewer_files(tree, save, siblings)
             or self._is_half_rewritten(save, sides)
-            or _has_file_to_come(tree, save)
+            or _has_file_to_come(tree, save, self._may_be_mixed(tree, save))
             or (verdict is Verdict.UNKNOWN and _has_shrunk(save, generation, siblings, 0.5))
         ):
             return Verdict.DOUBTFUL
         return verdict
+
+    def _is_restless(self, seen: Sighting) -> bool:
+        return not seen.settled and self._clock.monotonic() - seen.began >= SIDES_WAIT_S
+
+    def _is_unjudged(self, source: Source) -> bool:
+        return self._judged.get(source.entry.path) != source.signature
+
+    def _is_saved_again(self, source: Source) -> bool:
+        seen = self._activity[source]
+        is_done = bool(source.entry.size or source.entry.link) and not seen.is_open
+        return self._is_unjudged(source) and is_done and seen.verdict > Verdict.BROKEN
 
     def _marks(
         self, save: Save, sides: list[Source], siblings: Sequence[list[Entry]]
@@ -202,8 +209,11 @@ class Readiness:
             )
         quiet_s = self._clock.monotonic() - max((seen.since for seen in data), default=0)
         sides = save.sides if series_of(save.name) else tree.notes.sides
-        if quiet_s < SIDES_WAIT_S and not all(self._activity[side].settled for side in sides):
-            return False
+        together = self._together.get(save.name, set()) - self._out_of_step
+        for seen in (self._activity[side] for side in sides):
+            is_awaited = seen.source.entry.path in together and not self._is_restless(seen)
+            if not seen.settled and (is_awaited or quiet_s < SIDES_WAIT_S):
+                return False
         verdict = self.verdict(tree, save, generation)
         return verdict > Verdict.DOUBTFUL or (verdict is Verdict.DOUBTFUL and quiet_s >= DOUBT_S)
 
@@ -215,12 +225,21 @@ class Readiness:
             return False
         if unseen and _has_shrunk(save, generation, self._siblings(save, generation), 0.95):
             return False
+        if unseen and self._may_be_mixed(tree, save):
+            return False
         # Files that are rewritten in turn are out of order while a save is half done.
         now = {source.entry.path: source.entry.mtime_ns for source in save.data}
         together = self._together.get(save.name, set()) & now.keys()
         before = [e for e in generation.data(save.name) if e.path in together] if generation else []
         before.sort(key=lambda entry: (entry.mtime_ns, now[entry.path]))
         return not unseen or all(now[a.path] <= now[b.path] for a, b in zip(before, before[1:]))
+
+    def _may_be_mixed(self, tree: Tree, save: Save) -> bool:
+        """Files that may have been saved over and over, and were never seen whole together."""
+        files = (*save.data, *(s for s in tree.notes.sides if s.entry.path in tree.step_notes))
+        if series_of(save.name) or save.name in self._together or len(files) < 2:
+            return False
+        return any(self._activity[s].before or s.signature in self._unwatched for s in files)
 
     def _still_ready(self, save: Save) -> Save | None:
         """An earlier whole state that was not stored yet, to which the job has only added."""
@@ -269,7 +288,7 @@ class Readiness:
         ready: list[Save],
         pending: list[Save],
         usable: list[Source],
-    ) -> list[Save]:
+    ) -> list[Source]:
         """A note that may speak of an unfinished save keeps its earlier state."""
         if not any(map(self.is_new, usable)):
             return []
@@ -287,12 +306,34 @@ class Readiness:
                 return any(is_within(path, target) for path in whole) or (
                     bool(note.entry.link) and not is_within(target, tree.scope)
                 )
+            if note.entry.path in tree.step_notes and any(s.name == tree.scope for s in pending):
+                return False
             if not ready and note.entry.path in self._together.get(tree.scope, ()):
                 return not pending
             return note.entry.mtime_ns < from_ns
 
-        notes = list(filter(may_go, usable))
-        return [Save(tree.notes.name, [], notes)] if any(map(self.is_new, notes)) else []
+        return list(filter(may_go, usable))
+
+    def _with_notes(self, tree: Tree, saves: list[Save], notes: list[Source]) -> list[Save]:
+        """A note that is saved along with the files in place is stored with them, or none is."""
+        together = self._together.get(tree.scope, set()) - self._out_of_step
+        for save in (save for save in saves if save.name == tree.scope):
+            save.sides = [note for note in notes if note.entry.path in together]
+            notes = [note for note in notes if note.entry.path not in together]
+        return saves + [Save(tree.notes.name, [], notes)] * any(map(self.is_new, notes))
+
+    def _learn_what_goes_together(self, saves: Sequence[Save], notes: list[Source]) -> None:
+        for save in (save for save in saves if any(map(self._is_unjudged, save.data))):
+            changed = list(filter(self._is_unjudged, save.data))
+            # A note that came before the first save may be written only that once.
+            first_ns = min(source.entry.mtime_ns for source in changed)
+            for source in filter(self._is_unjudged, save.sides if "/" in save.name else notes):
+                if source.entry.path in self._judged or source.entry.mtime_ns >= first_ns:
+                    changed.append(source)
+            self._together[save.name] = {source.entry.path for source in changed}
+        for source in (*notes, *(source for save in saves for source in save.members)):
+            self._judged[source.entry.path] = source.signature
+            self._changes.pop(source.entry.path, None)
 
     def _without_bystanders(self, save: Save) -> Save:
         """A file that stayed open or broken while the job went on to save others is not theirs."""
@@ -337,33 +378,38 @@ class Readiness:
     def _is_half_rewritten(self, save: Save, sides: Sequence[Source]) -> bool:
         """Whether files that were saved together last time have not all been saved again."""
         here = {source.entry.path: source for source in (*save.data, *sides)}
-        renumbered = {_without_numbers(path) for path in here if path not in self._whole}
+        newcomers = here.keys() - self._judged.keys() - self._together.get(save.name, set())
+        renumbered = set(map(_without_numbers, newcomers))
         together = {
             path
             for path in self._together.get(save.name, set()) - self._out_of_step - self.bystanders
             if not ("best" in path or is_setting(path) or _without_numbers(path) in renumbered)
         }
-        rewritten = {
-            path
-            for path in together & here.keys()
-            if self.is_new(source := here[path]) and (source.entry.size or source.entry.link)
-        }
+        rewritten = {path for path in together & here.keys() if self._is_saved_again(here[path])}
         return bool(rewritten) and rewritten != together
 
     def _learn_what_is_out_of_step(self, tree: Tree) -> None:
         """A file that is saved a second time before the others shows that they are not in step."""
         together = self._together.get(tree.scope, set())
-        for source in filter(self.is_new, tree.in_place.data + tree.notes.sides):
+        files = tree.in_place.data + tree.notes.sides
+        for source in filter(self._is_unjudged, files):
             seen, path = self._activity[source], source.entry.path
             has_restarted = seen.before and not seen.is_open and source.entry.size <= seen.before[0]
             if path in together and (seen.settled or has_restarted) and seen.verdict:
                 self._changes[path].add(source.signature)
+        idle_notes = {s.entry.path for s in tree.notes.sides if not self._is_saved_again(s)}
         ahead = {path for path in together if len(self._changes.get(path, ())) > 1}
-        still = {s.entry.path for s in tree.in_place.data + tree.notes.sides if not self.is_new(s)}
+        still = {source.entry.path for source in files if not self._is_unjudged(source)}
         if ahead and (behind := together - self._changes.keys()):
             has_data = any(source.entry.path in ahead for source in tree.in_place.data)
-            gone = behind - {source.entry.path for source in tree.sources}
-            self._out_of_step |= (behind & still) | gone if has_data else ahead
+            gone = behind - {source.entry.path for source in files}
+            self._out_of_step |= (behind & (still | idle_notes)) | gone if has_data else ahead
+
+
+def _is_followed(tree: Tree, save: Save) -> bool:
+    """Whether the job went on to the next save of its kind, with all of this one written."""
+    newest = tree.series.get(series_of(save.name), [save])[-1]
+    return min(source.entry.mtime_ns for source in newest.data) > save.saved_at_ns
 
 
 def _has_twin(tree: Tree, save: Save) -> bool:
@@ -376,13 +422,13 @@ def _has_twin(tree: Tree, save: Save) -> bool:
     return is_like_all and any(file_names(other) == own for other in others)
 
 
-def _has_file_to_come(tree: Tree, save: Save) -> bool:
+def _has_file_to_come(tree: Tree, save: Save, may_be_mixed: bool) -> bool:
     """Whether a temporary file, newer than the save, is about to add to it."""
     folders = {posixpath.dirname(source.entry.path) for source in save.data}
     return any(
         entry.mtime_ns >= save.saved_at_ns
         and posixpath.dirname(entry.path) in folders
-        and not any(_is_stand_in(entry.path, data.entry.path) for data in save.data)
+        and (may_be_mixed or not any(_is_stand_in(entry.path, s.entry.path) for s in save.data))
         for entry in (source.entry for source in tree.temporary)
     )
 

@@ -25,8 +25,9 @@ from agent.sync.finishing import Finish
 from agent.sync.inventory import Generation, Inventory, Kept, is_same_state
 from agent.sync.last_save import last_save
 from agent.sync.ledger import merged
-from agent.sync.names import has_data_format, is_log
-from agent.sync.places import CHECKPOINTS, DECLARED, FOUND, SHARED, Place, inner, scope_of
+from agent.sync.names import has_data_format
+from agent.sync.places import CHECKPOINTS, DECLARED, FOUND, SHARED, Place, scope_of
+from agent.sync.selection import names_nothing, worth_restoring
 
 log = structlog.get_logger()
 
@@ -70,7 +71,7 @@ def inherited(earlier: Inventory) -> Inventory:
             units = {e.path: n for n, each in newest.units.items() for e in each} if newest else {}
             sides = newest.sides if newest else set()
             roles = {kept.entry.path: kept.save for kept in earlier.files}
-            for entry in _wanted(earlier, scope, newest):
+            for entry in worth_restoring(earlier, scope, newest):
                 is_data = entry.path in units and entry.path not in sides
                 save = units[entry.path] if is_data else roles.get(entry.path, "")
                 inventory.files.append(Kept(entry, save, is_data))
@@ -208,7 +209,13 @@ class Restorer:
             damaged |= self._pull(entries, generation, progress)
         if generation:
             self._chosen[scope] = generation
-        self._restored.update((e.path, e) for e in entries if e.path not in damaged)
+        for entry in (entry for entry in entries if entry.path not in damaged):
+            place = self._place_of(entry.path)
+            assert place
+            if names_nothing(entry, local := place.local(entry.path)):
+                local.unlink(missing_ok=True)
+            else:
+                self._restored[entry.path] = entry
         self._engine.notices.name(
             f"damaged_in_{scope}", damaged, "Not restored, since the store has lost it: {}."
         )
@@ -216,7 +223,7 @@ class Restorer:
     def _entries(self, scope: str, generation: Generation | None) -> list[Entry]:
         if scope in FOUND and not self._can_resume():
             return []  # the job starts in a clean copy
-        entries = _wanted(self._ledger.inventory(), scope, generation)
+        entries = worth_restoring(self._ledger.inventory(), scope, generation)
         return [entry for entry in entries if self._place_of(entry.path)]
 
     def _pull(
@@ -275,22 +282,6 @@ class Restorer:
 
     def _place_of(self, path: str) -> Place | None:
         return next((place for place in self._places if is_within(path, place.name)), None)
-
-
-def _wanted(inventory: Inventory, scope: str, generation: Generation | None) -> list[Entry]:
-    """Without what would pass for more than it is: half a folder, or the mark that it is there."""
-    entries = inventory.restorable(scope, generation)
-    if not inventory.partial or scope not in FOUND:
-        return entries
-    whole = {entry.path for entry in generation.entries} if generation else set()
-    has_save_at_top = any("/" not in inner(path) for path in whole)
-
-    def is_safe(entry: Entry) -> bool:
-        if "/" not in inner(entry.path) and entry.kind != "dir":
-            return has_save_at_top or is_log(entry.path)
-        return not any(is_within(entry.path, folder) for folder in inventory.partial)
-
-    return [entry for entry in entries if entry.path in whole or is_safe(entry)]
 
 
 def _without_damaged(generation: Generation, damaged: Collection[str]) -> Generation:

@@ -13,8 +13,8 @@ from agent.store.scan import is_within
 from agent.sync.formats import ORBAX_MARKERS, TRAINER_STATE, named_as_best
 from agent.sync.inventory import Generation, Kept
 from agent.sync.names import is_temporary
-from agent.sync.places import OUTPUT, parents
-from agent.sync.saves import Save, Tree, number_of
+from agent.sync.places import OUTPUT, parents, scope_of
+from agent.sync.saves import Save, Tree, number_of, series_of
 
 MAX_RANKS = 16
 
@@ -45,8 +45,9 @@ def outdated(trees: Iterable[Tree], whole: Collection[str], pruning: Pruning) ->
 
 
 def label(save: Save) -> str:
-    """A path that names a numbered save."""
-    return save.data[0].entry.path if "/#" in save.name else save.name
+    """A path that names a save: its folder, or its first file."""
+    is_folder = series_of(save.name) and "/#" not in save.name
+    return save.name if is_folder else save.data[0].entry.path
 
 
 def _counts_steps(saves: Sequence[Save]) -> bool:
@@ -91,22 +92,24 @@ def _wanted(tree: Tree, saves: Sequence[Save], every_scored: bool) -> set[str]:
 def replaced(
     gone: Sequence[Kept],
     files: Mapping[str, Kept],
-    generation: Generation | None,
-    pointed_to: Collection[str],
+    generations: Iterable[Generation],
+    needed: Collection[str],
 ) -> set[str]:
-    """Of the paths of one scope that the job has deleted, those with a newer whole state stored."""
+    """Of the paths that the job has deleted, those with a newer whole state stored.
+
+    `needed` are the paths that a pointer names, and those last saved together in place.
+    """
     paths = {kept.entry.path for kept in gone}
-    saves = []  # the time and the size of each that is still on the disk
-    for name in generation.units if generation else ():
-        data = [e for e in generation.data(name) if e.path not in paths] if generation else []
-        if data:
-            saves.append((max(e.mtime_ns for e in data), sum(e.size for e in data)))
-    newest_ns: dict[str, int] = defaultdict(int)  # by suffix
+    saves = {}  # the time and the size of what is still on the disk of each
+    for generation in generations:
+        for name in generation.units:
+            if data := [entry for entry in generation.data(name) if entry.path not in paths]:
+                saves[name] = max(e.mtime_ns for e in data), sum(e.size for e in data)
+    newest_ns: dict[tuple[str, str], int] = defaultdict(int)  # by scope and suffix
     for path, kept in files.items():
         if not (path in paths or kept.torn or kept.is_data or is_temporary(path)):
-            suffix = posixpath.splitext(path)[1]
-            newest_ns[suffix] = max(newest_ns[suffix], kept.entry.mtime_ns)
-    saved_ns = max((at_ns for at_ns, _ in saves), default=0)
+            newest_ns[_kind_of(path)] = max(newest_ns[_kind_of(path)], kept.entry.mtime_ns)
+    saved_ns = max((at_ns for at_ns, _ in saves.values()), default=0)
 
     by_save: dict[str, list[Kept]] = defaultdict(list)
     result = set()
@@ -115,19 +118,29 @@ def replaced(
         if kept.save:
             by_save[kept.save].append(kept)
         elif is_temporary(entry.path) or entry.mtime_ns <= max(
-            saved_ns, newest_ns[posixpath.splitext(entry.path)[1]]
+            saved_ns, newest_ns[_kind_of(entry.path)]
         ):
             result.add(entry.path)
-    for members in by_save.values():
+    for name, members in by_save.items():
         data = [kept.entry for kept in members if kept.is_data]
         at_ns = max((entry.mtime_ns for entry in data), default=0)
-        # A note of the step is no save to replace weights.
-        least = sum(entry.size for entry in data) / 4
-        is_named = any(is_within(e.path, target) for e in data for target in pointed_to)
-        if not is_named and any(later_ns >= at_ns and size >= least for later_ns, size in saves):
+        least = sum(entry.size for entry in data) / 4  # a note of the step replaces no weights
+        if series_of(name):  # what is left of a half-deleted save is no newer state
+            at_ns = max(at_ns, saves.get(name, (0,))[0])
+        others = (
+            state
+            for other, state in saves.items()
+            if scope_of(other) == scope_of(name) and (other != name or not series_of(name))
+        )
+        is_needed = any(is_within(entry.path, path) for entry in data for path in needed)
+        if not is_needed and any(later_ns >= at_ns and size >= least for later_ns, size in others):
             result.update(kept.entry.path for kept in members)
     folders = paths - {kept.entry.path for kept in gone if kept.entry.kind != "dir"}
     if folders:
         staying = (path for path in files if path not in result and path not in folders)
         result |= folders - {parent for path in staying for parent in parents(path)}
     return result
+
+
+def _kind_of(path: str) -> tuple[str, str]:
+    return scope_of(path), posixpath.splitext(path)[1]

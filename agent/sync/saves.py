@@ -77,6 +77,16 @@ class Tree:
         return dict(series)
 
     @cached_property
+    def step_notes(self) -> set[str]:
+        """Such as state.json beside model.pt. They mean nothing without the files in place."""
+        folders = {posixpath.dirname(source.entry.path) for source in self.in_place.data}
+        notes = (s.entry.path for s in self.notes.sides if s.entry.path not in self.pointers)
+        beside = (path for path in notes if posixpath.dirname(path) in folders)
+        return {
+            path for path in beside if names.is_named_as_state(path) and not names.is_setting(path)
+        }
+
+    @cached_property
     def temporary(self) -> list[Source]:
         files = (source for source in self.sources if source.entry.kind == "file")
         return [source for source in files if names.is_temporary(source.entry.path)]
@@ -198,6 +208,7 @@ def _stand_ins(sources: Sequence[Source]) -> set[str]:
     """What holds the state where nothing looks like weights."""
     paths = [s.entry.path for s in sources if s.entry.kind == "file"]
     paths = [path for path in paths if not (names.is_setting(path) or names.is_temporary(path))]
+    paths = [path for path in paths if not names.is_picture(path)]
     if paths and not paths[0].startswith(f"{CHECKPOINTS}/"):
         return set(filter(names.is_state_as_text, paths))
     return {path for path in paths if not names.is_report(path)} or set(paths)
@@ -207,7 +218,7 @@ def _split_rest(tree: Tree, sources: Sequence[Source], data: set[str], clues: Cl
     """The files that are in no numbered folder."""
     files = [s for s in sources if s.entry.kind != "dir" and not names.is_log(s.entry.path)]
     files = [source for source in files if not names.is_temporary(source.entry.path)]
-    has_weights = any(s.entry.path in data for s in files)
+    has_weights = any(s.entry.path in data for s in files) or tree.databases
     if not (has_weights or any(save.data for save in tree.numbered.values())):
         data = _stand_ins(files) - set(clues.downloads)
     others = []
@@ -231,7 +242,7 @@ def _split_rest(tree: Tree, sources: Sequence[Source], data: set[str], clues: Cl
             save.sides.append(source)
         elif entry.size < DATA_FROM_BYTES and len(tree.notes.sides) < MAX_NOTES:
             tree.notes.sides.append(source)
-            if target := _target_of(source):
+            if target := target_of(source):
                 tree.pointers[entry.path] = target
 
 
@@ -245,7 +256,7 @@ def _numbered_file(path: str, is_distributed: bool) -> str:
     return f"{folder}/#{int(found[1])}" if found else ""
 
 
-def _target_of(source: Source) -> str:
+def target_of(source: Source) -> str:
     folder, name = posixpath.split(source.entry.path)
     named = source.entry.link
     if not named and _POINTER.match(name) and source.entry.size < 512:

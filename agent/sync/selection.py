@@ -1,0 +1,53 @@
+"""Keeps from a resumed job whatever would pass for more than it is. It all stays in the store."""
+
+from __future__ import annotations
+
+import posixpath
+from pathlib import Path
+
+from agent.store.manifest import Entry
+from agent.store.scan import Source, is_within
+from agent.sync import names
+from agent.sync.inventory import Generation, Inventory
+from agent.sync.places import FOUND, inner, parents
+from agent.sync.saves import series_of, target_of
+
+
+def worth_restoring(inventory: Inventory, scope: str, generation: Generation | None) -> list[Entry]:
+    entries = inventory.restorable(scope, generation)
+    whole = {entry.path for entry in generation.entries} if generation else set()
+    entries = _without_begun_saves(entries, whole)
+    return _without_partial_folders(entries, inventory, whole) if scope in FOUND else entries
+
+
+def names_nothing(entry: Entry, local: Path) -> bool:
+    """Whether it points to a save that is not there, having been stored sooner than that."""
+    folder, name = posixpath.split(entry.path)
+    if not (target := target_of(Source(str(local), entry, (0, 0, 0, 0)))):
+        return entry.kind == "file" and not entry.size and name in ("latest", "checkpoint")
+    is_beside = posixpath.dirname(target) == folder
+    return is_beside and not local.with_name(posixpath.basename(target)).exists()
+
+
+def _without_begun_saves(entries: list[Entry], whole: set[str]) -> list[Entry]:
+    """A save's folder is made before anything shows that it is one."""
+    files = (e.path for e in entries if e.kind != "dir" and not names.is_setting(e.path))
+    filled = {parent for path in (*whole, *files) for parent in parents(path)}
+    begun = {e.path for e in entries if e.kind == "dir" and series_of(e.path)} - filled
+    return [e for e in entries if not begun or begun.isdisjoint((e.path, *parents(e.path)))]
+
+
+def _without_partial_folders(
+    entries: list[Entry], inventory: Inventory, whole: set[str]
+) -> list[Entry]:
+    """Half a data set, and the mark at the top that says it is all there."""
+    if not inventory.partial:
+        return entries
+    has_save_at_top = any("/" not in inner(path) for path in whole)
+
+    def is_safe(entry: Entry) -> bool:
+        if "/" not in inner(entry.path) and entry.kind != "dir":
+            return has_save_at_top or names.is_log(entry.path)
+        return not any(is_within(entry.path, folder) for folder in inventory.partial)
+
+    return [entry for entry in entries if entry.path in whole or is_safe(entry)]
