@@ -89,6 +89,15 @@ def is_named_as_state(path: str) -> bool:
     return bool(_STATE_NAME.search(posixpath.basename(path).lower()))
 
 
+def may_hold_the_step(path: str) -> bool:
+    return (is_named_as_state(path) or path.endswith(".metadata")) and not is_setting(path)
+
+
+def is_best(path: str) -> bool:
+    """The best model is saved when it is the best, and so not in step with any other file."""
+    return "best" in path
+
+
 def is_in_state_folder(path: str) -> bool:
     return bool(_STATE_FOLDER.search(posixpath.dirname(path).lower()))
 
@@ -121,3 +130,7 @@ def is_weights(path: str) -> bool:
     # TensorFlow's `checkpoint` and DeepSpeed's `latest` only name a save.
     is_named = is_named_as_state(path) or is_in_state_folder("/".join(path.split("/")[-2:]))
     return "." not in name and is_named and not re.match("la(te)?st|checkpoint$|step|epoch", name)
+
+
+def without_numbers(path: str) -> str:
+    return re.sub(r"[\d.]*\d", "", path)

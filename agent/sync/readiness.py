@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
@@ -11,17 +10,19 @@ from agent.records import Outcome
 from agent.store.manifest import Entry
 from agent.store.scan import Signature, Source, is_within
 from agent.sync.activity import Activity, Clock, Sighting
+from agent.sync.companions import Companions
 from agent.sync.formats import TRAINER_STATE, Verdict, judge_markers
 from agent.sync.inventory import Generation, is_same_state
-from agent.sync.names import is_setting
+from agent.sync.names import without_numbers
 from agent.sync.saves import Save, Tree, series_of
 
 DOUBT_S = 60.0  # how long a save that only looks half done must stand unchanged
 SIDES_WAIT_S = 2.0
 HURRY_AFTER_S = 3.0  # of saves that follow each other too closely to be seen quiet
 PASSED_AFTER_S = 10.0
-SAME_SAVE_NS = 10 * 10**9
 COMPARED = 5  # saves of its series, to which one is compared
+
+Siblings = dict[str, list[Entry]]  # stored saves by name, the newest last
 
 
 class Readiness:
@@ -30,10 +31,8 @@ class Readiness:
     def __init__(self, activity: Activity, clock: Clock, node: int) -> None:
         self._activity, self._clock, self._node = activity, clock, node
         self._whole: dict[str, Signature] = {}  # the files of the newest generation
-        self._judged: dict[str, Signature] = {}  # as each last looked whole, stored or not
-        self._together: dict[str, set[str]] = {}  # by save: what changed in it the last time
-        self._out_of_step: set[str] = set()
-        self._changes: dict[str, set[Signature]] = defaultdict(set)  # since the last whole state
+        self._companions = Companions(activity)
+        self._file_counts: dict[str, int] = {}  # by save, before the job deleted any
         self._ready: dict[str, Save] = {}  # as each was when it last looked whole
         self._cut: set[str] | None = None  # the saves that were under way when the job was stopped
         self._sorted: tuple[Generation | None, dict[str | None, list[str]]] = None, {}
@@ -55,6 +54,7 @@ class Readiness:
     def note_whole(self, saves: Sequence[Save]) -> None:
         """They are stored."""
         self._whole.update((s.entry.path, s.signature) for save in saves for s in save.members)
+        self._file_counts.update((save.name, len(save.members)) for save in saves)
 
     def forget(self, paths: Collection[str]) -> None:
         """They have left the store, and count as new again."""
@@ -73,14 +73,10 @@ class Readiness:
             for source in tree.sources
             if is_same_state(source.entry, stored.get(source.entry.path))
         }
-        self._judged = dict(self._whole)
         self._unwatched = {source.signature for source in tree.in_place.data}
-        for name in generation.units if generation else ():
-            data = generation.data(name) if generation else []
-            newest_ns = max((entry.mtime_ns for entry in data), default=0)
-            members = generation.units[name] if generation and data else []
-            near = (e for e in members if abs(newest_ns - e.mtime_ns) < SAME_SAVE_NS)
-            self._together[name] = {entry.path for entry in near}
+        self._companions.recall(self._whole, generation)
+        if generation:
+            self._file_counts = {name: len(each) for name, each in generation.units.items()}
 
     def changed(self, tree: Tree) -> list[Save]:
         """Saves with something new, the oldest first. One that has only lost files is not."""
@@ -94,7 +90,7 @@ class Readiness:
 
     def whole_now(self, tree: Tree, generation: Generation | None) -> list[Save]:
         """While the job runs. The oldest first, and the notes last if they can go too."""
-        self._learn_what_is_out_of_step(tree)
+        self._companions.note_changes(tree)
         changed, ready = self.changed(tree), []
         for save in changed:
             if self._is_ready(tree, save, generation):
@@ -106,7 +102,7 @@ class Readiness:
         elif self._waiting_since is None:
             self._waiting_since = self._clock.monotonic()
         notes = self._notes(tree, generation, ready, pending, usable)
-        self._learn_what_goes_together(ready, notes)
+        self._companions.note_whole(ready, notes)
         return self._with_notes(tree, ready, notes)
 
     def note_stop(self, tree: Tree, generation: Generation | None) -> None:
@@ -163,7 +159,7 @@ class Readiness:
             verdict = verdict if marks is None else marks
         if verdict > Verdict.DOUBTFUL and (
             self._has_fewer_files(tree, save, siblings)
-            or self._is_half_rewritten(save, sides)
+            or self._companions.is_half_rewritten(save, sides, self.bystanders)
             or _has_file_to_come(tree, save, self._may_be_mixed(tree, save))
             or (verdict is Verdict.UNKNOWN and _has_shrunk(save, generation, siblings, 0.5))
         ):
@@ -173,18 +169,10 @@ class Readiness:
     def _is_restless(self, seen: Sighting) -> bool:
         return not seen.settled and self._clock.monotonic() - seen.began >= SIDES_WAIT_S
 
-    def _is_unjudged(self, source: Source) -> bool:
-        return self._judged.get(source.entry.path) != source.signature
-
-    def _is_saved_again(self, source: Source) -> bool:
-        seen = self._activity[source]
-        is_done = bool(source.entry.size or source.entry.link) and not seen.is_open
-        return self._is_unjudged(source) and is_done and seen.verdict > Verdict.BROKEN
-
-    def _marks(
-        self, save: Save, sides: list[Source], siblings: Sequence[list[Entry]]
-    ) -> Verdict | None:
-        has_marks = any(e.path.endswith(f"/{TRAINER_STATE}") for each in siblings for e in each)
+    def _marks(self, save: Save, sides: list[Source], siblings: Siblings) -> Verdict | None:
+        has_marks = any(
+            e.path.endswith(f"/{TRAINER_STATE}") for each in siblings.values() for e in each
+        )
         marks = judge_markers(save.data + sides, has_marks)
         # One folder's mark does not speak for files that are saved in place elsewhere.
         folders = {posixpath.dirname(s.entry.path) for s in filter(self.is_new, save.data)}
@@ -201,7 +189,7 @@ class Readiness:
             verdict = self.verdict(tree, save, generation)
             if len(save.data) == 1 and not series_of(save.name) and verdict > Verdict.DOUBTFUL:
                 return verdict >= Verdict.SOUND or data[0].was_renamed
-            has_precedent = save.name in self._together or self._siblings(save, generation)
+            has_precedent = self._companions.knows(save.name) or self._siblings(save, generation)
             return verdict is Verdict.MARKED or (
                 verdict is Verdict.SOUND
                 and bool(has_precedent)
@@ -209,7 +197,7 @@ class Readiness:
             )
         quiet_s = self._clock.monotonic() - max((seen.since for seen in data), default=0)
         sides = save.sides if series_of(save.name) else tree.notes.sides
-        together = self._together.get(save.name, set()) - self._out_of_step
+        together = self._companions.every_time(save.name)
         for seen in (self._activity[side] for side in sides):
             is_awaited = seen.source.entry.path in together and not self._is_restless(seen)
             if not seen.settled and (is_awaited or quiet_s < SIDES_WAIT_S):
@@ -227,9 +215,12 @@ class Readiness:
             return False
         if unseen and self._may_be_mixed(tree, save):
             return False
+        steps = [self._activity[s] for s in tree.notes.sides if s.entry.path in tree.step_notes]
+        if not series_of(save.name) and any(not (s.settled or s.verdict) for s in steps):
+            return False
         # Files that are rewritten in turn are out of order while a save is half done.
         now = {source.entry.path: source.entry.mtime_ns for source in save.data}
-        together = self._together.get(save.name, set()) & now.keys()
+        together = self._companions.last_time(save.name) & now.keys()
         before = [e for e in generation.data(save.name) if e.path in together] if generation else []
         before.sort(key=lambda entry: (entry.mtime_ns, now[entry.path]))
         return not unseen or all(now[a.path] <= now[b.path] for a, b in zip(before, before[1:]))
@@ -237,7 +228,7 @@ class Readiness:
     def _may_be_mixed(self, tree: Tree, save: Save) -> bool:
         """Files that may have been saved over and over, and were never seen whole together."""
         files = (*save.data, *(s for s in tree.notes.sides if s.entry.path in tree.step_notes))
-        if series_of(save.name) or save.name in self._together or len(files) < 2:
+        if series_of(save.name) or self._companions.knows(save.name) or len(files) < 2:
             return False
         return any(self._activity[s].before or s.signature in self._unwatched for s in files)
 
@@ -292,7 +283,9 @@ class Readiness:
         """A note that may speak of an unfinished save keeps its earlier state."""
         if not any(map(self.is_new, usable)):
             return []
-        if not pending and self._is_half_rewritten(tree.in_place, tree.notes.sides):
+        if not pending and self._companions.is_half_rewritten(
+            tree.in_place, tree.notes.sides, self.bystanders
+        ):
             newest = max(self._activity[source].since for source in usable)
             if not ready and self._clock.monotonic() - newest < DOUBT_S:
                 return []
@@ -308,7 +301,7 @@ class Readiness:
                 )
             if note.entry.path in tree.step_notes and any(s.name == tree.scope for s in pending):
                 return False
-            if not ready and note.entry.path in self._together.get(tree.scope, ()):
+            if not ready and note.entry.path in self._companions.last_time(tree.scope):
                 return not pending
             return note.entry.mtime_ns < from_ns
 
@@ -316,24 +309,11 @@ class Readiness:
 
     def _with_notes(self, tree: Tree, saves: list[Save], notes: list[Source]) -> list[Save]:
         """A note that is saved along with the files in place is stored with them, or none is."""
-        together = self._together.get(tree.scope, set()) - self._out_of_step
+        together = self._companions.every_time(tree.scope)
         for save in (save for save in saves if save.name == tree.scope):
             save.sides = [note for note in notes if note.entry.path in together]
             notes = [note for note in notes if note.entry.path not in together]
         return saves + [Save(tree.notes.name, [], notes)] * any(map(self.is_new, notes))
-
-    def _learn_what_goes_together(self, saves: Sequence[Save], notes: list[Source]) -> None:
-        for save in (save for save in saves if any(map(self._is_unjudged, save.data))):
-            changed = list(filter(self._is_unjudged, save.data))
-            # A note that came before the first save may be written only that once.
-            first_ns = min(source.entry.mtime_ns for source in changed)
-            for source in filter(self._is_unjudged, save.sides if "/" in save.name else notes):
-                if source.entry.path in self._judged or source.entry.mtime_ns >= first_ns:
-                    changed.append(source)
-            self._together[save.name] = {source.entry.path for source in changed}
-        for source in (*notes, *(source for save in saves for source in save.members)):
-            self._judged[source.entry.path] = source.signature
-            self._changes.pop(source.entry.path, None)
 
     def _without_bystanders(self, save: Save) -> Save:
         """A file that stayed open or broken while the job went on to save others is not theirs."""
@@ -356,54 +336,28 @@ class Readiness:
         }
         return Save(save.name, [source for source in save.data if source.entry.path not in passed])
 
-    def _siblings(self, save: Save, generation: Generation | None) -> list[list[Entry]]:
-        """The stored saves of its series, the newest last."""
+    def _siblings(self, save: Save, generation: Generation | None) -> Siblings:
+        """The last few of its series."""
         if not (generation and (series := series_of(save.name))):
-            return []
+            return {}
         if generation is not self._sorted[0]:
             units, by_series = generation.units, defaultdict(list)
             for name in sorted(units, key=lambda n: max(entry.mtime_ns for entry in units[n])):
                 by_series[series_of(name)].append(name)
             self._sorted = generation, by_series
         newest = self._sorted[1].get(series, [])[-COMPARED:]
-        return [generation.units[name] for name in newest if name != save.name]
+        return {name: generation.units[name] for name in newest if name != save.name}
 
-    def _has_fewer_files(self, tree: Tree, save: Save, siblings: Sequence[list[Entry]]) -> bool:
-        counts = [len(entries) for entries in siblings if not any(e.writer for e in entries)]
+    def _has_fewer_files(self, tree: Tree, save: Save, siblings: Siblings) -> bool:
+        counts = [
+            self._file_counts.get(name, len(entries))
+            for name, entries in siblings.items()
+            if not any(entry.writer for entry in entries)
+        ]
         if not siblings:  # none is stored yet
             first = tree.series.get(series_of(save.name), [])[:COMPARED]
             counts = [len(other.members) for other in first if other.saved_at_ns < save.saved_at_ns]
         return len(save.members) < min(counts, default=0)
-
-    def _is_half_rewritten(self, save: Save, sides: Sequence[Source]) -> bool:
-        """Whether files that were saved together last time have not all been saved again."""
-        here = {source.entry.path: source for source in (*save.data, *sides)}
-        newcomers = here.keys() - self._judged.keys() - self._together.get(save.name, set())
-        renumbered = set(map(_without_numbers, newcomers))
-        together = {
-            path
-            for path in self._together.get(save.name, set()) - self._out_of_step - self.bystanders
-            if not ("best" in path or is_setting(path) or _without_numbers(path) in renumbered)
-        }
-        rewritten = {path for path in together & here.keys() if self._is_saved_again(here[path])}
-        return bool(rewritten) and rewritten != together
-
-    def _learn_what_is_out_of_step(self, tree: Tree) -> None:
-        """A file that is saved a second time before the others shows that they are not in step."""
-        together = self._together.get(tree.scope, set())
-        files = tree.in_place.data + tree.notes.sides
-        for source in filter(self._is_unjudged, files):
-            seen, path = self._activity[source], source.entry.path
-            has_restarted = seen.before and not seen.is_open and source.entry.size <= seen.before[0]
-            if path in together and (seen.settled or has_restarted) and seen.verdict:
-                self._changes[path].add(source.signature)
-        idle_notes = {s.entry.path for s in tree.notes.sides if not self._is_saved_again(s)}
-        ahead = {path for path in together if len(self._changes.get(path, ())) > 1}
-        still = {source.entry.path for source in files if not self._is_unjudged(source)}
-        if ahead and (behind := together - self._changes.keys()):
-            has_data = any(source.entry.path in ahead for source in tree.in_place.data)
-            gone = behind - {source.entry.path for source in files}
-            self._out_of_step |= (behind & (still | idle_notes)) | gone if has_data else ahead
 
 
 def _is_followed(tree: Tree, save: Save) -> bool:
@@ -434,20 +388,16 @@ def _has_file_to_come(tree: Tree, save: Save, may_be_mixed: bool) -> bool:
 
 
 def _is_stand_in(temporary: str, path: str) -> bool:
-    stem = _without_numbers(posixpath.basename(path).partition(".")[0])
-    return stem in _without_numbers(posixpath.basename(temporary))
+    stem = without_numbers(posixpath.basename(path).partition(".")[0])
+    return stem in without_numbers(posixpath.basename(temporary))
 
 
 def _has_shrunk(
-    save: Save, generation: Generation | None, siblings: Sequence[list[Entry]], share: float
+    save: Save, generation: Generation | None, siblings: Siblings, share: float
 ) -> bool:
-    before = {_without_numbers(entry.path): entry.size for each in siblings[-1:] for entry in each}
+    before = {without_numbers(e.path): e.size for e in next(reversed(siblings.values()), ())}
     same = {entry.path: entry.size for entry in generation.data(save.name)} if generation else {}
     return any(
-        entry.size < share * same.get(entry.path, before.get(_without_numbers(entry.path), 0))
+        entry.size < share * same.get(entry.path, before.get(without_numbers(entry.path), 0))
         for entry in (source.entry for source in save.data)
     )
-
-
-def _without_numbers(path: str) -> str:
-    return re.sub(r"[\d.]*\d", "", path)

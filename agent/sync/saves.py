@@ -82,9 +82,7 @@ class Tree:
         folders = {posixpath.dirname(source.entry.path) for source in self.in_place.data}
         notes = (s.entry.path for s in self.notes.sides if s.entry.path not in self.pointers)
         beside = (path for path in notes if posixpath.dirname(path) in folders)
-        return {
-            path for path in beside if names.is_named_as_state(path) and not names.is_setting(path)
-        }
+        return set(filter(names.may_hold_the_step, beside))
 
     @cached_property
     def temporary(self) -> list[Source]:

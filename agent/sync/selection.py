@@ -16,7 +16,7 @@ from agent.sync.saves import series_of, target_of
 def worth_restoring(inventory: Inventory, scope: str, generation: Generation | None) -> list[Entry]:
     entries = inventory.restorable(scope, generation)
     whole = {entry.path for entry in generation.entries} if generation else set()
-    entries = _without_begun_saves(entries, whole)
+    entries = _without_begun_saves(entries)
     return _without_partial_folders(entries, inventory, whole) if scope in FOUND else entries
 
 
@@ -29,10 +29,10 @@ def names_nothing(entry: Entry, local: Path) -> bool:
     return is_beside and not local.with_name(posixpath.basename(target)).exists()
 
 
-def _without_begun_saves(entries: list[Entry], whole: set[str]) -> list[Entry]:
+def _without_begun_saves(entries: list[Entry]) -> list[Entry]:
     """A save's folder is made before anything shows that it is one."""
     files = (e.path for e in entries if e.kind != "dir" and not names.is_setting(e.path))
-    filled = {parent for path in (*whole, *files) for parent in parents(path)}
+    filled = {parent for path in files for parent in parents(path)}
     begun = {e.path for e in entries if e.kind == "dir" and series_of(e.path)} - filled
     return [e for e in entries if not begun or begun.isdisjoint((e.path, *parents(e.path)))]
 

@@ -26,10 +26,18 @@ from agent.sync.restoring import Restored, Restorer
 POLL_S = 0.5
 MAX_LOOKING_SHARE = 0.003  # of one core, however large the directories grow
 MAX_POLL_S = 20.0
+COSTLY_FROM_S = 30.0  # of the pause that one look would call for
 # At first and later: the pauses between two looks for a model that is written elsewhere.
 LOOK_ELSEWHERE_S = (1.0, 30.0)
 LASTING_S = 1.5
 NICENESS = 10
+
+
+def next_pause_s(pause_s: float, look_cpu_s: float) -> float:
+    """One costly look, as at a save, slows the next only a little. A vast tree does so at once."""
+    wanted_s = look_cpu_s / MAX_LOOKING_SHARE
+    reachable_s = 1.1 * pause_s + max(0, wanted_s - COSTLY_FROM_S) / 10
+    return max(POLL_S, min(wanted_s, reachable_s, MAX_POLL_S))
 
 
 class Syncer:
@@ -145,10 +153,7 @@ class Syncer:
         while not self._halted.wait(pause_s):
             cpu_before = time.thread_time()
             sync()
-            wanted_s = (time.thread_time() - cpu_before) / MAX_LOOKING_SHARE
-            pause_s = min(
-                max(POLL_S, wanted_s), 1.1 * pause_s + max(0, wanted_s - 30) / 10, MAX_POLL_S
-            )
+            pause_s = next_pause_s(pause_s, time.thread_time() - cpu_before)
             self.unsaved_bytes = self._engine.unsaved_bytes
             self._await_uploads(pause_s)
             record()

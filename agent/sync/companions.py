@@ -1,0 +1,120 @@
+"""Learns which files a job saves together, so that half of such a save is known for one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from agent.store.scan import Signature, Source
+from agent.sync.activity import Activity
+from agent.sync.formats import Verdict
+from agent.sync.inventory import Generation
+from agent.sync.names import is_best, is_setting, without_numbers
+from agent.sync.saves import Save, Tree
+
+SAME_SAVE_NS = 10 * 10**9
+
+
+class Companions:
+    """For one scope."""
+
+    def __init__(self, activity: Activity) -> None:
+        self._activity = activity
+        self._judged: dict[str, Signature] = {}  # as each last looked whole, stored or not
+        self._together: dict[str, set[str]] = {}  # by save: what changed in it the last time
+        self._out_of_step: set[str] = set()
+        self._changes: dict[str, set[Signature]] = defaultdict(set)  # since it was last judged
+
+    def knows(self, name: str) -> bool:
+        return name in self._together
+
+    def last_time(self, name: str) -> set[str]:
+        return self._together.get(name, set())
+
+    def every_time(self, name: str) -> set[str]:
+        return self.last_time(name) - self._out_of_step
+
+    def recall(self, whole: Mapping[str, Signature], generation: Generation | None) -> None:
+        """For saves that nobody watched, files of about one age were saved together."""
+        self._judged = dict(whole)
+        for name, members in generation.units.items() if generation else ():
+            data = generation.data(name) if generation else []
+            if ages := [entry.mtime_ns for entry in data if not is_best(entry.path)]:
+                near = (e for e in members if abs(max(ages) - e.mtime_ns) < SAME_SAVE_NS)
+                self._together[name] = {entry.path for entry in near}
+            else:
+                self._together[name] = {entry.path for entry in data}
+
+    def note_whole(self, saves: Sequence[Save], notes: Sequence[Source]) -> None:
+        for save in saves:
+            changed = list(filter(self._is_unjudged, save.data))
+            if not changed or (
+                self.knows(save.name) and all(is_best(s.entry.path) for s in changed)
+            ):
+                continue
+            # A note that came before the first save may be written only that once.
+            first_ns = min(source.entry.mtime_ns for source in changed)
+            for source in filter(self._is_unjudged, save.sides if "/" in save.name else notes):
+                if source.entry.path in self._judged or source.entry.mtime_ns >= first_ns:
+                    changed.append(source)
+            self._together[save.name] = {source.entry.path for source in changed}
+        for source in (*notes, *(source for save in saves for source in save.members)):
+            self._judged[source.entry.path] = source.signature
+            self._changes.pop(source.entry.path, None)
+
+    def note_changes(self, tree: Tree) -> None:
+        """A file that is saved a second time before the others shows that they are not in step."""
+        together = self.last_time(tree.scope)
+        files = tree.in_place.data + tree.notes.sides
+        for source in filter(self._is_unjudged, files):
+            seen, path = self._activity[source], source.entry.path
+            has_restarted = seen.before and not seen.is_open and source.entry.size <= seen.before[0]
+            if path in together and (seen.settled or has_restarted) and seen.verdict:
+                self._changes[path].add(source.signature)
+        idle_notes = {s.entry.path for s in tree.notes.sides if not self._is_saved_again(s)}
+        ahead = set(filter(self._is_ahead, together))
+        still = {source.entry.path for source in files if not self._is_unjudged(source)}
+        if ahead and (behind := together - self._changes.keys()):
+            has_data = any(source.entry.path in ahead for source in tree.in_place.data)
+            gone = behind - {source.entry.path for source in files}
+            self._out_of_step |= (behind & (still | idle_notes)) | gone if has_data else ahead
+
+    def is_half_rewritten(
+        self, save: Save, sides: Sequence[Source], bystanders: Collection[str]
+    ) -> bool:
+        """Whether files that were saved together last time have not all been saved again."""
+        here = {source.entry.path: source for source in (*save.data, *sides)}
+        newcomers = here.keys() - self._judged.keys() - self.last_time(save.name)
+        renumbered = set(map(without_numbers, newcomers))
+        together = {
+            path
+            for path in self.every_time(save.name).difference(bystanders)
+            if not (is_best(path) or is_setting(path) or without_numbers(path) in renumbered)
+        }
+        rewritten = {path for path in together & here.keys() if self._is_saved_again(here[path])}
+        if rewritten == together:
+            return self._is_a_round_ahead([here[path] for path in together])
+        return bool(rewritten)
+
+    def _is_a_round_ahead(self, sources: Sequence[Source]) -> bool:
+        """Whether a file that came first last time has been saved once more than those after it."""
+        before = {s.entry.path: self._judged.get(s.entry.path, (0, 0))[1] for s in sources}
+        return any(
+            before[first.entry.path] < before[later.entry.path]
+            and first.entry.mtime_ns > later.entry.mtime_ns
+            for first in sources
+            if self._is_ahead(first.entry.path)
+            for later in sources
+            if not self._is_ahead(later.entry.path)
+        )
+
+    def _is_ahead(self, path: str) -> bool:
+        return len(self._changes.get(path, ())) > 1
+
+    def _is_unjudged(self, source: Source) -> bool:
+        return self._judged.get(source.entry.path) != source.signature
+
+    def _is_saved_again(self, source: Source) -> bool:
+        seen = self._activity[source]
+        is_done = bool(source.entry.size or source.entry.link) and not seen.is_open
+        return self._is_unjudged(source) and is_done and seen.verdict > Verdict.BROKEN
