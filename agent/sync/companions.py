@@ -71,13 +71,16 @@ class Companions:
             has_restarted = seen.before and not seen.is_open and source.entry.size <= seen.before[0]
             if path in together and (seen.settled or has_restarted) and seen.verdict:
                 self._changes[path].add(source.signature)
+        if gone := together - {source.entry.path for source in files}:
+            self._out_of_step |= gone & {
+                s.entry.path for s in tree.sources if s.entry.kind == "dir"
+            }
         idle_notes = {s.entry.path for s in tree.notes.sides if not self._is_saved_again(s)}
         ahead = set(filter(self._is_ahead, together))
         still = {source.entry.path for source in files if not self._is_unjudged(source)}
         if ahead and (behind := together - self._changes.keys()):
             has_data = any(source.entry.path in ahead for source in tree.in_place.data)
-            gone = behind - {source.entry.path for source in files}
-            self._out_of_step |= (behind & (still | idle_notes)) | gone if has_data else ahead
+            self._out_of_step |= behind & (still | idle_notes | gone) if has_data else ahead
 
     def is_half_rewritten(
         self, save: Save, sides: Sequence[Source], bystanders: Collection[str]

@@ -33,7 +33,8 @@ def _without_begun_saves(entries: list[Entry]) -> list[Entry]:
     """A save's folder is made before anything shows that it is one."""
     files = (e.path for e in entries if e.kind != "dir" and not names.is_setting(e.path))
     filled = {parent for path in files for parent in parents(path)}
-    begun = {e.path for e in entries if e.kind == "dir" and series_of(e.path)} - filled
+    folders = {e.path if e.kind == "dir" else posixpath.dirname(e.path) for e in entries}
+    begun = set(filter(series_of, folders)) - filled
     return [e for e in entries if not begun or begun.isdisjoint((e.path, *parents(e.path)))]
 
 
