@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from agent import pod_env, process_tree, torchrun
 from agent.cgroup import read_memory
-from agent.command import LAST_SAVE, to_argv, variable_of, with_resume_args
+from agent.command import LAST_SAVE, variable_of, with_resume_args
 from agent.diagnosis import FULL_BELOW_BYTES, Evidence
 from agent.guards.gpu import visible_gpus
 from agent.guards.stacks import dump_stacks
@@ -29,7 +29,7 @@ from agent.logs.run_log import RunLog
 from agent.pod_env import PodEnv
 from agent.records import Command, Outcome, Spec
 from agent.repeating import Tolerant, keep_doing
-from agent.shell_watch import ShellWatch, without_watch
+from agent.shell_watch import ShellWatch, watch, without_watch
 from agent.stopping import RunStoppedError, Stop
 from agent.sync.notices import Warn
 from agent.workspace import BIN, Workspace
@@ -142,8 +142,9 @@ class Job:
     ) -> int:
         """Like set_up. Before a stop, `when_frozen` is told which files the job is writing."""
         spec, self._services = self._spec, process_tree.descendants()
-        resume_args = spec.resume_args if LAST_SAVE in self.env else ""
-        argv = self._watched("command", with_resume_args(spec.command, resume_args, spec.params))
+        resume_args = spec.resume_args if LAST_SAVE in self.env and not spec.interactive else ""
+        command = with_resume_args(spec.command, resume_args, self.env, spec.params)
+        argv = self._watched("command", command)
         env: Mapping[str, str] = self.env
         if spec.processes and not spec.interactive:
             argv, env = torchrun.wrap(spec.command, argv, env)
@@ -161,12 +162,8 @@ class Job:
             time.sleep(process_tree.POLL_S)
 
     def _watched(self, step: str, command: Command) -> list[str]:
-        self._shell = None
-        is_setup, strict = step == "setup", self._spec.strict
-        argv = to_argv(command, self.env, is_setup or strict, self._spec.params)
-        if isinstance(command, str):
-            self._shell = ShellWatch(step, command, self._workspace.shell_report, strict)
-            argv[-1] = self._shell.around(argv[-1])
+        spec, report = self._spec, self._workspace.shell_report
+        argv, self._shell = watch(step, command, self.env, spec.params, spec.strict, report)
         return argv
 
     def _judged(self, exit_code: int) -> int:

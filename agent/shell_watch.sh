@@ -1,72 +1,104 @@
 # Sourced before a user's shell line, to take notes of the failures that bash passes over.
 # shell_watch.py sets the traps and reads the notes. Everything here must survive `set -eu`.
+# What changes is kept in arrays, which `set -a` cannot export.
 # shellcheck shell=bash
 
 __mayfly_report=$1
-__mayfly_stops_at=$2 # whose failure in a pipeline ends the script: all, first or none
-__mayfly_handled=$3  # the numbers of the lines that deal with their own failures
-__mayfly_commands=(... ... ... ... ... ... ... ...) __mayfly_codes=0 __mayfly_line=0 __mayfly_notes=0
+__mayfly_offset=$((1 - $2)) # an old bash counts lines from 0
+__mayfly_jobs=$3            # what a background job's failure brings: stop, note or nothing
+__mayfly_rules=("${@:4}")   # ShellWatch._rules describes them
+__mayfly_seen=(...) __mayfly_line=(0) __mayfly_notes=(0) __mayfly_over=('') __mayfly_code=(0)
+__mayfly_started=() __mayfly_pid=('')
 
-# A note: the kind, the line, the next line, the exit codes, the commands, and an empty field.
+# A note: its kind, where, the exit codes and the command.
 __mayfly_note() {
-  local gaps=${2//[0-9]/}
-  printf '%s\0' "$1" "$__mayfly_line" "${3-0}" "$2" "${__mayfly_commands[@]: -${#gaps}-1}" '' \
-    >>"$__mayfly_report" || :
+  if [[ -e $__mayfly_report.stopping ]]; then return; fi
+  if [[ $1 == last ]] || ((__mayfly_notes[0]++ < 1000)); then
+    printf '%s\0' "$1" "$2" "$3" "${4-}" >>"$__mayfly_report" || :
+  fi
 }
 
-# Sets __mayfly_code to the first failure among the programs that $1 names.
-__mayfly_failure() {
-  local -a codes commands
-  local n IFS=' '
-  # shellcheck disable=SC2206 # numbers, joined by whatever the user's IFS is
-  codes=(${2//[^0-9]/ })
-  commands=("${__mayfly_commands[@]: -${#codes[@]}}")
-  __mayfly_code=0
-  if [[ $1 == none || $__mayfly_handled == *" $__mayfly_line "* ]]; then return; fi
-  for ((n = 0; n < ${#codes[@]} - 1; n++)); do
-    # A broken pipe: 141 from the signal, 120 from Python, and anything before `head`.
-    if [[ ${codes[n]} != 0 && ${codes[n]} != 141 && ${codes[n]} != 120 && ${commands[n + 1]-} != head* ]]; then
-      __mayfly_code=${codes[n]}
-      return
-    fi
-    if [[ $1 == first ]]; then return; fi
+# Notes the pipeline that has just ended with the exit codes $2, if a rule is for it.
+# Sets __mayfly_code to the first of them that would end the script.
+__mayfly_judge() {
+  local -a codes rule
+  local IFS=' ' text n seen=${#__mayfly_seen[@]}
+  read -ra codes <<<"${2//[^0-9]/ }"
+  __mayfly_code[0]=0
+  for text in ${__mayfly_rules[@]+"${__mayfly_rules[@]}"}; do
+    read -ra rule <<<"$text"
+    if [[ ${rule[3]} != '*' && ${#rule[3]} != "${#codes[@]}" ]]; then continue; fi
+    if ((${#rule[@]} > 4 && (__mayfly_line[0] < rule[1] || __mayfly_line[0] > rule[2]))); then continue; fi
+    for ((n = 1; n <= ${#rule[@]} - 4; n++)); do
+      if ((n > seen)) || [[ =${__mayfly_seen[seen - n]//[[:space:]]/} != "${rule[n + 3]}"* ]]; then continue 2; fi
+    done
+    if [[ ${rule[0]} == - ]]; then return; fi
+    __mayfly_note "$1" "${rule[0]}" "${codes[*]}"
+    for ((n = ${#codes[@]} - 1; n >= 0; n--)); do
+      # A broken pipe is 141 from the signal, and 120 from Python.
+      case ${rule[3]:n:1}${codes[n]} in f0 | f141 | f120) ;; f*) __mayfly_code[0]=${codes[n]} ;; esac
+    done
+    return
   done
 }
 
-# Before each command, with its line and the exit codes of the pipeline before it.
+# A bare `wait` returns 0 whatever became of the jobs, so each is waited for just before it.
+__mayfly_await_jobs() {
+  local n code
+  for ((n = 0; n < ${#__mayfly_started[@]}; n += 3)); do
+    wait "${__mayfly_started[n]}" && code=0 || code=$?
+    if ((code)); then __mayfly_note job "${__mayfly_started[n + 1]}" "$code" "${__mayfly_started[n + 2]}"; fi
+    if [[ $__mayfly_jobs == stop && ${__mayfly_code[0]} == 0 ]]; then __mayfly_code[0]=$code; fi
+  done
+  __mayfly_started=()
+}
+
+__mayfly_is_own_level() {
+  [[ -z ${__mayfly_over[0]} && $BASH_SUBSHELL == 0 && ${#FUNCNAME[@]} == 2 ]]
+}
+
+# Before each simple command, with its line and the exit codes of the pipeline before it.
+# Returns the code with which the script is to end, or 0.
 __mayfly_step() {
-  if [[ $BASH_COMMAND == __mayfly_* ]]; then return; fi
-  # Each program of the next pipeline still sees the same codes.
-  if [[ $2 == *[1-9]* && $2 != "$__mayfly_codes" && ${__mayfly_commands[*]: -1} != [[\(]* ]]; then
-    __mayfly_failure "$__mayfly_stops_at" "$2"
-    if ((__mayfly_code)) && [[ $- == *e* ]]; then
-      __mayfly_note last "$2"
-      __mayfly_stops_at=none __mayfly_codes=$2
-      exit "$__mayfly_code"
-    elif ((__mayfly_notes++ < 1000)); then
-      __mayfly_note earlier "$2" "$1"
-    fi
+  if [[ $BASH_COMMAND == __mayfly_* ]] || ! __mayfly_is_own_level; then return 0; fi
+  __mayfly_code[0]=0
+  if [[ $__mayfly_jobs != nothing && ${!-} != "${__mayfly_pid[0]}" ]]; then
+    __mayfly_pid[0]=$!
+    __mayfly_started+=("$!" "${__mayfly_line[0]}" "${__mayfly_seen[${#__mayfly_seen[@]} - 1]}")
   fi
-  __mayfly_codes=$2 __mayfly_line=$1
-  __mayfly_commands+=("${BASH_COMMAND:0:200}")
-  if ((${#__mayfly_commands[@]} > 64)); then __mayfly_commands=("${__mayfly_commands[@]: -16}"); fi
+  # A subshell shows only once it has failed, and then the codes are its own.
+  if [[ $2 == *[1-9]* && $BASH_COMMAND != '( '* ]]; then __mayfly_judge pipeline "$2"; fi
+  if [[ $- != *e* ]]; then __mayfly_code[0]=0; fi
+  if [[ $BASH_COMMAND == wait && ${__mayfly_code[0]} == 0 ]]; then __mayfly_await_jobs; fi
+  if [[ ${__mayfly_code[0]} != 0 && $- == *e* ]]; then
+    __mayfly_over[0]=1
+    return "${__mayfly_code[0]}"
+  fi
+  if ((${#__mayfly_seen[@]} > 64)); then __mayfly_seen=("${__mayfly_seen[@]:32}"); fi
+  __mayfly_seen+=("${BASH_COMMAND:0:400}")
+  __mayfly_line[0]=$(($1 + __mayfly_offset))
+}
+
+# After a failure that nothing deals with, as bash itself judges that.
+__mayfly_failed() {
+  if [[ $BASH_COMMAND == __mayfly_* ]] || ! __mayfly_is_own_level; then return 0; fi
+  unset '__mayfly_seen[${#__mayfly_seen[@]}-1]' # this trap has made the command show twice
+  if [[ $3 == *[^0-9]* ]]; then return 0; fi
+  __mayfly_note alone $(($1 + __mayfly_offset)) "$2" "${BASH_COMMAND:0:400}"
+  __mayfly_seen+=(...) # so that no rule blames the command before it too
 }
 
 # After the last line, with its exit code and those of the last pipeline.
 __mayfly_end() {
-  __mayfly_code=$1
-  if [[ $2 == *[^0-9]"$1" ]]; then
-    __mayfly_note last "$2"
-    if (($1 == 0)); then __mayfly_failure "${__mayfly_stops_at/none/first}" "$2"; fi
-  fi
-  __mayfly_stops_at=none __mayfly_notes=1000
-  return "$__mayfly_code"
+  __mayfly_over[0]=1 __mayfly_code[0]=0
+  if [[ $2 == *[1-9]* && $2 == *[^0-9]"$1" && ! -o pipefail ]]; then __mayfly_judge last "$2"; fi
+  return $(($1 ? $1 : __mayfly_code[0]))
 }
 
 # A trainer that saves on SIGTERM and then exits with 0 has left in order, and that should show.
 __mayfly_terminated() {
-  local last=${__mayfly_commands[*]: -1}
-  __mayfly_stops_at=none __mayfly_notes=1000
+  local last=${__mayfly_seen[${#__mayfly_seen[@]} - 1]}
+  __mayfly_over[0]=1
   if [[ -e $__mayfly_report.stopping && $(type -t -- "${last%% *}") != builtin ]]; then exit "$1"; fi
   trap - TERM
   kill -TERM $$
