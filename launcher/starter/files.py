@@ -83,6 +83,8 @@ def _write_config(project: Project) -> str:
             models = (f"{name}: {command}" for name, command in guess.models.items())
             runs = "; ".join(models) or guess.command
             say(f"Found {guess.kind}. Wrote {file.name}, which runs: {runs}")
+            if guess.resume_args:
+                say(f"  To go on from a save, it adds: {guess.resume_args}")
             for task in guess.to_do:
                 say(f"  To do: {task}")
             return "written"

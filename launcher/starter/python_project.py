@@ -9,7 +9,7 @@ from launcher.ignores import Ignores
 from launcher.snapshot import RESULTS_DIRECTORY
 from launcher.starter import guess
 from launcher.starter.guess import Guess, at, read_text, read_toml, shell_word
-from launcher.starter.trainers import resume_args_for
+from launcher.starter.trainers import resuming_of
 
 MAX_DEPTH = 3
 MAX_SCRIPTS = 500
@@ -54,8 +54,8 @@ def guess_python(root: Path) -> Guess | None:
     for placeholder, names in _FLAGS.items():
         if flag := re.search(rf"""["'](--(?:{names}))["']""", sources[script]):
             found.command += f" {flag[1]} {placeholder}"
-    found.resume_args, advice = resume_args_for(sources[script])
-    found.to_do += [f"For `resume`, {script} must {advice}."] if advice else []
+    found.resume_args, to_do = resuming_of(sources[script])
+    found.to_do += [to_do] if to_do else []
     if not found.setup and (root / "environment.yml").is_file():
         found.to_do.append("environment.yml is not installed for you. Set `setup`.")
     return found

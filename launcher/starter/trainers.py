@@ -1,33 +1,109 @@
 """Recognises, in a script's text, how it is told to go on from a save."""
 
+import ast
 import re
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
 
-_FLAG = r"resume(?:[-_](?:from(?:[-_](?:checkpoint|ckpt))?|path|checkpoint|ckpt))?|ckpt[-_]path"
-_DECLARED = re.compile(rf"""(?:add_argument|option)\([^()]*?["'](--(?:{_FLAG}))["']([^)]*)""")
-_ADVICE = {
-    r"\bTrainer\b[\s\S]*\.train\(": "pass a flag to trainer.train(resume_from_checkpoint=...)",
-    r"lightning[\s\S]*\.fit\(": "pass a flag to trainer.fit(ckpt_path=...)",
+LAST_SAVE = "{last_save}"
+
+_RESUME_FLAG = re.compile(
+    r"--(auto[-_])?resume([-_]from)?([-_](checkpoint|ckpt))?([-_](path|file|training))?"
+)
+# The variable that a trainer is given as the save to load.
+_LOADED = re.compile(
+    r"(?:\.train\((?:.*resume_from_checkpoint=)?|\.fit\(.*ckpt_path=|\.load_state\()"
+    r"(?:\w+\.)?(\w+)(?:[,)]| or None| if )"
+)
+_LACKS = {
+    r"Trainer\b[\s\S]*\.train\(": "trainer.train(resume_from_checkpoint=...)",
+    r"lightning[\s\S]*\.fit\(": "trainer.fit(ckpt_path=...)",
+    r"accelerate[\s\S]*\.save_state\(": "accelerator.load_state(...)",
 }
 
 
-def resume_args_for(source: str) -> tuple[str | None, str]:
-    """`resume_args`; or else, for a trainer that is known, what the script lacks."""
-    if flag := _DECLARED.search(source):
-        if re.search(r"store_true|BooleanOptionalAction|is_flag", flag[2]):
-            return flag[1], ""
-        return (
-            f"{flag[1]} {'1' if re.search(r'type *= *(bool|int)', flag[2]) else '{last_save}'}",
-            "",
+class Resuming(NamedTuple):
+    args: str | None = None
+    to_do: str = ""
+
+
+class _Flag(NamedTuple):
+    name: str
+    variable: str
+    value: str | None  # what it takes in order to resume: "" for nothing, None if that is unclear
+
+
+def resuming_of(source: str) -> Resuming:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of the script's own escapes
+            tree = ast.parse(source)
+        code = ast.unparse(tree)  # with no comments, and each call on one line
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return Resuming()
+    return _by_own_flags(list(_flags(tree)), code) or _by_framework(code)
+
+
+def _by_own_flags(flags: list[_Flag], code: str) -> Resuming | None:
+    """A name such as --ckpt_path is not enough: as often, it says where to write."""
+    loaded = _LOADED.findall(code)
+    fitting = [flag for flag in flags if flag.variable in loaded]
+    fitting += [flag for flag in flags if _RESUME_FLAG.fullmatch(flag.name)]
+    # Some scripts have a switch and a path, and need both.
+    switch = next((flag for flag in fitting if flag.value not in (None, LAST_SAVE)), None)
+    path = next((flag for flag in fitting if flag.value == LAST_SAVE), None)
+    if switch or path:
+        return Resuming(" ".join(f"{f.name} {f.value}".strip() for f in (switch, path) if f))
+    if fitting:
+        return Resuming(
+            to_do=f"For `resume`, put {fitting[0].name} and its value in `resume_args`."
         )
-    if "configurator.py" in source and re.search(r"(?m)^init_from *=", source):  # nanoGPT
-        return "--init_from=resume", ""
-    if re.search(r"HfArgumentParser|TrlParser", source) and "resume_from_checkpoint" in source:
-        return "--resume_from_checkpoint {last_save}", ""
-    if "LightningCLI(" in source and "run=False" not in source:
-        return "--ckpt_path {last_save}", ""
-    if "@hydra.main" in source and re.search(r"""cfg(\.get\(["']|\.)ckpt_path""", source):
-        return """"ckpt_path='{last_save}'\"""", ""  # quoted for Hydra, as such names hold a =
-    if re.search(r"resume_from_checkpoint|ckpt_path", source):  # it looks by itself
-        return None, ""
-    lacks = (advice for sign, advice in _ADVICE.items() if re.search(sign, source))
-    return None, next((f"{advice}; name that flag in `resume_args`" for advice in lacks), "")
+    return None
+
+
+def _by_framework(code: str) -> Resuming:
+    if "configurator.py" in code and re.search(r"(?m)^init_from =", code):  # nanoGPT
+        return Resuming("--init_from=resume")
+    if re.search(r"HfArgumentParser|TrlParser", code) and ".resume_from_checkpoint" in code:
+        return Resuming(f"--resume_from_checkpoint {LAST_SAVE}")
+    if "LightningCLI(" in code and "run=False" not in code:
+        return Resuming(f"--ckpt_path {LAST_SAVE}")
+    if "@hydra.main" in code and re.search(r"\.fit\(.*ckpt_path=cfg\.(get\(')?ckpt_path", code):
+        # Quoted for Hydra, as such names hold a =. With ++ the config need not have the key.
+        return Resuming(f"\"++ckpt_path='{LAST_SAVE}'\"")
+    if re.search(r"resume_from_checkpoint=|\.fit\(.*ckpt_path=|\.load_state\(", code):
+        return Resuming()  # it looks by itself
+    for sign, call in _LACKS.items():
+        if re.search(sign, code):
+            return Resuming(
+                to_do=f"For `resume`, pass a flag to {call}, and name that flag in `resume_args`."
+            )
+    return Resuming()
+
+
+def _flags(tree: ast.AST) -> Iterator[_Flag]:
+    """Those declared with argparse or click."""
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        if getattr(call.func, "attr", None) not in ("add_argument", "option"):
+            continue
+        words = [str(word.value) for word in call.args if isinstance(word, ast.Constant)]
+        options = {option.arg or "": ast.unparse(option.value) for option in call.keywords}
+        for word in words:
+            if found := re.fullmatch(r"--([A-Za-z][\w-]*)( ?/.+)?", word):
+                variable = options.get("dest", found[1]).strip("'").replace("-", "_")
+                yield _Flag(f"--{found[1]}", variable, "" if found[2] else _value_for(options))
+
+
+def _value_for(options: dict[str, str]) -> str | None:
+    action, kind = options.get("action", "'store'"), options.get("type", "str")
+    if re.search(r"store_(true|const)|BooleanOptional", action) or options.get("is_flag") == "True":
+        return ""
+    if action != "'store'":
+        return None
+    if re.fullmatch(r"[\[(]0, 1[])]", options.get("choices", "")):
+        return "1"
+    is_off_by_default = options.get("default") == "False" and "nargs" not in options
+    if "bool" in kind.lower() or (is_off_by_default and kind != "str"):
+        return "True"
+    # A number may be an epoch, and a choice anything.
+    return LAST_SAVE if re.search(r"(?i)^str$|path", kind) and "choices" not in options else None
