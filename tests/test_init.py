@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import tomllib
 
@@ -22,6 +23,8 @@ argparse.ArgumentParser().add_argument("--output-dir")
 """
 MAIN = "if __name__ == '__main__': pass\n"
 CREATE = ("init", "--create-volume", "--data-center", "eu-ro-1")
+
+needs_cargo = pytest.mark.skipif(not shutil.which("cargo"), reason="cargo is not installed")
 
 
 def config_for(user, files):
@@ -77,7 +80,70 @@ def test_a_cargo_workspace_is_accepted_once_it_is_built(user):
     ]
     for binary in binaries:
         user.write(binary, "#!/bin/sh\n", 0o755)
-    assert user.json("spawn", "--dry-run")[0]["command"] == "train_dqn {output}"
+    planned = {run["model"]: run["command"] for run in user.json("spawn", "--dry-run")}
+    assert planned == {"dqn": "train_dqn {output}", "ppo": "train_ppo {output}"}
+
+
+def rust_program(name):
+    return f"""fn main() {{
+        std::fs::create_dir("models").unwrap();
+        std::fs::write("models/{name}.bin", "{name}").unwrap();
+    }}"""
+
+
+def build(user, command):
+    env = {name: value for name, value in os.environ.items() if name != "CARGO_TARGET_DIR"}
+    subprocess.run([*command.split(), "--offline"], cwd=user.project, env=env, check=True)
+
+
+@needs_cargo
+def test_each_model_of_a_cargo_project_runs_its_own_binary(user, runpod):
+    models = ["dqn", "ppo", "tft"]
+    user.write("Cargo.toml", '[package]\nname = "ml"\nversion = "0.1.0"\n')
+    user.write("src/lib.rs", "")
+    for model in models:
+        user.write(f"examples/train_{model}.rs", rust_program(model))
+    build(user, re.search("Build before you spawn: (.*)", user.run("init").stderr)[1])
+
+    user.run("spawn", "--models", *models, "--wait")
+
+    for model in models:
+        assert user.outputs(model) == {f"models/{model}.bin": model.encode()}
+
+
+@needs_cargo
+def test_of_six_binaries_only_the_one_that_the_command_names_is_needed(user, runpod):
+    user.write("Cargo.toml", '[workspace]\nmembers = ["crates/*"]\n')
+    for name in ("bench", "convert", "fit", "plot", "score", "serve"):
+        user.write(f"crates/{name}/Cargo.toml", f'[package]\nname = "{name}"\nversion = "0.1.0"\n')
+        user.write(f"crates/{name}/src/main.rs", rust_program(name))
+    user.run("init")
+    build(user, "cargo build --release --bin fit")
+
+    assert "No binary matches target/release/bench in" in user.run("spawn", code=2).stderr
+    assert not runpod.pods
+    user.spawn("fit", "--wait")
+    assert user.outputs() == {"models/fit.bin": b"fit"}
+
+
+def test_the_command_stops_at_its_first_error(user):
+    user.run("init")
+    run = user.spawn("sh -c 'exit 3'\ntouch went-on", "--wait", code=1)
+    assert (run["status"], run["exit_code"]) == ("failed", 3)
+    assert user.outputs() == {}
+
+
+def test_runs_that_share_a_pod_do_not_mix_their_files(user, runpod):
+    user.write("train.py", "import sys\nprint(sys.argv[1], file=open('scores.txt', 'a'))\n")
+    user.run("init")
+    runs = user.json(
+        "spawn", "--models", "a", "b", "--pods", 1, "--wait", "--", "python train.py {model}"
+    )
+    assert [run["warnings"] for run in runs] == [[], []]
+    assert [user.outputs(model) for model in "ab"] == [
+        {"scores.txt": b"a\n"},
+        {"scores.txt": b"b\n"},
+    ]
 
 
 @pytest.mark.parametrize(
@@ -133,7 +199,7 @@ def test_every_commented_key_is_valid(user, runpod, volume, proxy):
     user.run("init")
     file = user.project / "launcher.toml"
     text, uncommented = re.subn(r"(?m)^# (?=\w+ = |\[)", "", file.read_text())
-    assert uncommented == 17
+    assert uncommented == 20
     file.write_text(text.replace("my-bucket", volume))
     user.write("bin/train", "#!/bin/sh\n", 0o755)
     user.write("data/x.csv", "")
