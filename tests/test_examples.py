@@ -25,6 +25,24 @@ def test_the_quick_start_prints_three_scores(user):
     }
     assert scores.keys() == {"A", "B", "C"}
     assert min(scores.values()) > 0.95
+    assert user.outputs("C").keys() == {"metrics.json", "model.pkl"}
+
+
+@pytest.mark.long
+def test_the_search_goes_on_from_its_study(user):
+    copy_example(user, "optuna")
+    (user.scratch / "trials").write_text("2")
+    search = "python3 search.py --trials $(cat $SCRATCH/trials)"
+    user.run("spawn", "--wait", "--", f"{search} && grep 4 $SCRATCH/trials", code=1)
+    before = json.loads(user.outputs("svm")["study.json"])["trials"]
+
+    (user.scratch / "trials").write_text("4")
+    (run,) = user.json("resume", "svm", "--wait")
+
+    assert "going on after 2 trials" in user.ask("logs", run["run_id"])
+    after = json.loads(user.outputs(run["run_id"])["study.json"])["trials"]
+    assert after[:2] == before
+    assert len({trial["C"] for trial in after}) == 4
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")

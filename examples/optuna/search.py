@@ -7,7 +7,6 @@ The data is the UCI "Optical Recognition of Handwritten Digits" set (E. Alpaydin
 import argparse
 import json
 import os
-import pickle
 from pathlib import Path
 
 import optuna
@@ -17,12 +16,9 @@ from sklearn.svm import SVC
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--trials", type=int, default=40)
-parser.add_argument("--checkpoints", type=Path, required=True)
-parser.add_argument("--out", type=Path, required=True)
 args = parser.parse_args()
 
 images, digits = load_digits(return_X_y=True)
-saved = args.checkpoints / "study.pkl"
 
 
 def objective(trial):
@@ -33,16 +29,15 @@ def objective(trial):
     return cross_val_score(model, images / 16, digits, cv=3).mean()
 
 
-def save_and_report(study, trial):
-    # A file that is closed and renamed into place is committed at once. Optuna's SQLite file
-    # stays open, and its journal counts as a log. The pickle also keeps the sampler's state.
-    draft = saved.with_suffix(".tmp")
-    draft.write_bytes(pickle.dumps(study))
-    draft.replace(saved)
+def finished(study):
+    """A trial that was cut off stays in the study, with no value."""
+    return [trial for trial in study.trials if trial.value is not None]
 
+
+def report(study, trial):
     best = ", ".join(f"{name}={value:.3g}" for name, value in study.best_params.items())
     line = {
-        "trial": len(study.trials),
+        "trial": len(finished(study)),
         "n_trials": args.trials,
         "accuracy": trial.value,
         "best_accuracy": study.best_value,
@@ -52,14 +47,15 @@ def save_and_report(study, trial):
         print(json.dumps(line), file=metrics)
 
 
-if saved.exists():
-    study = pickle.loads(saved.read_bytes())
-    print(f"going on after {len(study.trials)} trials")
-else:
-    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=0))
-study.optimize(objective, n_trials=args.trials - len(study.trials), callbacks=[save_and_report])
+study = optuna.create_study(
+    storage="sqlite:///study.db", study_name="svm", direction="maximize", load_if_exists=True
+)
+if done := len(finished(study)):
+    print(f"going on after {done} trials")
+study.sampler = optuna.samplers.TPESampler(seed=done)  # the same seed would repeat the first trials
+study.optimize(objective, n_trials=args.trials - done, callbacks=[report])
 
-trials = [{"number": t.number, "accuracy": t.value, **t.params} for t in study.trials]
-result = {"best": trials[study.best_trial.number], "trials": trials}
-(args.out / "study.json").write_text(json.dumps(result, indent=2))
+trials = {t.number: {"number": t.number, "accuracy": t.value, **t.params} for t in finished(study)}
+result = {"best": trials[study.best_trial.number], "trials": list(trials.values())}
+Path("study.json").write_text(json.dumps(result, indent=2))
 print(f"best accuracy {study.best_value:.4f} with {study.best_params}")

@@ -34,7 +34,6 @@ def log_metrics(**values):
 parser = argparse.ArgumentParser()
 parser.add_argument("network", choices=NETWORKS)
 parser.add_argument("--epochs", type=int, default=20)
-parser.add_argument("--out", type=Path, required=True)
 args = parser.parse_args()
 
 torch.manual_seed(0)
@@ -60,6 +59,6 @@ for epoch in range(args.epochs):
 with torch.no_grad():
     accuracy = (model(images[held_out]).argmax(1) == labels[held_out]).float().mean().item()
 log_metrics(accuracy=accuracy)
-torch.save(model.state_dict(), args.out / "weights.pt")
-(args.out / "metrics.json").write_text(json.dumps({"accuracy": accuracy, "device": device}))
+torch.save(model.state_dict(), "weights.pt")
+Path("metrics.json").write_text(json.dumps({"accuracy": accuracy, "device": device}))
 print(f"{args.network}: accuracy {accuracy:.3f} on {len(held_out)} held-out digits")

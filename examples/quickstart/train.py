@@ -24,7 +24,7 @@ CLASSIFIERS = {
 
 parser = argparse.ArgumentParser()
 parser.add_argument("kind", choices=CLASSIFIERS)
-parser.add_argument("--out", type=Path, required=True)
+parser.add_argument("--out", type=Path, default=".")
 args = parser.parse_args()
 
 images, digits = load_digits(return_X_y=True)

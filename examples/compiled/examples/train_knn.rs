@@ -1,6 +1,6 @@
-//! k-nearest neighbours on a CSV whose last column is a digit: train_knn DATA kK OUTPUT_DIR
+//! k-nearest neighbours on a CSV whose last column is a digit: train_knn DATA kK
 
-use std::{env, error::Error, fs, path::Path};
+use std::{env, error::Error, fs};
 
 fn predict(known: &[&Vec<i32>], sample: &[i32], k: usize) -> i32 {
     let mut neighbours: Vec<(i32, i32)> = known
@@ -16,8 +16,8 @@ fn predict(known: &[&Vec<i32>], sample: &[i32], k: usize) -> i32 {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let [_, data, model, output] = &env::args().collect::<Vec<_>>()[..] else {
-        return Err("usage: train_knn DATA kK OUTPUT_DIR".into());
+    let [_, data, model] = &env::args().collect::<Vec<_>>()[..] else {
+        return Err("usage: train_knn DATA kK".into());
     };
     let k: usize = model.trim_start_matches('k').parse()?;
     let rows: Vec<Vec<i32>> = fs::read_to_string(data)?
@@ -35,7 +35,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let accuracy = correct as f64 / held_out.len() as f64;
 
     let metrics = format!("{{\"k\": {k}, \"accuracy\": {accuracy}}}\n");
-    fs::write(Path::new(output).join("metrics.json"), metrics)?;
+    fs::write("metrics.json", metrics)?;
     println!("k={k}: accuracy {accuracy:.3} on {} held-out digits", held_out.len());
     Ok(())
 }
