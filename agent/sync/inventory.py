@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from agent.codec import Record
 from agent.records import Outcome
 from agent.store.manifest import Entry
-from agent.sync.names import is_temporary
+from agent.sync.names import is_best, is_temporary
 from agent.sync.places import CHECKPOINTS, SHARED, fetched_paths, scope_of
 
 NOTES = "#notes"  # ends the name of the unit that holds the small files beside a scope's saves
@@ -115,12 +116,20 @@ class Inventory(Record, kw_only=True):
     def restorable(self, scope: str, generation: Generation | None) -> list[Entry]:
         """A generation's saves, and the files of its scope that belong to no other save."""
         units = generation.units if generation else {}
+        in_place = (entry.path for entry in units.get(scope, ()) if not is_best(entry.path))
+        folders = set(map(posixpath.dirname, in_place))
+
+        def has_its_save(kept: Kept) -> bool:
+            if kept.save == scope:  # a note of the step, beside files that are saved in place
+                return posixpath.dirname(kept.entry.path) in folders
+            return not kept.save or kept.save in units
+
         entries = {
             kept.entry.path: kept.intact or kept.entry
             for kept in self.files
             if scope_of(kept.entry.path) == scope
             and not (kept.is_data or kept.hidden)
-            and (not kept.save or kept.save in units)
+            and has_its_save(kept)
             and not is_temporary(kept.entry.path)
         }
         entries.update((entry.path, entry) for entry in (generation.entries if generation else ()))

@@ -38,6 +38,7 @@ class Readiness:
         self._sorted: tuple[Generation | None, dict[str | None, list[str]]] = None, {}
         self._waiting_since: float | None = None
         self._unwatched: set[Signature] = set()  # files that were here before this agent
+        self._pointers: set[str] = set()  # notes that have ever named a save
         self.bystanders: set[str] = set()  # files that never close, and are no part of a save
 
     def is_new(self, source: Source) -> bool:
@@ -143,7 +144,9 @@ class Readiness:
         notes = [
             source
             for source in self._unbroken(tree.notes.sides)
-            if whole or left_in_order or self._activity[source].settled
+            if (seen := self._activity[source]).settled
+            or left_in_order
+            or (whole and not seen.was_open)
         ]
         return self._with_notes(tree, whole, self._notes(tree, generation, whole, pending, notes))
 
@@ -281,6 +284,7 @@ class Readiness:
         usable: list[Source],
     ) -> list[Source]:
         """A note that may speak of an unfinished save keeps its earlier state."""
+        self._pointers.update(tree.pointers)
         if not any(map(self.is_new, usable)):
             return []
         if not pending and self._companions.is_half_rewritten(
@@ -299,6 +303,8 @@ class Readiness:
                 return any(is_within(path, target) for path in whole) or (
                     bool(note.entry.link) and not is_within(target, tree.scope)
                 )
+            if note.entry.path in self._pointers:  # it is being rewritten
+                return False
             if note.entry.path in tree.step_notes and any(s.name == tree.scope for s in pending):
                 return False
             if not ready and note.entry.path in self._companions.last_time(tree.scope):
@@ -355,8 +361,11 @@ class Readiness:
             if not any(entry.writer for entry in entries)
         ]
         if not siblings:  # none is stored yet
-            first = tree.series.get(series_of(save.name), [])[:COMPARED]
-            counts = [len(other.members) for other in first if other.saved_at_ns < save.saved_at_ns]
+            first = [
+                s for s in tree.series.get(series_of(save.name), [])[:COMPARED] if s is not save
+            ]
+            earlier = [other for other in first if other.saved_at_ns < save.saved_at_ns]
+            counts = [len(other.members) for other in earlier or first]  # it may be half deleted
         return len(save.members) < min(counts, default=0)
 
 
