@@ -177,6 +177,7 @@ def test_runs_that_share_a_pod_do_not_mix_their_files(user, runpod):
             None,
             "python:3.12-slim",
         ),
+        ({"train.py": "import numpy as np, torch"}, "python train.py", None, TORCH_IMAGE),
         ({"pyproject.toml": "[broken"}, "python train.py --out {output}", None, "python:3.12-slim"),
     ],
 )

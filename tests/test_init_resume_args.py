@@ -88,6 +88,15 @@ def test_what_only_the_user_can_settle_is_named(source, named):
 
 
 @pytest.mark.parametrize(
+    ("more", "is_named"), [("", True), (", total_limit=3", False), (", iteration=done", False)]
+)
+def test_numbers_that_would_stop_accelerate_are_named(more, is_named):
+    naming = f"ProjectConfiguration(automatic_checkpoint_naming=True{more})"
+    args, to_do = resuming_of(flag("'--resume'") + naming)
+    assert (args, "checkpoint_0 exists" in to_do) == ("--resume {last_save}", is_named)
+
+
+@pytest.mark.parametrize(
     ("source", "args", "said"),
     [
         (flag("'--resume'"), "--resume {last_save}", "it adds: --resume {last_save}\n"),

@@ -36,7 +36,8 @@ def guess_python(root: Path) -> Guess | None:
     listed = str(at(pyproject, "project", "dependencies") or "").replace("'", "\n")
     listed += "\n" + (read_text(root / requirements) if requirements else "")
     uses_torch = bool(re.search(rf"(?im)^\s*{_TORCH}(?![\w-])", listed)) or any(
-        re.search(rf"(?m)^\s*(?:import|from) {_TORCH}\b", text) for text in sources.values()
+        re.search(rf"(?m)^\s*(?:import (?:[\w. ]+, *)*|from ){_TORCH}\b", text)
+        for text in sources.values()
     )
     script = min(sources, key=lambda path: _unlikeliness(path, sources[path]), default=None)
     found = Guess(

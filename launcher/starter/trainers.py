@@ -21,6 +21,10 @@ _LACKS = {
     r"lightning[\s\S]*\.fit\(": "trainer.fit(ckpt_path=...)",
     r"accelerate[\s\S]*\.save_state\(": "accelerator.load_state(...)",
 }
+_NUMBERING = (
+    "Set accelerator.project_configuration.iteration after load_state, or a resumed run stops at "
+    "its first save, since checkpoint_0 exists."
+)
 
 
 class Resuming(NamedTuple):
@@ -41,7 +45,11 @@ def resuming_of(source: str) -> Resuming:
         code = ast.unparse(tree)  # with no comments, and each call on one line
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return Resuming()
-    return _by_own_flags(list(_flags(tree)), code) or _by_framework(code)
+    found = _by_own_flags(list(_flags(tree)), code) or _by_framework(code)
+    numbers_restart = not re.search(r"total_limit=|\biteration ?=", code)
+    if "automatic_checkpoint_naming=True" in code and numbers_restart:
+        return found._replace(to_do=f"{found.to_do} {_NUMBERING}".strip())
+    return found
 
 
 def _by_own_flags(flags: list[_Flag], code: str) -> Resuming | None:
