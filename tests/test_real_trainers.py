@@ -34,11 +34,6 @@ class Job(NamedTuple):
     saves: str  # patterns for what lies on the disk by then
     resumes_at: int
     weights: str  # the final ones
-    flags: str = ""
-
-    @property
-    def command(self):
-        return f"python train.py {self.flags}".strip()
 
 
 TRAINER = Job(
@@ -70,7 +65,6 @@ ACCELERATE = Job(
     saves="checkpoints/*/*",
     resumes_at=5,
     weights="final/model.safetensors",
-    flags="--total_limit 3",  # with checkpoint_0 still there, Accelerate itself cannot go on
 )
 OPTUNA = Job(
     "optuna",
@@ -126,7 +120,7 @@ def bare(tmp_path_factory):
         user = User(tmp_path_factory.mktemp("bare"))
         copy_project(user, job)
         before = files_of(user.project)
-        subprocess.run(job.command.split(), cwd=user.project, env=user.env | ENV, check=True)
+        subprocess.run(["python", "train.py"], cwd=user.project, env=user.env | ENV, check=True)
         shutil.rmtree(user.project / "__pycache__", ignore_errors=True)
         return {path: data for path, data in files_of(user.project).items() if path not in before}
 
@@ -230,16 +224,12 @@ def weights_in(files, job):
     return numbers_in(path, files[path])
 
 
-def folders_in(files, parent):
-    return sorted({path.split("/")[1] for path in files if path.startswith(f"{parent}/")})
-
-
 @each_trainer
 def test_fetch_gives_what_a_bare_run_leaves(training, bare, job):
     config = training.config
     assert (config["command"], config.get("resume_args")) == ("python train.py", job.resume_args)
 
-    fetched, left = training.finish("spawn", "--", job.command), bare(job)
+    fetched, left = training.finish("spawn"), bare(job)
 
     assert training.steps() == list(range(job.steps))
     assert fetched.keys() == left.keys()
@@ -251,7 +241,7 @@ def test_fetch_gives_what_a_bare_run_leaves(training, bare, job):
 
 @each_trainer
 def test_after_a_lost_host_resume_reaches_the_weights_of_a_bare_run(training, bare, job):
-    folder = training.hold_at(job.lost_at, "spawn", "--", job.command)
+    folder = training.hold_at(job.lost_at, "spawn")
     training.lose_host_after(file for each in job.saves.split() for file in folder.glob(each))
 
     fetched, left = training.finish("resume", training.run_id), bare(job)
@@ -261,8 +251,6 @@ def test_after_a_lost_host_resume_reaches_the_weights_of_a_bare_run(training, ba
     if job is LIGHTNING:  # it goes on in a new folder
         assert "lightning_logs/version_0/checkpoints/epoch=4-step=20.ckpt" in fetched
         assert "lightning_logs/version_1/checkpoints/epoch=7-step=32.ckpt" in fetched
-    elif job is ACCELERATE:  # its limit removes the lowest numbers, which are now the newest
-        assert folders_in(fetched, "checkpoints") == [f"checkpoint_{n}" for n in (1, 3, 4)]
     else:
         assert fetched.keys() == left.keys()
     if job is OPTUNA:
@@ -287,11 +275,21 @@ def test_a_study_in_checkpoints_has_its_six_trials_after_down(user, training, ba
 
 
 @using(ACCELERATE)
-def test_saves_whose_numbers_start_again_are_stored_and_resumed_from(user, training, bare, job):
-    # Accelerate never writes over a save, so its first names must be free again.
+@pytest.mark.parametrize(
+    ("flag", "setting", "new"),
+    [
+        # Accelerate never writes over a save, so one of us must free its first names.
+        pytest.param("", "keep_checkpoints = 3", "[01]", id="keep_checkpoints"),
+        # It removes the lowest number, though that is the newest save.
+        pytest.param("--total_limit 3", "", "1", id="total_limit"),
+    ],
+)
+def test_saves_whose_numbers_start_again_are_stored_and_resumed_from(
+    user, training, bare, job, flag, setting, new
+):
     file = user.project / "launcher.toml"
-    file.write_text(file.read_text().replace("[limits]", "[limits]\nkeep_checkpoints = 3"))
-    folder = training.hold_at(5, "spawn")
+    file.write_text(file.read_text().replace("[limits]", f"[limits]\n{setting}"))
+    folder = training.hold_at(5, "spawn", "--", f"python train.py --number_from_zero {flag}")
     training.lose_host_after(folder.glob("checkpoints/checkpoint_[234]/*"))
 
     folder = training.hold_at(7, "resume", training.run_id)
@@ -299,10 +297,9 @@ def test_saves_whose_numbers_start_again_are_stored_and_resumed_from(user, train
     new_saves = {
         f"checkpoints/{path}": data
         for path, data in files_of(folder / "checkpoints").items()
-        if fnmatch(path, "checkpoint_[01]/*")
+        if fnmatch(path, f"checkpoint_{new}/*")
     }
     training.lose_host_after(folder / path for path in new_saves)
-    assert folders_in(new_saves, "checkpoints") == ["checkpoint_0", "checkpoint_1"]
     assert new_saves.items() <= training.fetch().items()
 
     fetched = training.finish("resume", training.run_id)

@@ -1,4 +1,4 @@
-"""Eight epochs, each saved under the name that Accelerate gives it, which a resume starts at 0."""
+"""Eight epochs, each saved under the name that Accelerate gives it."""
 
 import argparse
 
@@ -10,6 +10,7 @@ from accelerate.utils import ProjectConfiguration, set_seed
 parser = argparse.ArgumentParser()
 parser.add_argument("--resume_from_checkpoint")
 parser.add_argument("--total_limit", type=int)
+parser.add_argument("--number_from_zero", action="store_true")
 arguments = parser.parse_args()
 
 set_seed(0)
@@ -23,8 +24,11 @@ schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
 model, optimizer, schedule = accelerator.prepare(model, optimizer, schedule)
 if arguments.resume_from_checkpoint:
     accelerator.load_state(arguments.resume_from_checkpoint)
+done = schedule.state_dict()["last_epoch"]
+if not arguments.number_from_zero:  # Accelerate itself refuses to write over checkpoint_0
+    accelerator.project_configuration.iteration = done
 
-for epoch in range(schedule.state_dict()["last_epoch"], 8):
+for epoch in range(done, 8):
     probe.before_step(epoch)
     x = torch.randn(16, 8)
     optimizer.zero_grad()
