@@ -1,5 +1,6 @@
 """Faults in a command's own text."""
 
+import contextlib
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -8,11 +9,12 @@ from agent.command import (
     BRACED,
     PLACEHOLDERS,
     RESUME_ARGS,
-    as_line,
     braces_in_shell,
     end_of_code,
     is_simple,
     operators,
+    places_of_resume_args,
+    shell_in,
     variable_of,
 )
 from agent.records import Command
@@ -55,15 +57,30 @@ def as_shell_text(words: Command | None) -> str:
 
 
 def has_resume_args_placeholder(command: Command, params: Mapping[str, str]) -> bool:
-    return RESUME_ARGS in BRACED.findall(as_line(command)) and RESUME_ARGS not in params
+    texts = [command] if isinstance(command, str) else command
+    return any(map(places_of_resume_args, texts)) and RESUME_ARGS not in params
+
+
+def _text_for_shell(command: Command) -> str | None:
+    """Of a simple command such as `bash -c TEXT`."""
+    with contextlib.suppress(ValueError):
+        if not isinstance(command, str) or is_simple(command):
+            words = shlex.split(command, comments=True) if isinstance(command, str) else command
+            return words[found[1]] if (found := shell_in(words)) else None
+    return None
+
+
+def _ends_in_background(command: Command) -> bool:
+    if (text := _text_for_shell(command)) and _ends_in_background(text):
+        return True
+    if not isinstance(command, str):
+        return command[-1] == "&"
+    code = operators(command)[: end_of_code(command)]
+    return bool(re.search(r"(?<![&;])&(\s*disown( -\w+)?)?$", code))
 
 
 def _refuse_background(command: Command) -> None:
-    line = command
-    if not isinstance(line, str):
-        is_shell = re.search(r"(^|/)(ba)?sh -\w*c$", " ".join(command[:-1]))
-        line = command[-1] if is_shell or command[-1] == "&" else ""
-    if re.search(r"(?<!&)&(\s*disown( -\w+)?)?$", operators(line)[: end_of_code(line)]):
+    if _ends_in_background(command):
         raise ConfigError(
             "The command ends in `&`, so the run would end at once and the job be killed. Drop "
             "the `&`: a run goes on by itself, with the laptop closed. After several, add `wait`."
@@ -81,7 +98,7 @@ def _check_resume_args(command: Command, resume_args: str, params: Mapping[str, 
         raise ConfigError(f"`resume_args` cannot be split into words: {error}.") from None
     if not is_simple(resume_args):
         raise ConfigError("`resume_args` takes only arguments, on one line. Quote any ; & or |.")
-    is_shell = re.search(r"(^|/)(ba)?sh +-\w*c ", as_line(command).strip())
+    is_shell = _text_for_shell(command) is not None
     is_compound = is_shell or (isinstance(command, str) and not is_simple(command))
     if is_compound and not has_resume_args_placeholder(command, params):
         raise ConfigError(
