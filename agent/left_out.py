@@ -31,8 +31,8 @@ def explain(spec: Spec, output: str, workspace: Workspace) -> str:
         words += [f"{top}{module}{end}" for top in ("", "src/") for end in (".py", "")]
     if lines:  # a compiled program often does not say which file
         words += _WORD.findall(as_line(spec.command))
-    for word in words:
-        path = _in_project(word, workspace)
+    paths = [_in_project(word, workspace) for word in words]
+    for path in (*paths, *_from_any_folder(paths, spec.left_out)):
         if not os.path.lexists(workspace.project / path) and (
             sentence := _why(path, spec.left_out)
         ):
@@ -48,6 +48,12 @@ def _in_project(word: str, workspace: Workspace) -> str:
     return posixpath.normpath(word.rstrip(".").replace("\0", "")[:1000])
 
 
+def _from_any_folder(paths: list[str], left_out: list[str]) -> list[str]:
+    """The job may have changed its directory. A plain word is too weak a sign for that."""
+    tails = [re.sub(r"^(\.\./)+", "", path) for path in paths if re.search(r"\w[./]\w", path)]
+    return tails + [other for tail in tails for other in left_out if other.endswith(f"/{tail}")]
+
+
 def _why(path: str, left_out: list[str]) -> str:
     """A folder is listed where it had too many files to list them."""
     is_there = any(is_within(other.rstrip("/"), path) for other in left_out)
@@ -56,9 +62,7 @@ def _why(path: str, left_out: list[str]) -> str:
         return ""
     if any(map(is_private_name, path.split("/"))):
         return f"{path} exists in your project, and was left out as private. Use `secrets`."
-    top = path.partition("/")[0]
     return (
         f"{path if is_there else folder} exists in your project, but was left out of the pod's "
-        f'copy, since .gitignore or `exclude` names it. Add "{top if is_there else folder[:-1]}" '
-        "to [inputs] data."
+        "copy, since .gitignore or `exclude` names it. Add it, or its folder, to [inputs] data."
     )

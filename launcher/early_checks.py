@@ -57,7 +57,8 @@ def check_lfs_pointers(code: Sequence[Source], inputs: Sequence[Source], command
     scripts = (s for s in code if s.entry.kind == "file" and s.entry.path in commands)
     texts = [Path(s.local).read_text(errors="replace") for s in scripts if s.entry.size < 10**6]
     text = "\n".join([commands, *texts])
-    used = [s for s in pointers if s in inputs or posixpath.basename(s.entry.path) in text]
+    words, listed_inputs = set(re.findall(r"[\w.+-]+", text)), {source.local for source in inputs}
+    used = [s for s in pointers if s.local in listed_inputs or Path(s.local).name in words]
     names = [os.path.relpath(source.local) for source in used or pointers]
     listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
     what = f"{listed}: only a Git LFS pointer is here, not the file itself. Run `git lfs pull`"

@@ -20,7 +20,11 @@ _VARIABLES = {
     r"uv[-_]dynamic[-_]versioning": "UV_DYNAMIC_VERSIONING_BYPASS",
     r"\bpbr\s*=\s*True|pbr\.build": "PBR_VERSION",
 }
-_NAME = re.compile(r"""(?m)(?:^|[(,\s])name\s*=\s*["']?([A-Za-z0-9][\w.-]*)""")
+# In pyproject.toml, setup.cfg and setup.py, where it may also be computed.
+_NAME = re.compile(
+    r"""(?m)^\[(?:project|metadata)\].*\n(?:(?!\[).*\n)*?name\s*=\s*["']?([\w.-]+)"""
+    r"""|\bsetup\([^()]*?\bname\s*=\s*["']([\w.-]+)["']"""
+)
 _DESCRIBED = re.compile(r".*?(\d+(?:\.\d+)*)((?:a|b|rc)\d+)?.*-(\d+)-(g[0-9a-f]+)")
 
 
@@ -30,13 +34,13 @@ def version_variables(root: Path, code: Sequence[Source]) -> dict[str, str]:
     for entry in (source.entry for source in code):
         folder, name = posixpath.split(entry.path)
         if name in _BUILD_FILES and entry.kind == "file" and entry.size <= MAX_BYTES:
-            texts[folder] = texts.get(folder, "") + (root / entry.path).read_text(errors="replace")
+            text = (root / entry.path).read_text(errors="replace")
+            texts[folder] = f"{texts.get(folder, '')}{text}\n"
     for folder, text in sorted(texts.items()):
         used = [variable for sign, variable in _VARIABLES.items() if re.search(sign, text)]
         if used and (version := version_of(root / folder)):
             for variable in used:
-                for name in _for_each_name(variable, text):
-                    variables.setdefault(name, version)
+                variables.setdefault(_for_package(variable, text), version)
     return variables
 
 
@@ -52,9 +56,9 @@ def version_of(folder: Path) -> str:
     return f"{following}.dev{distance}+{node}" if distance else tag
 
 
-def _for_each_name(variable: str, text: str) -> list[str]:
-    """Without a name, the variable would also apply to every other package that is built."""
-    if "{}" not in variable:
-        return [variable]
-    names = [re.sub(r"[-_.]+", "_", name).upper() for name in _NAME.findall(text)[:3]]
-    return [variable.format(name) for name in names] or [variable.removesuffix("_FOR_{}")]
+def _for_package(variable: str, text: str) -> str:
+    """Without a name, the variable also applies to every other package that is built."""
+    found = _NAME.search(text)
+    if not found or "get_version(" in text:  # called directly, it knows no name
+        return variable.removesuffix("_FOR_{}")
+    return variable.format(re.sub(r"[-_.]+", "_", found[1] or found[2]).upper())

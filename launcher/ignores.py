@@ -1,6 +1,7 @@
 """Which files of a project `exclude` and git leave out of the pod's copy."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,13 +20,14 @@ class Ignores:
         self._exclude = patterns(exclude, "exclude")
         self._by_folder: dict[Path, GitIgnoreSpec] = {}
         self._top = next((f for f in (root, *root.parents) if (f / ".git").exists()), root)
-        if self._top != root and self._matches_patterns(root, True):
+        if self._top != root and self._is_root_ignored():
             self._top = root  # the repository around it is somebody else's
         self._tracked: set[str] = set()  # and the folders above them
         self._nested: set[str] = set()  # repositories within, of which git says nothing
         self._for_tracked_only: set[str] = set()
         self._add_tracked("")
-        self._ignored = self._ask_what_is_ignored() if (self._top / ".git").exists() else None
+        self._ignored = self._ask_what_is_ignored("") if (self._top / ".git").exists() else None
+        self._ignored_in_nested: set[str] = set()
 
     def match(self, path: str, is_folder: bool) -> bool:
         """Folders are asked before what is in them."""
@@ -38,13 +40,15 @@ class Ignores:
         is_ignored = is_ignored or self._is_ignored(path, is_folder)
         if path in self._nested and (path in self._tracked or not is_ignored):
             self._add_tracked(f"{path}/")
+            self._ignored_in_nested |= self._ask_what_is_ignored(f"{path}/") or set()
         if is_ignored and is_folder and path in self._tracked:
             self._for_tracked_only.add(path)
         return is_ignored and path not in self._tracked
 
     def _is_ignored(self, path: str, is_folder: bool) -> bool:
         if self._ignored is None or not self._nested.isdisjoint(parents(path)):
-            return self._matches_patterns(self._root / path, is_folder)
+            is_named = path in self._ignored_in_nested
+            return is_named or self._matches_patterns(self._root / path, is_folder)
         if path in self._ignored:
             return True
         # git does not look into a folder that it ignores, and `exclude` may have brought it back.
@@ -55,16 +59,21 @@ class Ignores:
         for path in _paths(ask_git(self._root / folder, "ls-files", "-z") or b""):
             self._tracked.update((folder + path, *parents(folder + path)))
 
-    def _ask_what_is_ignored(self) -> set[str] | None:
-        _require_text(self._root / ".gitignore")
+    def _is_root_ignored(self) -> bool:
+        named = ask_git(self._root.parent, "check-ignore", "--no-index", f"./{self._root.name}")
+        return self._matches_patterns(self._root, True) if named is None else bool(named)
+
+    def _ask_what_is_ignored(self, folder: str) -> set[str] | None:
+        _require_text((root := self._root / folder) / ".gitignore")
         options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
-        if (listed := ask_git(self._root, "ls-files", *options)) is None:
+        if (listed := ask_git(root, "ls-files", *options)) is None:
             return None
         paths = _paths(listed)
         # It also lists a folder that merely has nothing else in it, which a job may count on.
         folders = b"\0".join(os.fsencode(f"./{path[:-1]}") for path in paths if path[-1] == "/")
-        named = ask_git(self._root, "check-ignore", "-z", "--stdin", typed=folders) or b""
-        return {path for path in paths if path[-1] != "/"} | {p[2:] for p in _paths(named)}
+        named = _paths(ask_git(root, "check-ignore", "-z", "--stdin", typed=folders) or b"")
+        ignored = [path for path in paths if path[-1] != "/"] + [path[2:] for path in named]
+        return {folder + path for path in ignored}
 
     def _matches_patterns(self, file: Path, is_folder: bool) -> bool:
         """For a project that is in no repository, or a machine without git."""
@@ -88,7 +97,8 @@ class Ignores:
 
 def patterns(lines: Sequence[str], source: str) -> GitIgnoreSpec:
     try:
-        return GitIgnoreSpec.from_lines(lines)
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of [[:digit:]]
+            return GitIgnoreSpec.from_lines(lines)
     except ValueError as error:
         raise ConfigError(f"{source}: {error}. Correct or remove that pattern.") from None
 
