@@ -218,5 +218,7 @@ def test_a_real_container_out_of_memory_or_disk(
         container.remove(force=True)
     assert user.status()["reason"] == reason
     assert said in user.status()["detail"]
-    assert user.outputs() == {"model": b"weights\n"}
+    outputs = user.outputs()
+    assert bool(outputs.pop("fill", None)) == (reason == "disk_full")
+    assert outputs == {"model": b"weights\n"}
     assert reason != "disk_full" or "last words" in user.ask("logs", "A")
