@@ -1,6 +1,7 @@
 """The shape of launcher.toml. docs/configuration.md describes each key."""
 
 import math
+import re
 from typing import Annotated, Literal
 
 import humanfriendly
@@ -44,10 +45,9 @@ class Size(int):
 
     @classmethod
     def parse(cls, value: object) -> "Size":
-        try:
-            size_bytes = humanfriendly.parse_size(str(value))
-        except humanfriendly.InvalidSize:
-            size_bytes = -1
+        # The library goes by a unit's first letter, and would take "5 minutes" for 5 MB.
+        is_size = re.fullmatch(r"(?i)\d+(\.\d+)?\s*([kmgt]i?b|[kmgtb]|bytes)?", str(value).strip())
+        size_bytes = humanfriendly.parse_size(str(value)) if is_size else -1
         is_bare = str(value).strip().replace(".", "").isdigit()
         if not 0 <= size_bytes < 2**62 or (is_bare and 0 < float(str(value)) < 1000):  # 5 what?
             raise ValueError(f'{value!r} is not a size. Write it like "500MB" or "5GB"')

@@ -48,7 +48,7 @@ def read_config_file(path: Path) -> Table:
         pasted = re.search("[\u00a0\u200b\u201c\u201d\u2018\u2019]", text)
         hint = f" Retype the {unicodedata.name(pasted[0]).lower()} in it." if pasted else ""
         raise ConfigError(f"{path} is not valid TOML: {error}.{hint}") from None
-    except UnknownKeyError as error:
+    except WrongKeyError as error:
         word = re.escape(error.key)
         found = re.search(
             rf"(?m)^[ \t]*(\[[^\]\n]*\b{word}\b|[\w.]*\b{word}[\"']?[ \t]*[=.])", text
@@ -61,9 +61,14 @@ def read_config_file(path: Path) -> Table:
     return table
 
 
-class UnknownKeyError(Exception):
-    def __init__(self, key: str, where: str, known: typing.Iterable[str]) -> None:
+class WrongKeyError(Exception):
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
         self.key = key
+
+
+class UnknownKeyError(WrongKeyError):
+    def __init__(self, key: str, where: str, known: typing.Iterable[str]) -> None:
         homes = [
             field.name
             for field in msgspec.structs.fields(Config)
@@ -76,7 +81,7 @@ class UnknownKeyError(Exception):
             hint = f" It belongs in [{homes[0]}]."
         else:
             hint = did_you_mean(key, known) or f" The keys are: {', '.join(known)}."
-        super().__init__(f"unknown key {key!r}{f' in [{where}]' if where else ''}.{hint}")
+        super().__init__(key, f"unknown key {key!r}{f' in [{where}]' if where else ''}.{hint}")
 
 
 def normalise(table: Any, kind: type[msgspec.Struct], where: str = "") -> Any:
@@ -96,6 +101,11 @@ def normalise(table: Any, kind: type[msgspec.Struct], where: str = "") -> Any:
                 written, where, [*types, *(_FLAT_IN_MODELS if kind is Job else ())]
             )
         if hasattr(types[key], "__struct_fields__"):
+            if not isinstance(value, dict):
+                keys = ", ".join(types[key].__struct_fields__)
+                raise WrongKeyError(
+                    key, f"`{key}` is a table. Write [{inside}], and below it: {keys}."
+                )
             value = normalise(value, types[key], inside)
         elif key == "models" and isinstance(value, dict):
             value = {name: normalise(job, Job, f"models.{name}") for name, job in value.items()}

@@ -43,7 +43,7 @@ def _problem(path: str, project: Project, provider: str) -> str:
         return "which holds far more than results. Name the folder that the job writes."
     if not normal.startswith(("/", "~/", "../")):
         return "which is in the project, where all that the job writes is saved anyway. Remove it."
-    stores = [_VOLUME] if provider != "local" and project.location.volume else []
+    stores = [_VOLUME] if provider in ("runpod", "any") and project.location.volume else []
     agents = [pod_env.DEFAULT_WORK_DIR, f"{_VOLUME}/mayfly", "/opt/mayfly", "/tmp/mayfly"]
     agents += [f"../{name}" for name in OWN_NAMES] + ["/proc", "/sys"]
     if provider == "local":

@@ -20,10 +20,14 @@ class Baseline:
     marks: set[int] = field(default_factory=set)
 
     def add(self, path: str, info: os.stat_result) -> None:
-        self.marks.add(_mark(path, info))
+        # A new link or mode moves ctime too, which is not worth sending a large input back for.
+        is_cheap = info.st_size < CTIME_COUNTS_BELOW_BYTES and info.st_nlink == 1
+        self.marks.add(_mark(path, info, with_ctime=is_cheap))
 
     def has(self, path: str, info: os.stat_result) -> bool:
-        return _mark(path, info) in self.marks
+        """The number of links may have changed since, so either kind of mark counts."""
+        is_small = info.st_size < CTIME_COUNTS_BELOW_BYTES
+        return _mark(path, info, is_small) in self.marks or _mark(path, info, False) in self.marks
 
     def write(self, file: Path) -> None:
         partial = file.with_suffix(".partial")
@@ -38,12 +42,10 @@ class Baseline:
         return cls(numbers[0], set(numbers[1:]))
 
 
-def _mark(path: str, info: os.stat_result) -> int:
+def _mark(path: str, info: os.stat_result, with_ctime: bool) -> int:
     """Python hashes numbers alike in every process."""
     name = zlib.crc32(path.encode())
     if stat.S_ISDIR(info.st_mode):
         return hash((name, len(path)))
-    # A new link or mode moves ctime too, which is not worth sending a large input back for.
-    is_cheap = info.st_size < CTIME_COUNTS_BELOW_BYTES and info.st_nlink == 1
-    ctime_ns = info.st_ctime_ns if is_cheap else 0
+    ctime_ns = info.st_ctime_ns if with_ctime else 0
     return hash((name, info.st_size, info.st_mtime_ns, info.st_ino, ctime_ns))
