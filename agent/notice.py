@@ -12,6 +12,7 @@ import structlog
 import tenacity
 
 from agent import USER_AGENT
+from agent.run_warnings import shortened
 
 log = structlog.get_logger()
 
@@ -35,8 +36,13 @@ class Notice(NamedTuple):
         why = f" ({self.reason})" if self.reason not in (None, self.status) else ""
         cost = "" if self.cost is None else f", cost ${self.cost:.2f}"
         headline = f"{self.model or 'A run'} {self.status}{why}{cost}. Run {self.run_id}."
-        warnings = (f"\nWarning: {warning}" for warning in self.warnings)
-        return (f"{headline} {self.detail}".strip() + "".join(warnings))[:MAX_TEXT]
+        parts = [f"{headline} {self.detail}".strip(), *(f"Warning: {w}" for w in self.warnings)]
+        room = MAX_TEXT
+        # The short ones first, so that a long one takes only the room that they leave.
+        for done, n in enumerate(sorted(range(len(parts)), key=lambda n: len(parts[n]))):
+            parts[n] = shortened(parts[n], room // (len(parts) - done) - 1)
+            room -= len(parts[n]) + 1
+        return "\n".join(parts)
 
 
 def format_of(url: str) -> str:

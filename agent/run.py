@@ -81,6 +81,8 @@ class Run:
         self._warn = self._reporter.warnings.set
         if self._cluster and pod.node == 0:
             self._reporter.warnings.of_others = self._cluster.warnings
+        elif pod.is_member:
+            self._reporter.warnings.of_others = workspace.setup_warnings
         env = job_environment(pod, spec, workspace)
         self._syncer = Syncer(Assembly(history.records, spec, pod, workspace, env, self._warn))
 
@@ -167,6 +169,7 @@ class Run:
             elif workspace.project != workspace.shared_project:
                 code = {entry.path for entry in read_entries(store, spec.manifests[0])}
                 make_own_copy(workspace.shared_project, workspace.project, code, progress)
+                workspace.link_neighbours()
             restored = self._syncer.restore_declared(progress)
             log.info("pulled", files=len(progress.moved), size_bytes=progress.total_bytes)
             return restored
@@ -216,6 +219,7 @@ class Run:
                 log.warning("setup_failed", exit_code=exit_code, going_on="so that it can be seen")
             if exit_code == 0 or spec.interactive:
                 if spec.members:
+                    workspace.pass_on(reporter.warnings.sentences)
                     reporter.enter("training")
                     Tolerant("price", reporter.learn_price)()
                     return self._members.run_all(reporter.price_per_hour)

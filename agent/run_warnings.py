@@ -12,6 +12,7 @@ log = structlog.get_logger()
 
 MAX_WARNINGS = 40
 MAX_CHARACTERS = 4000
+MAX_ADVICE_CHARACTERS = 300
 
 
 class Warnings:
@@ -21,7 +22,8 @@ class Warnings:
         self._masker, self._on_new = masker, on_new
         self._earlier = list(earlier)  # of the attempts before a restart
         self._by_topic: dict[str, str] = {}
-        self.of_others: Callable[[], Iterable[str]] = list  # the other nodes of a cluster
+        # The other nodes of a cluster, or the agent that set up a shared pod.
+        self.of_others: Callable[[], Iterable[str]] = list
 
     def set(self, topic: str, sentence: str) -> None:
         """Replaces what was said of the topic. An empty sentence withdraws it."""
@@ -44,8 +46,12 @@ class Warnings:
         text = "".join(
             c if c.isprintable() else ascii(c)[1:-1] for c in self._masker.mask(sentence)
         )
-        return (
-            text
-            if len(text) <= MAX_CHARACTERS
-            else f"{text[: MAX_CHARACTERS - 300]} ... {text[-295:]}"
-        )
+        return shortened(text, MAX_CHARACTERS)
+
+
+def shortened(sentence: str, characters: int) -> str:
+    """The middle goes, since a warning ends with what to do about it."""
+    if len(sentence) <= characters:
+        return sentence
+    end = min(characters // 3, MAX_ADVICE_CHARACTERS)
+    return f"{sentence[: characters - end - 5]} ... {sentence[-end:]}"

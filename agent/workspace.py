@@ -18,6 +18,7 @@ BALLAST_BYTES = 4 * 1024 * 1024
 OWN_NAMES = (
     *("project", "output", "checkpoints", "metrics.jsonl", "logs", "log-numbering", "transfers"),
     *("baseline", "shell-report", "unsaved", "outcome.json", "ballast", "owns-job-root", "ssh"),
+    "setup-warnings",
 )
 
 
@@ -44,6 +45,7 @@ class Workspace:
         self.transfers = self.root / "transfers"
         self.baseline = self.root / "baseline"
         self.shell_report = self.root / "shell-report"
+        self._setup_warnings = (shared_project or self.project).with_name("setup-warnings")
         self._unsaved = self.root / "unsaved"  # entrypoint-self-terminate.sh looks for it too
         self._outcome = self.root / "outcome.json"
         self._ballast = self.root / "ballast"
@@ -61,6 +63,21 @@ class Workspace:
             directory.mkdir(parents=True, exist_ok=True)
         self._claim.touch()
         self._ballast.write_bytes(bytes(BALLAST_BYTES))
+
+    def link_neighbours(self) -> None:
+        """What `setup` made beside the shared copy, such as ../lib, lies beside an own copy too."""
+        for made in self.shared_project.parent.iterdir() if self.shared_project else ():
+            if made.name not in OWN_NAMES and not os.path.lexists(self.job_root / made.name):
+                (self.job_root / made.name).symlink_to(made)
+
+    def pass_on(self, setup_warnings: list[str]) -> None:
+        """To the runs of this shared pod."""
+        self._setup_warnings.write_bytes(msgspec.json.encode(setup_warnings))
+
+    def setup_warnings(self) -> list[str]:
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(self._setup_warnings.read_bytes(), type=list[str])
+        return []
 
     def free_ballast(self) -> None:
         """Room for the log and the outcome, should the job have filled the disk."""

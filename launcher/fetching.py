@@ -23,7 +23,7 @@ from launcher.fleet import Fleet
 from launcher.own_files import OwnFiles
 from launcher.run_status import RunStatus
 from launcher.transfer_view import summary, watched
-from launcher.warnings_view import show_warnings
+from launcher.warnings_view import show_warnings, wrote_nothing
 
 READS_OF_A_LIVE_RUN = 3
 
@@ -73,7 +73,7 @@ def fetch_run(
             f"that with `launcher fetch --checkpoints {run.run_id}`."
         )
     elif not files and not checkpoints and complete:
-        warn(f"{run.name} wrote nothing to {{output}} or to the project.")
+        warn(wrote_nothing([run.name]))
     return Fetched(
         run_id=run.run_id,
         directory=str(directory),

@@ -11,6 +11,7 @@ from launcher.planning import PlannedRun
 from launcher.providers.base import Request
 from launcher.run_status import RunStatus
 from launcher.spawning import Spawn
+from launcher.warnings_view import wrote_nothing
 
 MAX_LISTED = 12
 RELIABLE_FROM = 0.95
@@ -89,17 +90,23 @@ def report_end(fleet: Fleet, runs: Sequence[RunStatus]) -> None:
     for run in runs:
         if run.status != "succeeded":
             say(f"{run.name} {run.status}: {run.detail} See `launcher logs {run.run_id}`.")
-    if saved := [run for run in runs if run.outputs_complete]:
+    saved = [run for run in runs if run.outputs_complete]
+    results = [(run, fleet.records(run.run_id).result()) for run in saved if run.nodes == 1]
+    empty = [(run, result) for run, result in results if result and not result.output_files]
+    if len(saved) > len(empty):
         name = saved[0].group if len(runs) > 1 else saved[0].run_id
         say(f"Get the outputs with `launcher fetch {name}`.")
-    results = {run.name: fleet.records(run.run_id).result() for run in saved if run.nodes == 1}
-    empty = {
-        n: r for n, r in results.items() if r and r.status == "succeeded" and not r.output_files
-    }
-    if names := [name for name, result in empty.items() if result.checkpoint_files]:
-        say(f"{', '.join(names)} saved only checkpoints: add --checkpoints to get them.")
-    if names := [name for name, result in empty.items() if not result.checkpoint_files]:
-        warn(f"{', '.join(names)} wrote nothing to {{output}} or to the project.")
+    if only := [run for run, result in empty if result.checkpoint_files]:
+        say(
+            f"{', '.join(run.name for run in only)} saved only {{checkpoints}}. Get that with "
+            f"`launcher fetch --checkpoints {only[0].group if len(only) > 1 else only[0].run_id}`."
+        )
+    if names := [
+        run.name
+        for run, result in empty
+        if run.status == "succeeded" and not result.checkpoint_files
+    ]:
+        warn(wrote_nothing(names))
 
 
 def report_problems(launch: Spawn) -> None:

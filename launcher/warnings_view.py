@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from launcher.console import warn
+from launcher.console import say, warn
 from launcher.run_status import RunStatus
 
 TOPIC_CHARACTERS = 24  # a warning that is reworded as the run goes on keeps its start
@@ -22,6 +22,10 @@ def show_warnings(runs: Iterable[RunStatus]) -> None:
         warn(f"{', '.join(names)}: {warning}")
 
 
+def wrote_nothing(names: Iterable[str]) -> str:
+    return f"{', '.join(names)} wrote nothing to {{output}}, and nothing else was saved."
+
+
 class LiveWarnings:
     """Shows each warning of a live run once, though its counts go on changing."""
 
@@ -33,4 +37,5 @@ class LiveWarnings:
             for warning in run.warnings:
                 if (topic := (run.run_id, warning[:TOPIC_CHARACTERS])) not in self._shown:
                     self._shown.add(topic)
-                    warn(f"{run.name}: {warning}")
+                    # Not `warn`, which would leave it out at the end, hours of log later.
+                    say(f"Warning: {run.name}: {warning}")

@@ -17,7 +17,7 @@ from agent.sync.notices import Warn
 from agent.sync.saves import series_of
 
 MAX_LOOKED_AT = 2000  # below each lead
-MAX_LEADS = 200
+MAX_LEADS = 200  # of each kind
 MAX_NAMED = 5
 CLOCK_TICK_NS = 10**7
 MAX_TEXT_BYTES = 256 * 1024
@@ -39,22 +39,20 @@ class Elsewhere:
         self._covered = (*covered, *_SYSTEM)
         self._began_ns = time.time_ns() - CLOCK_TICK_NS
         self._leads: dict[str, None] = {}
+        # A job may print or open any number of paths, so of those only the latest are followed.
+        self._passing: dict[str, None] = {}
         self._first_seen: dict[str, float] = {}
 
     def add(self, paths: Iterable[str]) -> None:
         for path in paths:
-            if len(self._leads) < MAX_LEADS and not self._is_covered(path):
+            if len(self._leads) < 2 * MAX_LEADS and not self._is_covered(path):
                 self._leads[path] = None
 
     def add_open(self, open_files: Iterable[str]) -> None:
-        self.add(path for path in open_files if _is_model(path))
+        self._add_passing(filter(_is_model, open_files))
 
     def add_named_in(self, text: str) -> None:
-        """A folder that everybody writes to says nothing about this job."""
-        found = (re.sub("^~", lambda _: self._home, path) for path in _PATH.findall(text))
-        paths = (os.path.realpath(self._project / path) for path in dict.fromkeys(found))
-        public = (*_EVERYBODYS, self._home)
-        self.add(p for p in paths if p not in public and not is_within(str(self._project), p))
+        self._add_passing(self._named_in(text))
 
     def add_command(self, line: str) -> None:
         """With the scripts and the settings that it names, and the variables that they use."""
@@ -65,15 +63,17 @@ class Elsewhere:
                     texts.append(file.read(MAX_TEXT_BYTES).decode(errors="replace"))
         text = string.Template("\n".join(texts)).safe_substitute(self._env)
         used = set(re.findall(r"""["']([A-Z]\w+)["']""", text)) & self._env.keys() - {"PATH"}
-        self.add_named_in("\n".join([text, *(self._env[name] for name in sorted(used))]))
+        text = "\n".join([*(self._env[name] for name in sorted(used)), text])
+        self.add(self._named_in(text)[:MAX_LEADS])
 
     def look(self, lasting_s: float = 0) -> None:
         """Only for files that have been there this long, since a trainer may stage its saves."""
         moment = time.monotonic()
-        found = {path for lead in list(self._leads) for path in self._models_at(lead)}
+        leads = {*self._leads, *self._passing, *itertools.islice(self._first_seen, MAX_LEADS)}
+        found = {path for lead in leads for path in self._models_at(lead)}
         self._first_seen = {path: self._first_seen.get(path, moment) for path in found}
         models = sorted(path for path in found if moment - self._first_seen[path] >= lasting_s)
-        folders = sorted({_place_for(path) for path in models})[:MAX_LEADS]
+        folders = sorted({self._place_for(path) for path in models})[:MAX_LEADS]
         folders = [f for f in folders if not any(f != o and is_within(f, o) for o in folders)]
         settings = ", ".join(f'"{self._as_setting(folder)}"' for folder in folders[:MAX_NAMED])
         more = f" and {len(models) - MAX_NAMED:,} more" if len(models) > MAX_NAMED else ""
@@ -83,10 +83,32 @@ class Elsewhere:
         )
         self._warn("written_elsewhere", sentence if models else "")
 
+    def _add_passing(self, paths: Iterable[str]) -> None:
+        new = dict.fromkeys(path for path in paths if not self._is_covered(path))
+        older = [path for path in self._passing if path not in new]
+        self._passing = dict.fromkeys([*older, *new][-MAX_LEADS:])
+
+    def _named_in(self, text: str) -> list[str]:
+        """A folder that everybody writes to says nothing about this job."""
+        found = dict.fromkeys(path.rstrip(".") for path in _PATH.findall(text))
+        at_home = (re.sub("^~", lambda _: self._home, path) for path in found)
+        paths = (os.path.realpath(self._project / path) for path in at_home)
+        return [p for p in paths if not (self._is_too_wide(p) or self._is_covered(p))]
+
+    def _is_too_wide(self, folder: str) -> bool:
+        return folder in (*_EVERYBODYS, self._home) or is_within(str(self._project), folder)
+
+    def _place_for(self, path: str) -> str:
+        folder = os.path.dirname(path)
+        wider = os.path.dirname(folder) if series_of(folder) else folder  # for the next number too
+        return next((each for each in (wider, folder) if not self._is_too_wide(each)), path)
+
     def _as_setting(self, folder: str) -> str:
-        """The project's own folder has another name in every run."""
-        is_beside = is_within(folder, str(self._project.parent))
-        return os.path.relpath(folder, self._project) if is_beside else folder
+        """The project's own folder has another name in every run, and home in every image."""
+        if is_within(folder, str(self._project.parent)):
+            return os.path.relpath(folder, self._project)
+        is_at_home = is_within(folder, self._home)
+        return f"~/{os.path.relpath(folder, self._home)}" if is_at_home else folder
 
     def _models_at(self, lead: str) -> Iterator[str]:
         for path in itertools.islice(self._files_at(lead), MAX_LOOKED_AT):
@@ -109,10 +131,3 @@ def _is_model(path: str) -> bool:
     near = "/".join(path.split("/")[-3:])
     is_file = names.has_data_format(path) and not os.path.isdir(path)
     return is_file and names.is_weights(near) and not names.is_temporary(near)
-
-
-def _place_for(path: str) -> str:
-    folder = os.path.dirname(path)
-    if series_of(folder):  # the next save has another number
-        folder = os.path.dirname(folder)
-    return path if folder in _EVERYBODYS else folder

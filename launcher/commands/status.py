@@ -11,6 +11,7 @@ from launcher.log_reader import log_tail
 from launcher.options import current_client, json_option, project_options
 from launcher.run_status import RunStatus
 from launcher.status_view import print_run, print_runs
+from launcher.warnings_view import LiveWarnings, show_warnings
 
 
 @click.command()
@@ -28,11 +29,8 @@ def status(names: tuple[str, ...], everything: bool, watch: bool, as_json: bool)
     if watch:
         if as_json:
             raise click.UsageError("--watch is for people. For scripts there is `launcher wait`.")
-        watch_view.watch(
-            partial(client.status, *names, everything=True)
-            if names or everything
-            else _current(client)
-        )
+        is_chosen = names or everything
+        _watch(partial(client.status, *names, everything=True) if is_chosen else _current(client))
         return
     runs = client.status(*names, everything=True)
     if as_json:
@@ -45,6 +43,16 @@ def status(names: tuple[str, ...], everything: bool, watch: bool, as_json: bool)
             say(f"--all shows {count(hidden, 'earlier run')} too.")
     else:
         say(f"No runs in {client.fleet.store.name}. Start one with `launcher spawn`.")
+
+
+def _watch(read: Callable[[], list[RunStatus]]) -> None:
+    warnings = LiveWarnings()
+
+    def read_and_warn() -> list[RunStatus]:
+        warnings.show(runs := read())
+        return runs
+
+    show_warnings(watch_view.watch(read_and_warn))
 
 
 def _current(client: Mayfly) -> Callable[[], list[RunStatus]]:
