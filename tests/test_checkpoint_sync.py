@@ -1,14 +1,9 @@
 """A torn save never replaces a good one or reaches a resumed run, and is stored all the same."""
 
-import io
-import json
 import os
 import shutil
 import sqlite3
-import struct
-import zipfile
 
-import numpy as np
 import pytest
 
 from agent.errors import TransferError
@@ -16,41 +11,11 @@ from agent.records import Outcome
 from agent.sync.released import read_inventory
 from tests.support.bare_job import tree_of
 from tests.support.memory_store import MemoryStore
+from tests.support.save_formats import array, safetensors, trainer, without, zipped
 from tests.support.simulated_pod import KILLED, SUCCEEDED, SimulatedPod
 from tests.support.trees import facts_of, noise
 
 PLACES = ["checkpoints", "output", "project/out", "elsewhere"]
-
-
-def zipped(step, size=200):
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as file:
-        file.writestr(zipfile.ZipInfo("data.pkl"), noise(size, step))
-    return archive.getvalue()
-
-
-def safetensors(step):
-    header = json.dumps({"w": {"data_offsets": [0, 100]}, "__metadata__": {}}).encode()
-    return struct.pack("<Q", len(header)) + header + noise(100, step)
-
-
-def array(step):
-    np.save(file := io.BytesIO(), np.full((3, 4), step))
-    return file.getvalue()
-
-
-def trainer(step, **state):
-    files = {
-        "model.safetensors": safetensors(step),
-        "training_args.bin": zipped(0),
-        "optimizer.pt": zipped(step),
-        "trainer_state.json": json.dumps({"global_step": step, **state}).encode(),
-    }
-    return {f"checkpoint-{step}/{name}": data for name, data in files.items()}
-
-
-def without(files, ending):
-    return {name: data for name, data in files.items() if not name.endswith(ending)}
 
 
 class Saves:
@@ -119,6 +84,10 @@ TORN = {
         {"model.pt": zipped(2), "optimizer.pt": zipped(2), "state.json": b"{"},
     ),
     "the step of a torn first save": ({}, WITH_STEP | {"model.pt": zipped(1)[:99]}),
+    "a step beside only the best": (
+        {"best.pt": zipped(1)},
+        {"last/model.pt": zipped(2)[:99], "last/state.json": b"2"},
+    ),
     "Trainer with no state": (trainer(1), without(trainer(2), "state.json")),
     "Trainer with half a state": (
         trainer(1),
@@ -198,6 +167,14 @@ def test_half_a_rewrite_is_noticed_though_the_save_before_it_never_reached_the_s
     saves.write({"a.pt": zipped(3)})
     saves.pod.wait(20)
     assert saves.restored() == {"a.pt": zipped(1), "b.pt": zipped(1)}
+
+
+def test_a_resumed_job_that_is_cut_before_its_note_of_the_step_goes_back(anywhere):
+    anywhere.save(WITH_STEP)
+    resumed = Saves(anywhere.pod.successor().start(wipe_disk=True), anywhere.folder)
+    resumed.write({"model.pt": zipped(2), "optimizer.pt": zipped(2)})
+    resumed.pod.finish(KILLED)
+    assert resumed.restored() == WITH_STEP
 
 
 def test_an_open_file_holds_its_own_save_up_and_an_open_log_does_not(saves):
@@ -345,6 +322,14 @@ def test_an_emptied_or_half_deleted_save_displaces_nothing(anywhere, save):
     anywhere.pod.wait(5)
     anywhere.pod.finish(KILLED)
     assert anywhere.restored() == save
+
+
+def test_an_older_save_that_was_being_deleted_comes_back_whole_or_not_at_all(anywhere):
+    anywhere.save(trainer(1))
+    anywhere.write(trainer(2))
+    (anywhere.root / "checkpoint-1/model.safetensors").unlink()
+    anywhere.pod.finish(KILLED)
+    assert anywhere.restored() == trainer(1) | trainer(2)
 
 
 def test_only_what_changed_is_sent_and_dotfiles_links_and_mtimes_come_back(anywhere):

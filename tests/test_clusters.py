@@ -7,10 +7,12 @@ import time
 
 import pytest
 
+from agent import layout
 from agent.records import now
 from agent.store.manifest import Entry
-from agent.sync.generations import Generation
+from agent.sync.inventory import NOTES, Generation
 from agent.sync.joining import join
+from agent.sync.places import inner
 from tests.support import s3_proxy
 from tests.support.processes import REPOSITORY, until
 
@@ -176,9 +178,10 @@ def saved(node, *files, run="RUN"):
     """Each file is PATH@SECOND."""
     units = {}
     for path, second in (file.split("@") for file in files):
-        key = f"checkpoints/{run}/{f'node-{node}/' * node}.mayfly/objects/{second}"
-        entry = Entry(path, mtime_ns=int(second) * 10**9, key=key)
-        units.setdefault(path.rpartition("/")[0] or path * (path == "latest"), []).append(entry)
+        writer = layout.node(run, node)
+        entry = Entry(f"checkpoints/{path}", mtime_ns=int(second) * 10**9, writer=writer)
+        unit = f"checkpoints/{NOTES}" if path == "latest" else entry.path.rpartition("/")[0]
+        units.setdefault(unit, []).append(entry)
     return Generation(committed_at=now(), units=units)
 
 
@@ -241,5 +244,5 @@ def saved(node, *files, run="RUN"):
 )
 def test_only_whole_saves_are_joined(first, second, expected):
     newest = join([first, second], "RUN", ranks=2)[:1]
-    files = sorted(f"{e.path}@{e.mtime_ns // 10**9}" for g in newest for e in g.entries)
+    files = sorted(f"{inner(e.path)}@{e.mtime_ns // 10**9}" for g in newest for e in g.entries)
     assert files == expected.split()

@@ -8,8 +8,8 @@ from collections.abc import Collection, Mapping, Sequence
 from agent.store.scan import Signature, Source
 from agent.sync.activity import Activity
 from agent.sync.formats import Verdict
-from agent.sync.inventory import Generation
-from agent.sync.names import is_best, is_setting, without_numbers
+from agent.sync.inventory import NOTES, Generation
+from agent.sync.names import is_best, is_setting, may_hold_the_step, without_numbers
 from agent.sync.saves import Save, Tree
 
 SAME_SAVE_NS = 10 * 10**9
@@ -37,10 +37,13 @@ class Companions:
     def recall(self, whole: Mapping[str, Signature], generation: Generation | None) -> None:
         """For saves that nobody watched, files of about one age were saved together."""
         self._judged = dict(whole)
-        for name, members in generation.units.items() if generation else ():
+        units = generation.units if generation else {}
+        for name, members in units.items():
             data = generation.data(name) if generation else []
             if ages := [entry.mtime_ns for entry in data if not is_best(entry.path)]:
-                near = (e for e in members if abs(max(ages) - e.mtime_ns) < SAME_SAVE_NS)
+                notes = units.get(f"{name}/{NOTES}", ())
+                steps = [e for e in notes if may_hold_the_step(e.path) and e.mtime_ns >= min(ages)]
+                near = (e for e in members + steps if abs(max(ages) - e.mtime_ns) < SAME_SAVE_NS)
                 self._together[name] = {entry.path for entry in near}
             else:
                 self._together[name] = {entry.path for entry in data}

@@ -18,6 +18,7 @@ from agent.store.push import batched_by_size
 from agent.store.scan import Source
 from agent.sync import cadence, names, retention
 from agent.sync.activity import Activity, Clock, OpenFiles
+from agent.sync.deletions import Deletions
 from agent.sync.finder import Finder, Look
 from agent.sync.inventory import Kept
 from agent.sync.lanes import BACKLOG, SAVES, Lanes
@@ -81,14 +82,15 @@ class Engine:
         self._began_at = self._write_at = self._found_from = self.clock.monotonic()
         self._outpaced: set[str] = set()  # scopes whose saves come faster than they are sent
         self._pruned: set[str] = set()
-        self._saved_together: dict[str, list[str]] = {}  # by scope: the last stored in place
-        self._pointed_to: dict[str, str] = {}  # by the notes that are part of the whole state
+        self._evicted: set[str] = set()
+        self._deletions = Deletions()
 
     def tick(self) -> None:
         """One look while the job runs. It only starts uploads, and `record` follows them up."""
         self.transfers.collect()
         self.observe()
         self.activity.settle()
+        self._deletions.job_seen_at = self.clock.monotonic()
         whole = {
             scope: self.readiness[scope].whole_now(tree, self.ledger.newest(scope))
             for scope, tree in self.look.trees.items()
@@ -201,9 +203,9 @@ class Engine:
         gone = list(filter(self._is_deleted, ledger.files.values()))
         if follow_all_deletions:
             ledger.drop([kept.entry.path for kept in gone])
-        elif gone:
-            newest = (generations[0] for generations in ledger.generations.values())
-            ledger.drop(retention.replaced(gone, ledger.files, newest, self._needed_paths()))
+        else:
+            newest = {scope: each[0] for scope, each in ledger.generations.items()}
+            ledger.drop(self._deletions.to_follow(gone, look, ledger.files, newest))
 
         unsent, never = self.unsent(), transfers.unsaveable()
         self.unsaved_bytes = sum(s.entry.size for s in unsent if s.entry.path not in never)
@@ -243,6 +245,8 @@ class Engine:
     def tell(self) -> None:
         self.notices.of_look(self.look, self.finder.max_found_bytes)
         self.notices.of_failures(self.look, self.transfers.failures)
+        evicted = (self._evicted & self.look.sources.keys()) - self.ledger.files.keys()
+        self.notices.of_no_room(self.without_room() | evicted)
         self.notices.of_pruned(self._pruned - self.ledger.files.keys(), self.options.pruning)
         self.notices.of_unready(
             save
@@ -250,6 +254,11 @@ class Engine:
             if self.readiness[scope].waited_s() > WARN_UNREADY_AFTER_S
             for save in self.readiness[scope].changed(tree)[-1:]
         )
+
+    def without_room(self) -> set[str]:
+        """Found files that the store was too full for."""
+        failures = self.transfers.failures.items()
+        return {p for p, f in failures if isinstance(f.error, StoreFullError) and is_found(p)}
 
     def is_theirs(self, entry: Entry) -> bool:
         """Whether another node of the cluster wrote it, and so keeps it."""
@@ -317,9 +326,11 @@ class Engine:
             if new := [source.entry.path for source in filter(readiness.is_new, save.data)]:
                 self._unrecorded.append(shown(retention.label(save)))
                 if save.name == batch.scope:
-                    self._saved_together[batch.scope] = new
+                    self._deletions.saved_together[batch.scope] = new
         readiness.note_whole(whole)
-        self._pointed_to.update((p, target) for p, target in tree.pointers.items() if p in sides)
+        self._deletions.pointed_to.update(
+            each for each in tree.pointers.items() if each[0] in sides
+        )
         self._write_at = 0
 
     def _stored_state(self, save: Save, batch: Batch) -> list[Entry]:
@@ -369,18 +380,6 @@ class Engine:
         is_seen = scope_of(path) in self.look.trees
         return is_seen and unreadable.keys().isdisjoint((path, *parents(path)))
 
-    def _needed_paths(self) -> list[str]:
-        """What a resumed job would look for, until a later save takes its place."""
-        needed = list(self._pointed_to.values())
-        for scope, (newest, *_) in self.ledger.generations.items():
-            saves = {name: newest.data(name) for name in newest.units}
-            last = max(
-                saves, key=lambda n: max((e.mtime_ns for e in saves[n]), default=0), default=""
-            )
-            if last == scope:
-                needed += self._saved_together.get(scope, ())
-        return needed
-
     def _stored_saves(self) -> set[str]:
         return {name for each in self.ledger.generations.values() for name in each[0].units}
 
@@ -407,6 +406,7 @@ class Engine:
         found = [tree for tree in self.look.trees.values() if tree.scope in FOUND]
         if paths := to_evict(found, needed_bytes, may_go):
             self.ledger.drop(paths)
+            self._evicted.update(paths)
             for readiness in self.readiness.values():
                 readiness.forget(paths)
             # A store that is full may not take the record first.

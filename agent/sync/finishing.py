@@ -215,11 +215,14 @@ class Finish:
         return found
 
     def _errors(self, kind: type[Exception] = Exception) -> dict[str, BaseException]:
+        """Those that are worth another try. A found file with no room is only named."""
         errors = {path: failure.error for path, failure in self._transfers.failures.items()}
+        saved = {path for tree in self._engine.look.trees.values() for path in tree.save_of}
+        left = self._engine.without_room() - saved
         return {
             path: error
             for path, error in errors.items()
-            if isinstance(error, kind) and not isinstance(error, UnsaveableError)
+            if isinstance(error, kind) and not (isinstance(error, UnsaveableError) or path in left)
         }
 
     def _conclude(self) -> list[str]:

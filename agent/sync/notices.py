@@ -8,7 +8,7 @@ import structlog
 
 from agent.errors import StoreFullError
 from agent.sync.finder import Look
-from agent.sync.places import SHARED, shown
+from agent.sync.places import SHARED, is_found, shown
 from agent.sync.retention import Pruning, label
 from agent.sync.saves import Save, series_of
 from agent.sync.size_limit import MAX_FILES
@@ -48,12 +48,13 @@ class Notices:
             + (f" in {part.files:,} files)" if part.files > 1 else ")")
             for part in look.left
         ]
+        has_many = sum(part.files for part in look.left) + len(look.sources) > MAX_FILES
+        advice = "Pack them in one archive" if has_many else "Raise [outputs] max_size"
         self._tell(
             "not_saved_for_size",
             items,
             f"Not saved, since found files may take {size_text(max_bytes)} and be {MAX_FILES:,} at "
-            "most: {}. Raise [outputs] max_size or write to {output}; [outputs] exclude ends this "
-            "warning.",
+            f"most: {{}}. {advice} or write to {{output}}; [outputs] exclude ends this warning.",
         )
         shared = look.trees[SHARED].sources if SHARED in look.trees else ()
         self.name(
@@ -74,12 +75,18 @@ class Notices:
                 secret.append(path)
             elif isinstance(error, UnsaveableError):
                 reasons[path] = str(error)
+            elif isinstance(error, StoreFullError) and is_found(path):
+                continue  # `of_no_room` names them all
             elif failure.pause_s >= OUTAGE_FROM_PAUSE_S or isinstance(error, StoreFullError):
                 outage = outage or f"{shown(path)} is not reaching the store. {error}"
         items = [f"{shown(path)} ({why.rstrip('.')})" for path, why in sorted(reasons.items())]
         self._tell("not_saved", items, "Not saved: {}.")
         self.name("holds_a_secret", secret, "Not saved, for holding a value of `secrets`: {}.")
         self.warn("store_fails", outage)
+
+    def of_no_room(self, paths: Collection[str]) -> None:
+        sentence = "Not saved, since the store is full: {}. `launcher rm` makes room."
+        self.name("store_is_full", paths, sentence)
 
     def of_pruned(self, labels: Collection[str], pruning: Pruning) -> None:
         why = "as [limits] keep_checkpoints asks"

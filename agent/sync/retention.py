@@ -1,19 +1,17 @@
-"""Decides what leaves the store: saves past a limit, and what the job itself has deleted."""
+"""Decides which saves leave the store, past a limit of their number or their size."""
 
 from __future__ import annotations
 
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from agent.metrics.names import is_lower_better
 from agent.store.scan import is_within
 from agent.sync.formats import ORBAX_MARKERS, TRAINER_STATE, named_as_best
-from agent.sync.inventory import Generation, Kept
-from agent.sync.names import is_temporary
-from agent.sync.places import OUTPUT, parents, scope_of
+from agent.sync.places import OUTPUT
 from agent.sync.saves import Save, Tree, number_of, series_of
 
 MAX_RANKS = 16
@@ -87,60 +85,3 @@ def _wanted(tree: Tree, saves: Sequence[Save], every_scored: bool) -> set[str]:
         if (is_lower := is_lower_better(metric)) is not None:
             wanted.add((min if is_lower else max)(values)[1])
     return wanted
-
-
-def replaced(
-    gone: Sequence[Kept],
-    files: Mapping[str, Kept],
-    generations: Iterable[Generation],
-    needed: Collection[str],
-) -> set[str]:
-    """Of the paths that the job has deleted, those with a newer whole state stored.
-
-    `needed` are the paths that a pointer names, and those last saved together in place.
-    """
-    paths = {kept.entry.path for kept in gone}
-    saves = {}  # the time and the size of what is still on the disk of each
-    for generation in generations:
-        for name in generation.units:
-            if data := [entry for entry in generation.data(name) if entry.path not in paths]:
-                saves[name] = max(e.mtime_ns for e in data), sum(e.size for e in data)
-    newest_ns: dict[tuple[str, str], int] = defaultdict(int)  # by scope and suffix
-    for path, kept in files.items():
-        if not (path in paths or kept.torn or kept.is_data or is_temporary(path)):
-            newest_ns[_kind_of(path)] = max(newest_ns[_kind_of(path)], kept.entry.mtime_ns)
-    saved_ns = max((at_ns for at_ns, _ in saves.values()), default=0)
-
-    by_save: dict[str, list[Kept]] = defaultdict(list)
-    result = set()
-    for kept in (kept for kept in gone if kept.entry.kind != "dir"):
-        entry = kept.entry
-        if kept.save:
-            by_save[kept.save].append(kept)
-        elif is_temporary(entry.path) or entry.mtime_ns <= max(
-            saved_ns, newest_ns[_kind_of(entry.path)]
-        ):
-            result.add(entry.path)
-    for name, members in by_save.items():
-        data = [kept.entry for kept in members if kept.is_data]
-        at_ns = max((entry.mtime_ns for entry in data), default=0)
-        least = sum(entry.size for entry in data) / 4  # a note of the step replaces no weights
-        if series_of(name):  # what is left of a half-deleted save is no newer state
-            at_ns = max(at_ns, saves.get(name, (0,))[0])
-        others = (
-            state
-            for other, state in saves.items()
-            if scope_of(other) == scope_of(name) and (other != name or not series_of(name))
-        )
-        is_needed = any(is_within(entry.path, path) for entry in data for path in needed)
-        if not is_needed and any(later_ns >= at_ns and size >= least for later_ns, size in others):
-            result.update(kept.entry.path for kept in members)
-    folders = paths - {kept.entry.path for kept in gone if kept.entry.kind != "dir"}
-    if folders:
-        staying = (path for path in files if path not in result and path not in folders)
-        result |= folders - {parent for path in staying for parent in parents(path)}
-    return result
-
-
-def _kind_of(path: str) -> tuple[str, str]:
-    return scope_of(path), posixpath.splitext(path)[1]
