@@ -1,4 +1,8 @@
-"""The fault campaign at full size: python -m benchmarks.faults --cases 1000"""
+"""The fault campaigns at full size.
+
+python -m benchmarks.faults --cases 300
+python -m benchmarks.faults --simulated --cases 10000
+"""
 
 import argparse
 import contextlib
@@ -6,20 +10,31 @@ import io
 import os
 import sys
 import tempfile
+import time
+import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 
-from tests.support.campaign import Case
+from tests.support import campaign, simulated_campaign
 from tests.support.s3_server import S3Server, s3_server
 
 
 def run_case(port, seed):
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-        os.environ["XDG_CACHE_HOME"] = name
-        with contextlib.redirect_stderr(io.StringIO()):
-            return Case(seed, _server(port), Path(name)).run()
+    """With no port, in this process."""
+    module, server = (campaign, [_server(port)]) if port else (simulated_campaign, [])
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name,
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()),
+    ):
+        case = module.Case(seed, *server, Path(name))
+        try:
+            return case.run()
+        except Exception:
+            case.report.broken.append(traceback.format_exc())
+            return case.report
 
 
 @cache
@@ -27,37 +42,53 @@ def _server(port):
     return S3Server(port, is_minio=True)
 
 
+def run_all(seeds, at_once, is_simulated):
+    with contextlib.ExitStack() as stack:
+        port = None
+        if not is_simulated:
+            directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            port = stack.enter_context(s3_server(directory)).port
+        pool = stack.enter_context(ProcessPoolExecutor(at_once))
+        for report in pool.map(partial(run_case, port), seeds):
+            if not is_simulated or report.lost or report.broken:
+                print(report, file=sys.stderr)
+            yield report
+
+
+def tally(what, values):
+    print(f"{what}:", dict(sorted(Counter(values).items())))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=1000)
+    parser.add_argument("--simulated", action="store_true")
+    parser.add_argument("--cases", type=int, default=300)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--at-once", type=int, default=6 * os.cpu_count())
+    parser.add_argument("--at-once", type=int)
     args = parser.parse_args()
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-    reports = []
-    with (
-        tempfile.TemporaryDirectory() as name,
-        s3_server(Path(name)) as server,
-        ProcessPoolExecutor(args.at_once) as pool,
-    ):
-        seeds = range(args.first_seed, args.first_seed + args.cases)
-        for report in pool.map(partial(run_case, server.port), seeds):
-            reports.append(report)
-            print(report, file=sys.stderr)
+    at_once = args.at_once or os.cpu_count() * (1 if args.simulated else 4)
+    seeds, began = range(args.first_seed, args.first_seed + args.cases), time.monotonic()
+    reports = list(run_all(seeds, at_once, args.simulated))
 
     faults = [fault for report in reports for fault in report.faults]
-    print(f"cases: {len(reports)}, faults that struck: {len(faults)}")
-    print("by phase:", dict(Counter(phase for phase, _ in faults)))
-    print("by kind:", dict(Counter(kind for _, kind in faults)))
-    print("endings:", dict(Counter(report.ending for report in reports)))
-    print("finished, but never committed:", sum(r.finished_but_unsaved for r in reports))
+    print(f"cases: {len(reports)}, faults: {len(faults)}, in {time.monotonic() - began:.0f} s")
     failures = {
-        "pods left billing": [r.seed for r in reports if r.left_billing],
-        "committed results lost": [r.seed for r in reports if r.lost],
+        "results lost": [r.seed for r in reports if r.lost],
         "other promises broken": [r.seed for r in reports if r.broken],
     }
-    for what, seeds in failures.items():
-        print(f"{what}: {len(seeds)}", *seeds)
+    if args.simulated:
+        tally("by kind", faults)
+    else:
+        tally("by pod", (report.pod for report in reports))
+        tally("by phase", (phase for phase, _ in faults))
+        tally("by kind", (kind for _, kind in faults))
+        tally("endings", (ending for report in reports for ending in report.endings))
+        failures["pods left billing"] = [r.seed for r in reports if r.left_billing]
+    tally("starts, by saves behind", (n for report in reports for n in report.saves_behind))
+    print("resumed from half of a first save:", sum(r.was_half_a_first_save for r in reports))
+    for what, bad_seeds in failures.items():
+        print(f"{what}: {len(bad_seeds)}", *bad_seeds)
     sys.exit(any(failures.values()))
 
 

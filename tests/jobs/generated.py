@@ -97,6 +97,12 @@ class Job:
     def open_files(self):
         return {str(path) for path in (*self._files, *self._databases)}
 
+    def saved_bytes(self):
+        """The step that each possible content of a save's file belongs to."""
+        names = [path.name for number in range(self.steps + 1) for path in self._paths(number)]
+        steps = range(1, self.steps + 1)
+        return {self._bytes_of(name, step): step for name in names for step in steps}
+
     def run(self):
         self._folder.mkdir(parents=True, exist_ok=True)
         done = self._load()
@@ -331,8 +337,8 @@ def main(seed, output, checkpoints, elsewhere, journal):
     try:
         for pause_s in job.run():
             time.sleep(pause_s)
-    except TornSaveError:
-        note("torn")
+    except TornSaveError as error:
+        note("torn", type(error).__name__)
         raise
 
 

@@ -60,24 +60,29 @@ def _rows_of(database):
                 return []
 
 
-def differences(job, bare, fetched, went_back=False, lost_a_disk=False):
-    """Where a run that succeeded is not like the bare one, by more than its faults explain."""
+def differences(job, bare, fetched, restarted_at=None, lost_a_disk=False):
+    """Where a run that succeeded is not like the bare one, by more than its faults explain.
+
+    `restarted_at` is the save that the job last went on from.
+    """
     found = []
     for expected, got in zip(bare, fetched, strict=True):
         for path in sorted(expected.keys() | got.keys()):
             is_same = expected.get(path) == got.get(path)
-            if not (is_same or _may_differ(job, path, got.get(path), went_back, lost_a_disk)):
+            if not (is_same or _may_differ(job, path, got.get(path), restarted_at, lost_a_disk)):
                 found.append(f"{path} {'differs' if path in got else 'is missing'}")
     return found
 
 
-def _may_differ(job, path, content, went_back, lost_a_disk):
+def _may_differ(job, path, content, restarted_at, lost_a_disk):
     name = os.path.basename(path)
-    if not went_back or name == "final.onnx":
+    if restarted_at is None or name == "final.onnx":
         return False
     is_of_a_save = name == job.pointer or re.search(r"[-_=]\d+(/[^/]*|[-.][^/]*)?$", path)
     if name in APPENDED or name.endswith(".tmp") or (job.counter_restarts and is_of_a_save):
         return True
+    was_written = isinstance(content, bytes) and (name, content) in job.written
+    if job.keeps and is_of_a_save and restarted_at == job.steps and was_written:
+        return True  # it deletes older saves only after a new one
     # What was not stored yet went with the disk. The best model goes back with the others.
-    is_earlier = content is None or (name, content) in job.written
-    return is_earlier and (lost_a_disk or name == "best.pth")
+    return (content is None or was_written) and (lost_a_disk or name == "best.pth")

@@ -1,7 +1,6 @@
-"""One seeded case of the fault campaign: a real run, faults at random points, then an audit."""
+"""One seeded case with real processes: generated jobs, faults at random points, and a resume."""
 
 import contextlib
-import json
 import random
 import shutil
 import signal
@@ -11,37 +10,37 @@ from dataclasses import dataclass, field
 
 import psutil
 
-from agent.errors import MayflyError
-from agent.records import RunRecords
-from agent.store.hash_cache import HashCache
-from agent.store.hashing import hash_bytes
-from agent.store.progress import Progress
-from agent.sync.generations import read_checkpoints, restore
-from agent.sync.outputs import pull_outputs, read_outputs
-from launcher.fleet import Fleet
-from launcher.payload import Payload
-from launcher.planning import plan_runs
-from launcher.project import Project
-from launcher.spawning import Spawn
-from tests.support import s3_proxy
+from tests.jobs.generated import SOURCE
+from tests.support import runpod_stand_in, s3_proxy, vast_stand_in
+from tests.support.campaign_judge import Judge
+from tests.support.faults import Faults
 from tests.support.processes import REPOSITORY
-from tests.support.runpod_stand_in import ACCOUNT_KEY, RunPodStandIn
 from tests.support.s3_server import ACCESS_KEY, SECRET_KEY
-from tests.support.user import files_of
+from tests.support.trees import make_tree
+from tests.support.user import User
 
-ENDS_WITHIN_S = 300
-FINAL = "".join(f"{n}\n" for n in range(1, 50001)).encode()
-# A phase is entered with a request; its fault comes with that request or up to so many seconds on.
+ENDS_WITHIN_S = 400
+# The cloud, and how many runs share the pod. They go side by side, or one after the other.
+PODS = {
+    "RunPod": ("runpod", 1, 1),
+    "Vast": ("vast", 1, 1),
+    "RunPod, shared": ("runpod", 2, 2),
+    "Vast, shared": ("vast", 2, 1),
+}
+# A phase begins with a request or a line of the job's journal. Its fault comes then, or up to so
+# many seconds later, and up to so many such beginnings are let pass first.
 PHASES = {
-    "boot": ("POST /v2/pods", 0.8),
-    "starting": ("GET .*/result.json", 0.1),
-    "pulling": ("GET .*/manifests/.*gz$", 0.05),
-    "setup": ("GET .*/runs/.*/outputs.json", 0.3),
-    "training": ("GET .*/runs/.*/outputs.json", 5),
-    "syncing": ("PUT .*/checkpoints", 0.05),
-    "saving": ("PUT .*/final$", 0.1),
-    "result": ("PUT .*/result.json", 0.02),
-    "terminating": ("DELETE /v2/pods", 0),
+    "boot": ("created", 0.8, 0),
+    "starting": ("GET .*/result.json", 0.1, 0),
+    "pulling": ("GET .*/manifests/.*gz$", 0.05, 0),
+    "setup": ("setup", 0.3, 0),
+    "training": ("start", 12, 0),
+    "writing a save": ("saving", 0.7, 2),
+    "after a save": ("saved", 2, 2),
+    "syncing": ("PUT .*/(models|checkpoints)/", 0.05, 5),
+    "final upload": ("finished", 0.3, 0),
+    "result": ("PUT .*/result.json", 0.02, 0),
+    "terminating": ("DELETE .* by pod", 0, 0),
 }
 FAULTS = {
     "kill agent": 3,
@@ -50,6 +49,7 @@ FAULTS = {
     "sigterm": 1,
     "restart": 3,
     "restart, disk wiped": 3,
+    "host lost": 2,
     "store errors": 2,
     "store loses replies": 2,
     "store drops writes": 1,
@@ -58,116 +58,163 @@ FAULTS = {
     "api errors": 2,
     "api loses replies": 1,
 }
+LOSE_THE_DISK = ("restart, disk wiped", "host lost", "store down for good")
 
 
 @dataclass
 class Report:
     seed: int
+    pod: str = ""
+    jobs: list = field(default_factory=list)
     faults: list = field(default_factory=list)  # (phase, fault), as they really struck
-    ending: str = ""
+    endings: list = field(default_factory=list)  # of each run, on the pod that had the faults
+    saves_behind: list = field(default_factory=list)  # at each start after the first
     left_billing: int = 0
-    lost: list = field(default_factory=list)  # committed results that are not there
+    lost: list = field(default_factory=list)
     broken: list = field(default_factory=list)  # other promises
-    finished_but_unsaved: bool = False
+    was_half_a_first_save: bool = False
 
 
 class Case:
     def __init__(self, seed, s3, directory):
-        self.random, self.report = random.Random(seed), Report(seed)
-        self.s3, self.directory, self.bucket = s3, directory, s3.new_bucket()
-        self.proxy, self.runpod = s3_proxy.S3Proxy(s3.port), RunPodStandIn(directory / "pods")
-        self.runpod.volumes[self.bucket] = "EU-RO-1"
-        self.runpod.pod_env["SCRATCH"] = str(directory)
-        self.journal = directory / "journal"
-        self.journal.touch()
+        self.dice, self.report = random.Random(seed), Report(seed, [*PODS][seed % len(PODS)])
+        self.user, self.bucket, self.proxy = (
+            User(directory),
+            s3.new_bucket(),
+            s3_proxy.S3Proxy(s3.port),
+        )
+        self.provider, runs, self._gpus = PODS[self.report.pod]
+        self.cloud = self._open_account(directory / "pods")
+        self.judges = [
+            Judge(model, self.dice, self.user, self.report, is_shared=runs > 1)
+            for model in "AB"[:runs]
+        ]
+        self._journal_events, self._is_armed = Faults(), True
 
     def run(self):
+        faults = self.dice.choices(*zip(*FAULTS.items(), strict=True), k=self.dice.randint(1, 3))
+        plan = [(self.dice.choice(list(PHASES)), fault) for fault in faults]
         try:
-            plan = [
-                (
-                    self.random.choice(list(PHASES)),
-                    *self.random.choices(*zip(*FAULTS.items(), strict=True)),
-                )
-                for _ in range(self.random.randint(1, 3))
-            ]
-            run_id = self._spawn(plan)
-            deadline = time.monotonic() + ENDS_WITHIN_S
-            while self.runpod.billing() and time.monotonic() < deadline:
-                time.sleep(0.1)
-            self.report.left_billing = len(self.runpod.billing())
-            self._audit(RunRecords(self.s3.address(self.bucket).open(), run_id))
+            self._write_project(10 if "store down for good" in faults else 120)
+            self._spawn(plan)
+            self._await_end()
+            self._calm_down()
+            self.report.endings = [judge.of_first_pod(self.proxy.stored) for judge in self.judges]
+            if any(ending != "succeeded" for ending in self.report.endings):
+                self.user.ask("resume", "case", "--detach")
+                self._await_end()
+            lost_a_disk = any(fault in LOSE_THE_DISK for _, fault in self.report.faults)
+            for judge in self.judges:
+                judge.of_the_end(self.proxy.stored, lost_a_disk)
+            self.report.broken += self.cloud.violations
         finally:
-            self.runpod.close()
+            self.cloud.close()
             self.proxy.close()
+            self.user.close()
         return self.report
 
-    def _spawn(self, plan):
-        root = self.directory / "project"
-        root.mkdir()
-        shutil.copy(REPOSITORY / "tests/jobs/steps.sh", root)
-        patience = 10 if any(fault == "store down for good" for _, fault in plan) else 120
-        (root / "launcher.toml").write_text(
-            f'command = "bash steps.sh {self.random.choice(["trainer", "in-place"])}"\n'
-            f'setup = "sleep 0.3"\npod.gpu = "A40"\nlimits.upload_timeout = {patience}\n'
-            'image.reference = "127.0.0.1:9/job"'
-        )
-        project = Project(root / "launcher.toml")
-        project.variables = {
-            "MAYFLY_RUNPOD_API": self.runpod.url,
-            "RUNPOD_API_KEY": ACCOUNT_KEY,
+    def _open_account(self, directory):
+        if self.provider == "runpod":
+            cloud = runpod_stand_in.RunPodStandIn(directory)
+            cloud.volumes[self.bucket] = "EU-RO-1"
+            keys = {"MAYFLY_RUNPOD_API": cloud.url, "RUNPOD_API_KEY": runpod_stand_in.ACCOUNT_KEY}
+        else:
+            cloud = vast_stand_in.VastStandIn(directory)
+            cloud.least_gap_s.clear()
+            keys = {"MAYFLY_VAST_API": cloud.url, "VAST_API_KEY": vast_stand_in.ACCOUNT_KEY}
+        cloud.pod_env["SCRATCH"] = str(self.user.scratch)
+        self.user.env |= keys | {
+            "MAYFLY_PROVIDER": self.provider,
+            "MAYFLY_IMAGE": "127.0.0.1:9/job",
             "RUNPOD_VOLUME_ID": self.bucket,
             "RUNPOD_S3_ENDPOINT": self.proxy.url,
             "RUNPOD_S3_ACCESS_KEY": ACCESS_KEY,
             "RUNPOD_S3_SECRET": SECRET_KEY,
         }
-        (run,) = plan_runs(project, ["A"], [], {})
-        launch = Spawn(Fleet(project), [run], Payload(project, [run]), None)
-        self.runpod.vet = lambda request: [self._arm(*planned) for planned in plan]
-        if self.random.random() < 0.1:
-            self.runpod.faults.add("POST /v2/pods by", "lose reply", times=1)
+        return cloud
+
+    def _write_project(self, upload_timeout_s):
+        make_tree(self.user.project, SOURCE)
+        shutil.copy(REPOSITORY / "tests/jobs/generated.py", self.user.project)
+        lines = [
+            "setup = 'echo 0 setup >> $SCRATCH/A; sleep 0.3'",
+            f"pod = {{ gpu = 'A40', gpu_count = {self._gpus} }}",
+            f"limits.upload_timeout = {upload_timeout_s}",
+            *(f"models.{judge.model}.command = '{judge.command}'" for judge in self.judges),
+        ]
+        is_shared = len(self.judges) > 1
+        own = (
+            "group = { pods = 1, isolate = true }"
+            if is_shared
+            else "outputs.paths = ['../elsewhere']"
+        )
+        self.user.write("launcher.toml", "\n".join([*lines, own]))
+
+    def _spawn(self, plan):
+        # Armed as the pod is created, so that the launcher's own requests set no fault off.
+        self.cloud.vet = lambda request: [self._arm(*planned) for planned in plan]
+        if self.dice.random() < 0.1:
+            self.cloud.faults.add("(POST /v2/pods|PUT .*/asks/.*) by", "lose reply", times=1)
             self.report.faults.append(("creating", "api loses replies"))
-        launch.go(await_start=False)
-        return run.run_id
+        models = [judge.model for judge in self.judges]
+        self.user.ask("spawn", "--models", *models, "--group", "case", "--detach")
+        self.cloud.vet = lambda request: None
+        self._journal_events.take("created")
+        self.report.broken += ["two pods"] * (len(self.cloud.pods) > 1)
+
+    def _await_end(self):
+        deadline = time.monotonic() + ENDS_WITHIN_S
+        while self.cloud.billing() and time.monotonic() < deadline:
+            for judge in self.judges:
+                for event in judge.new_events():
+                    self._journal_events.take(event)
+            time.sleep(0.05)
+        self.report.left_billing += len(self.cloud.billing())
+
+    def _calm_down(self):
+        """An instance that stopped itself to keep its disk is started again."""
+        self._is_armed = False
+        self.proxy.faults.clear()
+        self.cloud.faults.clear()
+        for pod in self.cloud.existing():
+            if pod.status == "EXITED":
+                pod.start()
+        self._await_end()
 
     def _arm(self, phase, fault):
-        """Called as the pod is created, so that only the pod's own requests set faults off."""
-        pattern, spread_s = PHASES[phase]
-        at_once = phase != "training" and self.random.random() < 0.4
-        delay_s = 0 if at_once else self.random.uniform(0, spread_s)
-        dice = random.Random(self.random.random())
-        skip = dice.randrange(4) if phase == "syncing" else 0
+        pattern, spread_s, most_skipped = PHASES[phase]
+        dice = random.Random(self.dice.random())
+        at_once = phase != "training" and dice.random() < 0.4
+        delay_s = 0 if at_once else dice.uniform(0, spread_s)
 
         def strike():
-            if pods := self.runpod.billing():
+            if self._is_armed and (pods := self.cloud.billing()):
                 with contextlib.suppress(psutil.Error):
                     if self._commit_fault(fault, pods[0], dice) is not False:
                         self.report.faults.append((phase, fault))
 
-        def trigger():
-            if delay_s or phase == "boot":
-                threading.Timer(delay_s + 0.02 * (phase == "boot"), strike).start()
-            else:
-                strike()
-
-        if phase == "boot":
-            trigger()
-        else:
-            server = self.runpod if phase == "terminating" else self.proxy
-            server.faults.watch(pattern, trigger, skip)
+        servers = {"GET": self.proxy.faults, "PUT": self.proxy.faults, "DELETE": self.cloud.faults}
+        servers.get(pattern.split()[0], self._journal_events).watch(
+            pattern,
+            threading.Timer(delay_s, strike).start if delay_s else strike,
+            skip=dice.randint(0, most_skipped),
+        )
 
     def _commit_fault(self, fault, pod, dice):
         """False when there was nothing to strike."""
-        store, api, times = self.proxy.faults, self.runpod.faults, dice.randint(1, 5)
+        store, api, times = self.proxy.faults, self.cloud.faults, dice.randint(1, 5)
         failure = dice.choice([*map(s3_proxy.error, (403, 502, 520, 524)), s3_proxy.hang_up])
         match fault:
             case "kill agent":
                 return bool(agent := pod.agent()) and agent.kill()
             case "kill job":
-                return bool((agent := pod.agent()) and (job := agent.children())) and job[0].kill()
+                return bool(jobs := _jobs_of(pod)) and dice.choice(jobs).kill()
             case "kill entrypoint" | "sigterm":
                 pod.process.send_signal(signal.SIGTERM if fault == "sigterm" else signal.SIGKILL)
             case "restart" | "restart, disk wiped":
                 pod.restart(wipe_disk="wiped" in fault)
+            case "host lost":
+                pod.end("TERMINATED", "the host")
             case "store errors":
                 store.add("", failure, times)
             case "store loses replies":
@@ -185,66 +232,7 @@ class Case:
                 api.add("by pod", "lose reply", times)
         return None
 
-    def _written(self, name):
-        """When each version of a record really reached the store, and what it said."""
-        writes = self.proxy.stored
-        return [
-            (at, json.loads(body)) for at, path, body in writes if path.endswith(f"/{name}.json")
-        ]
 
-    def _audit(self, records):
-        report, result = self.report, records.result()
-        journal = [line.split() for line in self.journal.read_text().splitlines()]
-        report.ending = (result.reason or result.status) if result else "lost"
-        outputs = self._audit_outputs(records)
-        self._audit_checkpoints(records)
-
-        for at, written in self._written("result"):
-            if written["outputs_complete"]:
-                if (result.status, result.outputs_complete) != (written["status"], True):
-                    report.lost.append("a complete result was replaced")
-                if any(line[0] == "start" and float(line[1]) > at for line in journal):
-                    report.broken.append("trained after its result")
-        if report.ending == "succeeded" and outputs.get("final") != FINAL:
-            report.lost.append("succeeded without its final output")
-        report.finished_but_unsaved = ["finished"] in journal and outputs.get("final") != FINAL
-        report.broken += ["resumed from a torn checkpoint"] * (["torn"] in journal)
-        report.broken += ["two pods"] * (len(self.runpod.pods) > 1) + self.runpod.violations
-
-    def _audit_outputs(self, records):
-        target, progress = self.directory / "outputs", Progress()
-        if outputs := read_outputs(records):
-            pull_outputs(records.store, outputs, target, progress, HashCache())
-        fetched = files_of(target)
-        promised = {
-            e["path"] for _, manifest in self._written("outputs") for e in manifest["entries"]
-        }
-        for path in promised - {"final"}:
-            if fetched.get(path) != f"step {path[-1]}\n".encode():
-                self.report.lost.append(f"output {path}")
-        self.report.lost += [f"output {path}" for path in promised - fetched.keys()]
-        return fetched
-
-    def _audit_checkpoints(self, records):
-        commits = [record for _, record in self._written("checkpoints") if record["generations"]]
-        if not commits:
-            return
-        target, generations = self.directory / "checkpoints", read_checkpoints(records).usable()
-        try:
-            restore(records.store, generations[:1], target, Progress())
-        except MayflyError as error:
-            self.report.lost.append(f"checkpoint: {error}")
-            return
-        files = files_of(target)
-        steps = [(files[p], files.get(p.replace("first", "second"))) for p in files if "first" in p]
-        if any(first != second for first, second in steps):
-            self.report.broken.append("a torn checkpoint was committed")
-        step_of = {hash_bytes(b"%d\n" % step): step for step in (1, 2, 3)}
-        committed = max(
-            step_of.get(entry.get("hash"), 0)
-            for record in commits
-            for entries in record["generations"][0]["units"].values()
-            for entry in entries
-        )
-        if max((int(first or 0) for first, _ in steps), default=0) < committed:
-            self.report.lost.append(f"checkpoint of step {committed}")
+def _jobs_of(pod):
+    processes = psutil.Process(pod.process.pid).children(recursive=True)
+    return [process for process in processes if process.cmdline()[1:2] == ["generated.py"]]

@@ -26,7 +26,8 @@ class Exchange:
             data = reply.read()
         finally:
             upstream.close()
-        if request.command == "PUT" and reply.status == 200 and request.path.endswith(".json"):
+        is_record = request.path.endswith((".json", "files.json.gz"))
+        if request.command == "PUT" and reply.status == 200 and is_record:
             self.proxy.stored.append((time.time(), request.path, self.body))
         dropped = ("transfer-encoding", "connection", "date", "server")
         headers = {k.title(): v for k, v in reply.getheaders() if k.lower() not in dropped}

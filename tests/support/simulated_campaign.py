@@ -37,7 +37,7 @@ class Case:
         self.pod.source, self.clock = SOURCE, self.pod.clock
         self._is_flaky = self.dice.random() < 0.2
         self._saved = self._safe = 0  # the newest whole save, and the newest that must be stored
-        self._saved_at = None
+        self._saved_at = self._restarted_at = None
 
     def run(self):
         report = self.report
@@ -54,7 +54,7 @@ class Case:
                     self.pod = self.pod.successor()
             lost_a_disk = any(fault in LOSE_THE_DISK for fault in report.faults)
             fetched = self._fetched()
-            report.lost += differences(job, bare, fetched, bool(report.faults), lost_a_disk)
+            report.lost += differences(job, bare, fetched, self._restarted_at, lost_a_disk)
             self._audit_store(fetched[0])
         except TornSaveError as error:
             # With no earlier save to compare it to, half of the first looks like all of it.
@@ -148,6 +148,7 @@ class Case:
     def _note(self, event, step=0):
         self._saved_at = self.clock.monotonic() if event == "saved" else None
         if event == "start" and self.report.faults:
+            self._restarted_at = step
             self.report.saves_behind.append(max(0, self._saved - step))
             if step < self._safe and not self._is_flaky:
                 self.report.lost.append(f"went on from save {step}, not {self._safe}")
