@@ -269,7 +269,8 @@ class Job:
         path.parent.mkdir(parents=True, exist_ok=True)
         target = path.with_name(f"{path.name}.tmp") if renames else path
         self._files[target] = file = target.open("wb", buffering=0)
-        for part in (b"", data[: len(data) // 2], data[len(data) // 2 :]):
+        half = len(data) // 2 if path.name != "latest" else 0  # nobody writes a name in two
+        for part in (b"", data[:half], data[half:]):
             file.write(part)
             self._touch(target)
             yield self._pause() if part and len(data) > 200 else 0

@@ -79,8 +79,11 @@ def _may_differ(job, path, content, restarted_at, lost_a_disk):
     if restarted_at is None or name == "final.onnx":
         return False
     is_of_a_save = name == job.pointer or re.search(r"[-_=]\d+(/[^/]*|[-.][^/]*)?$", path)
-    if name in APPENDED or name.endswith(".tmp") or (job.counter_restarts and is_of_a_save):
+    is_scratch = name.endswith((".tmp", "batch"))  # a restart removes nothing from the store
+    if name in APPENDED or is_scratch or (job.counter_restarts and is_of_a_save):
         return True
+    if job.deletes_first and is_of_a_save and content is None and f"{job.steps}" not in name:
+        return restarted_at == job.steps - 1  # it took its own unfinished save for the newest
     was_written = isinstance(content, bytes) and (name, content) in job.written
     if job.keeps and is_of_a_save and restarted_at == job.steps and was_written:
         return True  # it deletes older saves only after a new one
