@@ -1,11 +1,13 @@
 """Everything that a launch puts in the store before its first pod exists."""
 
+import contextlib
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from agent.command import BRACED, as_line
+from agent.errors import MayflyError
 from agent.records import Archive
 from agent.store.manifest import Entry, pin
 from agent.store.scan import Source, is_within
@@ -15,7 +17,7 @@ from launcher.console import count, say, size
 from launcher.cuda import cuda_of_binary, newest_cuda
 from launcher.early_checks import check_disk, check_lfs_pointers, check_programs
 from launcher.errors import ConfigError
-from launcher.folder_index import FolderIndex, UploadOptions, upload_by_folder
+from launcher.folder_index import FolderIndex, UploadOptions, folder_of, upload_by_folder
 from launcher.git_version import version_variables
 from launcher.left_out import list_left_out, warn_of_left_out
 from launcher.local_inputs import LocalInput, distinct_sources, find_binaries, find_data
@@ -25,6 +27,8 @@ from launcher.remote_inputs import RemoteInputs, has_credentials, is_remote
 from launcher.snapshot import snapshot
 from launcher.transfer_view import summary, watched
 from launcher.upkeep import tidying
+
+WORTH_ASKING_BYTES = 10**7
 
 
 class InputSet:
@@ -103,7 +107,17 @@ class Payload:
 
     @property
     def size_bytes(self) -> int:
-        return sum(source.entry.size for source in (*self._code, *self._sources))
+        """About what the upload adds to the store. A large input is often there already."""
+        by_folder: dict[str, set[tuple[str, int]]] = {}
+        for entry in (source.entry for source in self._sources):
+            by_folder.setdefault(folder_of(entry), set()).add((entry.path, entry.size))
+        for folder, files in by_folder.items():
+            if sum(size_bytes for _, size_bytes in files) >= WORTH_ASKING_BYTES:
+                with contextlib.suppress(MayflyError):  # the upload says why
+                    stored = FolderIndex(self._project.store, folder).read().entries
+                    files.difference_update((entry.path, entry.size) for entry in stored)
+        new_bytes = sum(size_bytes for files in by_folder.values() for _, size_bytes in files)
+        return new_bytes + sum(source.entry.size for source in self._code)
 
     def describe(self) -> str:
         return f"code ({_measure(self._code)}) and local inputs ({_measure(self._sources)})"

@@ -42,8 +42,9 @@ class Measuring:
     Another S3 service has no size to tell.
     """
 
-    def __init__(self, project: Project) -> None:
-        self._project = project
+    def __init__(self, project: Project, may_ask_runpod: bool = True) -> None:
+        """A launch that rents nothing calls no provider."""
+        self._project, self._may_ask_runpod = project, may_ask_runpod
         self._space: Space | None = None
         self._is_wanted = True
         self._thread = threading.Thread(target=self._measure, daemon=True)
@@ -58,7 +59,7 @@ class Measuring:
     def _measure(self) -> None:
         with contextlib.suppress(MayflyError, OSError):  # whatever needs the store says why
             location = self._project.location
-            if location.volume:
+            if location.volume and self._may_ask_runpod:
                 self._add_up(location.volume)
             elif not location.address.is_s3:
                 folder = Path(location.address.url)
@@ -69,7 +70,7 @@ class Measuring:
         from launcher.providers.runpod_api import RunPodApi
 
         total_bytes = RunPodApi(self._project).volume(volume)["size"] * 10**9
-        self._space = space = Space(f"The volume {volume}", 0, total_bytes, is_whole_count=False)
+        space = Space(f"The volume {volume}", 0, total_bytes, is_whole_count=False)
         for item in self._project.store.walk(""):
             self._space = space = space._replace(used_bytes=space.used_bytes + item.size)
             if not self._is_wanted:

@@ -38,11 +38,18 @@ def check_store(subject: Subject) -> Iterator[Finding]:
 
 def check_space(subject: Subject) -> Iterator[Finding]:
     """A store that cannot be asked has failed its own check already."""
-    if space := Measuring(subject.project).result(PATIENCE_S):
+    project = subject.project
+    if space := Measuring(project).result(PATIENCE_S):
         if space.is_tight():
             yield Finding("store space", "warning", f"{space}. {FULL_STOPS_SAVES}", MAKE_ROOM)
+        elif not space.is_whole_count:
+            detail = f"{space}. Not all its files could be listed. {FULL_STOPS_SAVES}"
+            yield Finding("store space", "warning", detail, "See its use in RunPod's console.")
         else:
             yield Finding("store space", "ok", f"{space}.")
+    elif project.variable("RUNPOD_VOLUME_ID") and "runpod" not in clouds_with_keys(project):
+        detail = f"Not known, since only RunPod tells the volume's size. {FULL_STOPS_SAVES}"
+        yield Finding("store space", "warning", detail, "Set RUNPOD_API_KEY too.")
 
 
 def check_store_from_pods(subject: Subject) -> Iterator[Finding]:
