@@ -1,7 +1,7 @@
 """Plans the runs that continue others."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from agent import layout, pod_env
 from agent.errors import MayflyError
-from agent.records import Launch, Outcome, Resumes, Spec
+from agent.records import Launch, Outcome, OutputRules, Resumes, Spec
 from agent.sync.inventory import Inventory
 from agent.sync.joining import read_joined
-from agent.sync.places import CHECKPOINTS, PATHS, SHARED
-from launcher.config import SAVES_KEPT, Image
+from agent.sync.places import CHECKPOINTS, PATHS, PROJECT, SHARED
+from launcher.command_checks import as_shell_text
+from launcher.config import SAVES_KEPT, Config, Image, Outputs
 from launcher.config_file import Table
 from launcher.console import local_time, say, warn
 from launcher.ending import record_ending, remove_pod
@@ -86,7 +87,11 @@ def plan_resume(
         if (spec := fleet.records(run.run_id).spec()) is None:
             raise MayflyError(f"{run.run_id} never got as far as a spec. Spawn it again.")
         specs[run.name] = spec
-        runs.append(_continuation(fleet, launches[run.run_id], spec, flags, update, unproven))
+        launch = launches[run.run_id]
+        planned, scopes = _continuation(fleet, launch, spec, flags, update, unproven)
+        if (planned.settings.group.pods or len(earlier)) < len(earlier):
+            _require_own_places(planned, scopes)
+        runs.append(planned)
     files: Files = PinnedFiles(specs)
     if update:
         by_model = {run.model: run.settings for run in runs}
@@ -106,17 +111,21 @@ def _continuation(
     flags: Mapping[str, object],
     update: bool,
     unproven: bool,
-) -> PlannedRun:
+) -> tuple[PlannedRun, list[str]]:
+    """Also the scopes that have a save to restore."""
     if launch.shared_pod:  # only the pod's own record has the image that it really ran
         image = fleet.launch(launch.shared_pod).settings["image"]
         launch = replace(launch, settings=launch.settings | {"image": image})
-    keep_in_file = fleet.project.settings(model=launch.model).limits.keep_checkpoints
-    earlier = _earlier_settings(launch, spec, flags.get("provider"), keep_in_file)
+    in_file = fleet.project.settings(model=launch.model)
+    earlier = _earlier_settings(
+        launch, spec, flags.get("provider"), in_file.limits.keep_checkpoints
+    )
     earlier["group"] = earlier["group"] | {"budget": None}
     if update:  # the pod stays as it was; what runs on it comes from the project
         stock = {"image": earlier["image"]} if _has_no_image(fleet, launch.model) else {}
         earlier = {"pod": earlier["pod"], "group": earlier["group"], **stock}
     settings = fleet.project.settings(flags, launch.model, earlier)
+    _name_unused_edits(in_file, settings)
     command = settings.command or spec.command
     variant = Variant(launch.model, spec.params)
     run = plan_run(fleet.project, variant, settings, command, launch.position)
@@ -124,12 +133,37 @@ def _continuation(
     resumes, scopes = _source_of_saves(fleet, run, spec, unproven)
     # An older agent's run may hold saves in {output}, and goes on under that agent as it did.
     is_new = resumes and fleet.store.stat(layout.inventory(resumes.run_id))
-    return dataclasses.replace(
+    run = dataclasses.replace(
         run,
         resumes=resumes,
         resumes_found_saves=bool(is_new and set(scopes) - {CHECKPOINTS}),
         interactive=spec.interactive,
     )
+    return run, scopes
+
+
+def _name_unused_edits(in_file: Config, used: Config) -> None:
+    """These are what a user mends after a resume went wrong, or after a warning."""
+    for name, edited, kept, unset in (
+        ("`resume_args`", as_shell_text(in_file.resume_args), as_shell_text(used.resume_args), ""),
+        ("[outputs]", in_file.outputs, used.outputs, Outputs()),
+    ):
+        if edited not in (kept, unset):
+            warn(f"The run keeps the {name} that it had. --update would use the project's.")
+
+
+def _require_own_places(run: PlannedRun, scopes: Sequence[str]) -> None:
+    """Nothing is restored to a place that the runs of a pod share."""
+    if PATHS in scopes:
+        raise ConfigError(
+            f"{run.name} has saves under [outputs] paths, which a shared pod cannot restore. "
+            "Give as many --pods as runs."
+        )
+    if PROJECT in scopes and not run.settings.group.isolate:
+        raise ConfigError(
+            f"{run.name} has saves in its own copy of the project. To go on from them on a "
+            "shared pod, give --isolate."
+        )
 
 
 def _has_no_image(fleet: Fleet, model: str) -> bool:
@@ -179,6 +213,8 @@ def _earlier_settings(
     job: Table = {"command": spec.command, "setup": spec.setup, "secrets": spec.secrets}
     if spec.resume_args:  # else the file's applies, as it may have been added for this resume
         job["resume_args"] = spec.resume_args
+    if spec.outputs == OutputRules():  # likewise
+        tables.pop("outputs", None)
     if launch.agent_format > 1:
         job["strict"] = spec.strict
     elif tables.get("limits", {}).get("keep_checkpoints") == SAVES_KEPT:  # then the default
