@@ -8,10 +8,11 @@ import time
 from agent import layout
 from agent.errors import MayflyError, StoreError
 from agent.logs.run_log import last_lines
-from agent.records import Outcome, Result, State
+from agent.records import SPEC_FORMAT, Outcome, Result, State
 from agent.sync.joining import node_records
 from launcher.console import duration, say
 from launcher.creating import Creation
+from launcher.image.inspection import would_ignore
 
 MAX_POLL_S = 3.0
 ASK_PROVIDER_EVERY_S = 3.0
@@ -90,7 +91,10 @@ def _is_on_sound_hosts(creation: Creation, reports: list[Report]) -> bool:
     endings = [r.outcome if isinstance(r, State) else r for r in reports]
     for ending in endings:
         if ending and ending.reason in ("bad_host", "bad_spec"):
-            creation.discard(Outcome(ending.status, ending.reason, ending.detail))
+            detail = ending.detail
+            if f"has format {SPEC_FORMAT}," in detail:  # an older agent cannot say what it lacks
+                detail = would_ignore(creation.run.new_settings)
+            creation.discard(Outcome(ending.status, ending.reason, detail))
             return False
     say(f"{creation.run.name}: started as {creation.run.run_id}")
     return True

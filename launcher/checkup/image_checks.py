@@ -14,6 +14,7 @@ from launcher.image.inspection import inspect_image
 from launcher.image.record import image_for
 from launcher.image.registry import RemoteImage
 from launcher.providers import clouds_with_keys
+from launcher.run_status import OLD_AGENT
 
 _SILENT_FIX = "Check the name and the network, and try again."
 
@@ -88,6 +89,9 @@ def _pullable(subject: Subject, image: str) -> Finding:
         return Finding("image", "warning", f"The registry of {image} does not answer.", _SILENT_FIX)
     if status == 200:
         facts = inspect_image(subject.project, image, provider_has_login=bool(credential))
+        if facts.has_old_agent:
+            detail = f"{image} can be pulled. {OLD_AGENT} It runs no launch with a newer setting."
+            return Finding("image", "warning", detail, "Run `launcher build-push`.")
         how = "It has the agent." if facts.has_agent else "It needs Python 3.9+, pip and bash."
         return Finding("image", "ok", f"{image} can be pulled. {how}")
     if status in (401, 403) and credential:

@@ -15,6 +15,8 @@ from launcher.image.registry import RemoteImage
 from launcher.project import Project
 from launcher.run_status import OLD_AGENT
 
+RENEW_AGENT = "Run `launcher build-push`, and give `resume` the new --image."
+
 
 class ImageFacts(NamedTuple):
     cuda: str | None = None
@@ -22,15 +24,20 @@ class ImageFacts(NamedTuple):
     entrypoint: Sequence[str] = ()
     agent_format: int = 1
 
+    @property
+    def has_old_agent(self) -> bool:
+        return self.has_agent and self.agent_format < SPEC_FORMAT
+
     def require_agent_for(self, new_settings: Sequence[str]) -> None:
         """An image that cannot be asked is let through: its agent then refuses the spec."""
-        if not self.has_agent or self.agent_format >= SPEC_FORMAT:
-            return
-        fix = "Run `launcher build-push`, and give `resume` the new --image."
-        if new_settings:
-            ignored = ", ".join(new_settings)
-            raise ConfigError(f"The image's agent is older, and would ignore {ignored}. {fix}")
-        warn(f"{OLD_AGENT} {fix}")
+        if self.has_old_agent and new_settings:
+            raise ConfigError(would_ignore(new_settings))
+        if self.has_old_agent:
+            warn(f"{OLD_AGENT} {RENEW_AGENT}")
+
+
+def would_ignore(new_settings: Sequence[str]) -> str:
+    return f"The image's agent is older, and would ignore {', '.join(new_settings)}. {RENEW_AGENT}"
 
 
 def facts_of(config: Mapping[str, Any]) -> ImageFacts:
