@@ -29,17 +29,17 @@ def check_commands(
     known = [*PLACEHOLDERS, *params]
     allowed = [RESUME_ARGS, *("" for _ in commands[1:]), "last_save"]
     words = [
-        word
+        (word, extra)
         for command, extra in zip([*commands, resume_args], allowed, strict=True)
         for word in _placeholders(command)
         if word != extra
     ]
-    for word in words:
+    for word, extra in words:
         if word in (RESUME_ARGS, "last_save") and word not in known:
             raise ConfigError(
                 "{last_save} belongs in `resume_args`, and {resume_args} in the command."
             )
-        hint = " Give --configs." if word == "config" else did_you_mean(word, known)
+        hint = " Give --configs." if word == "config" else did_you_mean(word, [*known, extra])
         if word not in known and (hint or params):
             raise ConfigError(f"The command has an unknown placeholder {{{word}}}.{hint}")
     _refuse_background(commands[0])
