@@ -113,9 +113,10 @@ class Assembly:
         if not is_beside and any(is_within(root, folder) for folder in self._off_limits):
             self.warn(path, f"{path} is the store's or the agent's, so [outputs] paths leaves it.")
             return None
-        scope = places.SHARED if pod.is_member else places.PATHS
+        is_shared = pod.is_member and not (is_beside and self.spec.isolate)
+        scope = places.SHARED if is_shared else places.PATHS
         # On the user's own machine such a folder is theirs, and may have changed since.
-        restores = not pod.is_member and pod.provider != "local"
+        restores = not is_shared and pod.provider != "local"
         return Place(f"{scope}/{places.label_of(path)}", Path(root), restores)
 
     @property

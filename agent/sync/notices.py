@@ -62,7 +62,7 @@ class Notices:
             {"/".join(source.entry.path.split("/")[:2]) for source in shared},
             "The runs of this pod share {}. What changes there is saved with each run that is "
             "live, and is never restored. --isolate, or [group] isolate = true, gives each run "
-            "its own copy of the code; inputs and what `setup` made stay shared.",
+            "its own copy of the code; inputs, what `setup` made and other folders stay shared.",
         )
 
     def of_failures(self, look: Look, failures: Mapping[str, Failure]) -> None:
