@@ -60,8 +60,8 @@ class TornSaveError(Exception):
     pass
 
 
-class HalfSaveError(TornSaveError):
-    """Each file is whole, but the job was stopped between two of them."""
+class HalfFirstSaveError(TornSaveError):
+    """It has the first of its files, each whole, and lacks the others."""
 
 
 class Job:
@@ -179,7 +179,9 @@ class Job:
         if not any(steps):
             raise TornSaveError(f"{self._top(number)} is not there")
         if len(set(steps)) > 1:
-            raise HalfSaveError(f"{self._top(number)} holds the steps {steps}")
+            is_first = steps[0] == 1 and set(steps) == {1, None}
+            error = HalfFirstSaveError if is_first else TornSaveError
+            raise error(f"{self._top(number)} holds the steps {steps}")
         return steps[0]
 
     def _step_in(self, path):

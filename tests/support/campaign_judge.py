@@ -60,7 +60,7 @@ class Judge:
         for at, event, word in self._events():
             if event == "torn":
                 # With no earlier save to compare it to, half of the first looks like all of it.
-                if word == "HalfSaveError" and not saved:
+                if word == "HalfFirstSaveError" and saved <= 1:
                     report.was_half_a_first_save = True
                 else:
                     report.broken.append(f"{self.model} resumed from a torn save")
@@ -97,7 +97,7 @@ class Judge:
         trees = []
         for flags, is_there in (((), records), (("--unproven",), has_checkpoints)):
             target = Path(tempfile.mkdtemp(dir=self._user.home))
-            code = int(not (flags or run["outputs_complete"]))
+            code = int(not (flags or run["outputs_complete"] or run["status"] == "lost"))
             try:
                 if is_there and not self._user.ask(
                     "fetch", run_id, "--json", "-o", target, *flags, code=code

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from agent.errors import MayflyError, StoreError
 from agent.records import Outcome
-from tests.jobs.generated import SOURCE, HalfSaveError, Job, TornSaveError
+from tests.jobs.generated import SOURCE, HalfFirstSaveError, Job, TornSaveError
 from tests.support.bare_job import differences, results_in, run_bare, tree_of
 from tests.support.memory_store import MemoryStore
 from tests.support.simulated_pod import KILLED, SUCCEEDED, SimulatedPod
@@ -58,7 +58,7 @@ class Case:
             self._audit_store(fetched[0])
         except TornSaveError as error:
             # With no earlier save to compare it to, half of the first looks like all of it.
-            if isinstance(error, HalfSaveError) and not self._saved:
+            if isinstance(error, HalfFirstSaveError) and self._saved <= 1:
                 report.was_half_a_first_save = True
                 return report
             report.broken.append(f"resumed from a torn save: {error}")
