@@ -50,6 +50,14 @@ def check_commands(
             warn(f"The command has no {{{name}}}, so the job must read ${variable_of(name)}.")
 
 
+def check_output_paths(paths: Sequence[str], params: Mapping[str, str]) -> None:
+    known = [*PLACEHOLDERS, *params]
+    for word in (word for path in paths for word in BRACED.findall(path) if word not in known):
+        # Without a sweep, as in `doctor`, it may be the parameter of one.
+        if (hint := did_you_mean(word, known)) or params:
+            raise ConfigError(f"[outputs] paths has an unknown placeholder {{{word}}}.{hint}")
+
+
 def as_shell_text(words: Command | None) -> str:
     if isinstance(words, list):
         return " ".join(map(shlex.quote, words))

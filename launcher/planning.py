@@ -16,7 +16,12 @@ from agent.codec import FORMAT
 from agent.logs.masking import MIN_SECRET_BYTES
 from agent.records import SPEC_FORMAT, Archive, Command, Download, Member, Resumes, Spec, now
 from agent.store.hashing import hash_bytes
-from launcher.command_checks import as_shell_text, check_commands, has_resume_args_placeholder
+from launcher.command_checks import (
+    as_shell_text,
+    check_commands,
+    check_output_paths,
+    has_resume_args_placeholder,
+)
 from launcher.config import Config, Limits, Outputs
 from launcher.console import warn
 from launcher.errors import ConfigError
@@ -175,6 +180,7 @@ def plan_run(
             "give one: launcher spawn --models A B -- python train.py --model {model}"
         )
     check_commands([command, settings.setup or ""], params, as_shell_text(settings.resume_args))
+    check_output_paths(settings.outputs.paths, params)
     # RunPod fills these in, but only in the pod's own environment; there they are secrets.
     references = {n: v for n, v in settings.env.items() if is_secret_reference(v)}
     provider = _provider(project, settings, only_runpod=bool(references))

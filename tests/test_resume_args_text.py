@@ -53,3 +53,10 @@ def test_on_a_first_start_the_placeholder_leaves_nothing(tmp_path, command):
 def test_a_mistyped_placeholder_is_refused(user, arguments, command, meant):
     user.write("launcher.toml", f'resume_args = "{arguments}"')
     assert f"Did you mean {meant}?" in user.run("spawn", "--dry-run", "--", command, code=2).stderr
+
+
+def test_so_is_one_in_a_path_to_be_saved(user):
+    user.write("launcher.toml", 'outputs.paths = ["../{model}-{lr}"]')
+    user.run("spawn", "--dry-run", "--grid", "lr=1,2", "--", "train {lr}")
+    user.write("launcher.toml", 'outputs.paths = ["../{modle}"]')
+    assert "Did you mean model?" in user.run("spawn", "--dry-run", "--", "train", code=2).stderr
