@@ -62,6 +62,7 @@ def stock_image(docker, system):
 
 def test_a_real_container_fetches_the_agent_trains_and_ends_itself(user, in_container, stock_image):
     user.write("agent.py", "print('the user has an agent too')")
+    user.write("launcher.toml", 'outputs.exclude = ["wandb"]')  # which the release would refuse
     job = (
         "exec > {output}/said; python3 agent.py; python3 -c 'import msgspec' 2>&-; echo $?;"
         "env | grep -c MAYFLY_BOO[T]; true"
