@@ -238,6 +238,40 @@ def test_past_max_size_the_largest_folders_are_left_and_named_but_no_save(user):
     assert run["outputs_complete"]
 
 
+def test_small_results_do_not_go_with_the_large_files_beside_them(user):
+    user.write("launcher.toml", 'outputs.max_size = "1MB"')
+    user.write(
+        "train.sh",
+        """
+        fill() { mkdir -p $(dirname $2); head -c $1 /dev/zero > $2; }
+        fill 2000000 train.csv; fill 2000000 test.csv; fill 10 scores.csv
+        for n in 1 2 3; do fill 600000 part$n.csv; done
+        fill 2000000 outputs/day/time/cache/a; fill 10 outputs/day/time/result.json
+        """,
+    )
+    (warning,) = user.spawn("sh -e train.sh", "--wait")["warnings"]
+    assert set(user.outputs()) == {"scores.csv", "outputs/day/time/result.json"}
+    assert all(name in warning for name in ("train.csv", "test.csv", "part*.csv", "time/cache/"))
+
+
+def test_each_model_can_have_its_own_outputs(user):
+    user.write(
+        "launcher.toml",
+        """
+        outputs.max_size = 0
+        models.B.outputs = {max_size = "1.5 GiB", exclude = "x"}
+        """,
+    )
+    a, b = user.json("spawn", "--models", "A", "B", "--wait", "--", "echo {model} | tee x y")
+    assert (user.outputs("A"), user.outputs("B"), b["warnings"]) == ({}, {"y": b"B\n"}, [])
+    assert "x (2 bytes), y (2 bytes)" in a["warnings"][0]
+
+
+def test_on_vast_the_workspace_is_no_store(user, vast):
+    user.write("launcher.toml", 'outputs.paths = ["/workspace/run"]')
+    user.run("spawn", "--models", "A", "--dry-run", "--", "true")
+
+
 def test_a_folder_of_over_20_000_files_is_left_and_named(user):
     user.write(
         "train.sh",

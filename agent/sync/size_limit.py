@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -14,17 +15,19 @@ from agent.sync.saves import Tree
 
 MAX_FILES = 20_000
 DOMINANT_SHARE = 0.9
+MAX_STEMS = 10  # files of one suffix with more kinds of name than this are one data set
 
 
 @dataclass
 class Part:
-    """A folder, the files of one suffix in a folder, or one file."""
+    """A folder; its files of one suffix; those whose names differ only in numbers; or one file."""
 
     name: str  # a folder's ends with /
     children: dict[str, Part] = field(default_factory=dict)
     paths: list[str] = field(default_factory=list)
     size: int = 0
     files: int = 0
+    is_suffix: bool = False
 
 
 def parts_to_leave(
@@ -48,14 +51,19 @@ def parts_to_leave(
 
         part = max(candidates, key=weight)
         candidates.remove(part)
-        largest = max(map(weight, part.children.values()), default=0)
-        # out/metrics.csv should not go with out/cache/.
-        if part.name in with_saves or (
-            part.children and weight(part) > largest >= DOMINANT_SHARE * weight(part)
+        fork = part
+        while len(fork.children) == 1:
+            (fork,) = fork.children.values()
+        largest = max(map(weight, fork.children.values()), default=0)
+        # out/metrics.csv should not go with out/cache/, nor metrics.csv with train.csv.
+        if (
+            part.name in with_saves
+            or weight(part) > largest >= DOMINANT_SHARE * weight(part)
+            or (part.is_suffix and len(part.children) <= MAX_STEMS)
         ):
             candidates += part.children.values()
             continue
-        if "*" in part.name and part.files == 1:
+        if not part.name.endswith("/") and part.files == 1:
             part.name = part.paths[0]
         part.files += unlisted.get(part.name[:-1], 0)
         size, files = size - part.size, files - part.files
@@ -68,8 +76,12 @@ def _tree_of(sources: Sequence[Source]) -> Part:
     for source in sources:
         path, part = source.entry.path, root
         folders = [f"{parent}/" for parent in parents(path)]
-        for name in (*reversed(folders), f"{folders[0]}*{posixpath.splitext(path)[1]}", path):
-            part = part.children.get(name) or part.children.setdefault(name, Part(name))
+        stem, suffix = posixpath.splitext(posixpath.basename(path))
+        kinds = (f"{folders[0]}{each}{suffix}" for each in ("*", re.sub(r"\d+", "*", stem)))
+        for depth, name in enumerate((*reversed(folders), *kinds, path)):
+            if name not in part.children:
+                part.children[name] = Part(name, is_suffix=depth == len(folders))
+            part = part.children[name]
             part.paths.append(path)
             part.size, part.files = part.size + source.entry.size, part.files + 1
     return root
