@@ -79,6 +79,8 @@ class Run:
             lambda c: company.door.hear(c.ssh),
         )
         self._warn = self._reporter.warnings.set
+        if workspace.is_unsaved:
+            self._reporter.warnings.forget_outage()
         if self._cluster and pod.node == 0:
             self._reporter.warnings.of_others = self._cluster.warnings
         elif pod.is_member:

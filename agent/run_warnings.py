@@ -36,6 +36,10 @@ class Warnings:
             log.warning("warning", text=self._for_people(sentence))
             self._on_new()
 
+    def forget_outage(self) -> None:
+        """For a restart that kept the disk: what had not reached the store is sent again."""
+        self._earlier = [each for each in self._earlier if "is not reaching the store" not in each]
+
     @property
     def sentences(self) -> list[str]:
         current = map(self._for_people, self._by_topic.copy().values())

@@ -12,8 +12,9 @@ from tests.support.stored_saves import await_stored
 JOB = """
 import json, os, pathlib, subprocess, sys, time
 scratch = pathlib.Path(os.environ["SCRATCH"])
-files = (f for f in pathlib.Path().rglob("*") if f.is_file() and f.name not in ("job.py", "first.sh"))
-seen = {str(f): f.read_text() for f in files if f.name != "launcher.toml"}
+own = ("job.py", "first.sh", "launcher.toml")
+files = (f for f in pathlib.Path().rglob("*") if f.is_file() and f.name not in own)
+seen = {str(f): f.read_text() for f in files}
 is_first = not (scratch / "starts").exists()
 with open(scratch / "starts", "a") as starts:
     resumed, exist = os.getenv("MAYFLY_RESUMED"), list(map(os.path.exists, sys.argv[1:]))
@@ -218,6 +219,27 @@ def test_outputs_that_are_added_after_a_warning_apply_to_the_resumed_run(user):
     (user.scratch / "mended").touch()
     (run,) = user.json("resume", "A", "--wait")
     assert (run["warnings"], list(user.outputs())) == ([], [f"{user.scratch}/model.pt"[1:]])
+
+
+def test_a_save_outlasts_a_resume_that_fails_in_setup_and_a_secret_beside_it(user):
+    user.env["HF_TOKEN"] = "hf_abcdefghijklmnop0123"
+    writes = "mkdir step_1; echo $HF_TOKEN > step_1/hparams.yaml; echo 1 > step_1/model.pt"
+    config = """
+    secrets = ["HF_TOKEN"]
+    resume_args = "{last_save}"
+    setup = "test ! -e $SCRATCH/broken"
+    """
+    begin(user, writes, config, whole=["step_1/model.pt"])
+    user.run("down", "A")
+    (user.scratch / "broken").touch()
+    user.run("resume", "A", "--wait", code=1)
+    (user.scratch / "broken").unlink()
+
+    user.run("resume", "A", "--wait")
+
+    _, after = starts(user)
+    assert after["args"] == [f"{after['cwd']}/step_1"]
+    assert after["files"] == {"step_1/model.pt": "1\n"}
 
 
 def test_update_brings_new_code_over_what_the_job_had_changed(user):

@@ -7,6 +7,7 @@ import re
 import pytest
 
 from agent.notice import MAX_TEXT, Notice
+from tests.support import s3_proxy
 from tests.support.processes import LoopbackServer, until
 
 AWAIT_GO = "until [ -e $SCRATCH/go ]; do sleep 0.1; done"
@@ -63,6 +64,22 @@ def test_a_lost_run_keeps_its_warnings(user, runpod):
     (warning,) = until(lambda: user.status()["warnings"])
     runpod.pod.end("TERMINATED", "the host")
     assert (user.status()["status"], user.status()["warnings"]) == ("lost", [warning])
+    assert "pipe" in warning
+
+
+def test_a_full_store_is_a_warning_only_until_the_stopped_pod_has_saved(user, runpod, proxy):
+    user.write("launcher.toml", "limits.upload_timeout = 1")
+    proxy.faults.add("PUT .*/models/", s3_proxy.error(400, "QuotaExceeded"))
+    user.spawn(f"mkfifo pipe; echo 1 > {{output}}/score; {AWAIT_GO}", "--volume-size", "10")
+    until(lambda: "is full" in "".join(user.status()["warnings"]))
+    (user.scratch / "go").touch()
+    until(lambda: runpod.pod.ended_by == "stop by pod")
+
+    proxy.faults.clear()
+    runpod.pod.start()
+    until(lambda: runpod.pod.status == "TERMINATED")
+
+    (warning,) = user.status()["warnings"]
     assert "pipe" in warning
 
 
