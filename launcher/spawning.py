@@ -44,7 +44,8 @@ class Spawn:
         if manifest and not os.access(manifest if manifest.exists() else manifest.parent, os.W_OK):
             raise ConfigError(f"The manifest cannot be written to {manifest}. Check its folder.")
         self.fleet, self.payload, self._manifest = fleet, payload, manifest
-        self.space = Measuring(fleet.project)
+        rents = any(run.provider not in ("local", "docker") for run in runs)
+        self.space = Measuring(fleet.project, rents)
         for run in runs:
             payload.check(run)
         self.precedent = Precedent(fleet, len(runs))
