@@ -252,7 +252,8 @@ class Readiness:
         return [
             source
             for source in self._unbroken(sides)
-            if (seen := self._activity[source]).settled or (self.is_hurried and not seen.is_open)
+            if (seen := self._activity[source]).settled
+            or (self.is_hurried and (not seen.is_open or seen.verdict >= Verdict.SOUND))
         ]
 
     def _unbroken(self, sides: Sequence[Source]) -> list[Source]:
