@@ -36,6 +36,10 @@ def test_generated_jobs_leave_what_they_would_bare(tmp_path, first_seed):
     assert list(simulate(range(first_seed, first_seed + 50), tmp_path)) == []
 
 
+def test_a_first_save_that_was_seen_in_two_halves_teaches_that_they_go_together(tmp_path):
+    assert list(simulate([8622], tmp_path)) == []
+
+
 @pytest.mark.parametrize(
     ("owner", "name", "fault", "noticed"),
     [

@@ -55,6 +55,17 @@ def test_isolated_runs_go_on_from_their_own_saves_after_a_restart(user, runpod):
     assert [user.outputs(model) for model in "ab"] == [own_results(model, 2) for model in "ab"]
 
 
+def test_what_an_isolated_run_keeps_beside_its_copy_is_its_own_and_is_restored(user, runpod):
+    user.write("train.sh", TRAIN.replace("out", "../out"))
+    user.write("launcher.toml", "outputs.paths = ['../out']")
+    runs = spawn(user, "sh train.sh {model}", "--isolate", *SIDE_BY_SIDE)
+    lose_the_pod_once_both_have_saved(user, runpod, runs)
+
+    user.run("resume", "g", "--wait")
+
+    assert [user.outputs(model) for model in "ab"] == [own_results(model, 2) for model in "ab"]
+
+
 def test_runs_that_had_a_pod_each_resume_on_one_only_with_their_own_copies(user):
     user.write("train.sh", TRAIN)
     runs = user.json("spawn", "--group", "g", "--models", "a", "b", "--", "sh train.sh {model}")

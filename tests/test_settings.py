@@ -98,7 +98,7 @@ def test_an_aws_profile_serves_an_s3_store(user):
         ("launcher.toml", "setup = ['echo a', 'echo b']", "a line each"),
         (".env.runpod", VOLUME + "RUNPOD_S3_REGION=EU RO 1", "like EU-RO-1"),
         ("launcher.toml", "name =\u00a0'x'", "Retype the no-break space"),
-        ("launcher.toml", "pod = 3", "pod: Expected"),
+        ("launcher.toml", "pod = 3", "`pod` is a table. Write [pod]"),
         ("launcher.toml", "limits.max_runtime = 'soon'", "not a duration"),
         ("launcher.toml", "limits.max_runtime = 0", "more than zero"),
         ("launcher.toml", "name = “x”", "line 1"),

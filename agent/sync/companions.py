@@ -57,10 +57,11 @@ class Companions:
                 continue
             # A note that came before the first save may be written only that once.
             first_ns = min(source.entry.mtime_ns for source in changed)
+            begun = self._first_half(save, changed, first_ns)
             for source in filter(self._is_unjudged, save.sides if "/" in save.name else notes):
                 if source.entry.path in self._judged or source.entry.mtime_ns >= first_ns:
                     changed.append(source)
-            self._together[save.name] = {source.entry.path for source in changed}
+            self._together[save.name] = begun | {source.entry.path for source in changed}
         for source in (*notes, *(source for save in saves for source in save.members)):
             self._judged[source.entry.path] = source.signature
             self._changes.pop(source.entry.path, None)
@@ -101,6 +102,13 @@ class Companions:
         if rewritten == together:
             return self._is_a_round_ahead([here[path] for path in together])
         return bool(rewritten)
+
+    def _first_half(self, save: Save, changed: Sequence[Source], first_ns: int) -> set[str]:
+        """New files that closely follow a save are the rest of it: the job had only paused."""
+        if any(source.entry.path in self._judged for source in changed):
+            return set()
+        recent = (s.entry for s in save.data if first_ns - s.entry.mtime_ns < SAME_SAVE_NS)
+        return self.last_time(save.name) & {entry.path for entry in recent}
 
     def _is_a_round_ahead(self, sources: Sequence[Source]) -> bool:
         """Whether a file that came first last time has been saved once more than those after it."""
