@@ -9,21 +9,22 @@ from datetime import datetime
 
 import structlog
 
-from agent import notice, pod_env
-from agent.cluster import Cluster
-from agent.errors import MayflyError, RecordError
-from agent.history import load_history
-from agent.job import end_job_processes, job_environment
-from agent.logs.masking import Masker
+from agent.core.errors import MayflyError, RecordError
+from agent.core.masking import Masker
+from agent.core.records import pod_env
+from agent.core.records.pod_env import PodEnv
+from agent.core.records.run import Result, RunRecords, Spec, now
 from agent.logs.run_log import RunLog
-from agent.members import Members
-from agent.pod_env import PodEnv
-from agent.records import Result, RunRecords, Spec, now
-from agent.reporter import TICK_S
-from agent.run import Company, Run
-from agent.ssh_door import SshDoor
-from agent.stopping import Stop
-from agent.workspace import Workspace
+from agent.pod import webhook as notice
+from agent.pod.cluster import Cluster
+from agent.pod.history import load_history
+from agent.pod.shared_pod import Members
+from agent.pod.sshd import SshDoor
+from agent.run.heartbeat import TICK_S
+from agent.run.job import end_job_processes, job_environment
+from agent.run.run import Company, Run
+from agent.runtime.stop import Stop
+from agent.runtime.workspace import Workspace
 
 log = structlog.get_logger()
 

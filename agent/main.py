@@ -13,16 +13,20 @@ from pathlib import Path
 
 import structlog
 
-from agent import __version__, lifecycle, pod_env, runpod_calls, termination, vast_calls
-from agent.errors import MayflyError
-from agent.history import open_store
-from agent.logs.masking import Masker
+from agent import __version__, lifecycle
+from agent.clouds import runpod as runpod_calls
+from agent.clouds import termination
+from agent.clouds import vast as vast_calls
+from agent.core.errors import MayflyError
+from agent.core.masking import Masker
+from agent.core.records import pod_env
+from agent.core.records.pod_env import EXIT_DONE, PodEnv
+from agent.core.records.run import Ending, RunRecords
 from agent.logs.run_log import RunLog
-from agent.members import hear_from_pod
-from agent.pod_env import EXIT_DONE, PodEnv
-from agent.records import Ending, RunRecords
-from agent.stopping import Stop
-from agent.workspace import Workspace
+from agent.pod.history import open_store
+from agent.pod.shared_pod import hear_from_pod
+from agent.runtime.stop import Stop
+from agent.runtime.workspace import Workspace
 
 log = structlog.get_logger()
 
@@ -91,7 +95,7 @@ def _tracer(pod: PodEnv, stop: Stop) -> Callable[[str], None]:
 
 def check() -> None:
     """Load all that a run needs, to prove an image before it is pushed."""
-    from agent.store.address import StoreAddress
+    from agent.core.store.address import StoreAddress
 
     StoreAddress("s3://check", access_key="none", secret_key="none").open()
     print(f"mayfly agent {__version__} on Python {sys.version.split()[0]}")

@@ -16,7 +16,8 @@ from tests.support.s3_server import s3_server
 
 LATENCY_S, CALLS_A_MINUTE = 0.3, 60
 ONE_AT_A_TIME = (
-    "from launcher.providers.runpod import RunPodProvider; RunPodProvider.creates_at_once = 1;"
+    "from launcher.providers.runpod.provider import RunPodProvider;"
+    "RunPodProvider.creates_at_once = 1;"
     "from launcher.cli import main; main()"
 )
 

@@ -4,19 +4,19 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from pathlib import Path
 
-from agent.errors import MayflyError
-from agent.records import now
-from launcher.errors import ConfigError, WaitTimeoutError, did_you_mean
-from launcher.fetching import Fetched, fetch_run
-from launcher.fleet import Fleet, in_order
-from launcher.payload import Payload
-from launcher.planning import plan_runs
-from launcher.project import SETTINGS, Project
-from launcher.run_status import RunStatus
-from launcher.snapshot import RESULTS_DIRECTORY
-from launcher.spawning import Spawn
-from launcher.sweeps import Grid, several
-from launcher.waiting import wait_for_runs
+from agent.core.errors import MayflyError
+from agent.core.records.run import now
+from launcher.base.errors import ConfigError, WaitTimeoutError, did_you_mean
+from launcher.files.snapshot import RESULTS_DIRECTORY
+from launcher.launch.payload import Payload
+from launcher.launch.plan import plan_runs
+from launcher.launch.spawn import Spawn
+from launcher.launch.sweeps import Grid, several
+from launcher.project.project import SETTINGS, Project
+from launcher.runs.fetch import Fetched, fetch_run
+from launcher.runs.fleet import Fleet, in_order
+from launcher.runs.status import RunStatus
+from launcher.runs.wait import wait_for_runs
 
 __all__ = ["ConfigError", "Fetched", "Mayfly", "MayflyError", "RunStatus", "WaitTimeoutError"]
 

@@ -59,8 +59,8 @@ def proxy(s3):
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("agent.store.s3.FIRST_WAIT_S", 0.002)
-    monkeypatch.setattr("agent.store.sender.CONFIRM_PAUSE_S", 0)
+    monkeypatch.setattr("agent.core.store.s3.FIRST_WAIT_S", 0.002)
+    monkeypatch.setattr("agent.core.transfer.sender.CONFIRM_PAUSE_S", 0)
 
 
 @pytest.fixture

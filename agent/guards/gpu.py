@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from agent.records import Outcome
+from agent.core.records.run import Outcome
 
 PROBE_TIMEOUT_S = 120
 # cuInit, since NVML also counts a GPU that CUDA cannot use. In a process of its own, since it

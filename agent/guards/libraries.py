@@ -10,8 +10,8 @@ from pathlib import Path
 
 import structlog
 
-from agent.diagnosis import LIBRARY_ADVICE
-from agent.records import Outcome
+from agent.core.records.run import Outcome
+from agent.guards.diagnosis import LIBRARY_ADVICE
 
 log = structlog.get_logger()
 

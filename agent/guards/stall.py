@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import psutil
 
+from agent.core.records.run import Outcome
 from agent.guards.gpu import GpuLoad, GpuMeter
-from agent.records import Outcome
-from agent.repeating import keep_doing
+from agent.runtime.background import keep_doing
 
 BUSY_CORES = 0.05
 BUSY_BYTES_PER_S = 100_000

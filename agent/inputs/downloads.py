@@ -7,15 +7,15 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from agent.errors import TransferError
-from agent.inputs.web import Link, Web
-from agent.records import Download
-from agent.store.hashing import hash_bytes
-from agent.store.local_files import read_span
-from agent.store.manifest import Entry
-from agent.store.progress import Progress
-from agent.store.pull import PARTIAL_PREFIX, Pull
-from agent.store.workers import Workers
+from agent.core.errors import TransferError
+from agent.core.records.run import Download
+from agent.core.store.web import Link, Web
+from agent.core.transfer.hashing import hash_bytes
+from agent.core.transfer.local_files import read_span
+from agent.core.transfer.manifest import Entry
+from agent.core.transfer.progress import Progress
+from agent.core.transfer.pull import PARTIAL_PREFIX, Pull
+from agent.core.transfer.workers import Workers
 
 # Below this, asking whether a server has ranges costs more than they could save.
 RANGED_FROM_BYTES = 8 * 1024 * 1024

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from agent.inputs.archives import unpack
-from agent.pod_env import PodEnv
-from agent.records import Spec
-from agent.store.base import Store
-from agent.store.manifest import read_entries
-from agent.store.progress import Progress
-from agent.store.pull import Pull
+from agent.core.records.pod_env import PodEnv
+from agent.core.records.run import Spec
+from agent.core.store.base import Store
+from agent.core.transfer.archives import unpack
+from agent.core.transfer.manifest import read_entries
+from agent.core.transfer.progress import Progress
+from agent.core.transfer.pull import Pull
 
 
 def gather(store: Store, spec: Spec, pod: PodEnv, project: Path, progress: Progress) -> None:

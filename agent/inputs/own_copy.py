@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from agent.store.progress import Progress
+from agent.core.transfer.progress import Progress
 
 # Such a folder works only where it was made, or is a cache that all runs should fill together.
 _MARKS_OF_WHAT_STAYS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")

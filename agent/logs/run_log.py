@@ -9,12 +9,12 @@ from pathlib import Path
 
 import structlog
 
-from agent import layout
-from agent.logs.condensing import Condenser, printable
+from agent.core import layout
+from agent.core.condensing import Condenser, printable
+from agent.core.masking import Masker
+from agent.core.store.base import Store, put_bytes, put_confirmed
 from agent.logs.console import Console
-from agent.logs.masking import Masker
 from agent.logs.rationing import END_BYTES, SAMPLE_BYTES, Ration
-from agent.store.base import Store, put_bytes, put_confirmed
 
 # S3 cannot append, so the last segment is sent again until it is full.
 SEGMENT_BYTES = 256 * 1024

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from agent.metrics.names import COUNTERS, TOTALS, UNITS, is_score
+from agent.core.metrics.names import COUNTERS, TOTALS, UNITS, is_score
+from agent.core.metrics.series import Series
+from agent.core.metrics.stored import Metrics
 from agent.metrics.parsing import Row
-from agent.metrics.series import Series
-from agent.metrics.stored import Metrics
 
 MAX_SERIES = 100
 # Beyond those, so that a thousand gradient norms crowd out neither the loss nor a NaN.

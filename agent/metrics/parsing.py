@@ -8,8 +8,8 @@ import re
 from functools import lru_cache
 from typing import Any, Union
 
-from agent.logs.condensing import printable
-from agent.logs.masking import Masker
+from agent.core.condensing import printable
+from agent.core.masking import Masker
 
 MAX_NAME = 60
 MAX_TEXT = 160

@@ -13,20 +13,20 @@ from pathlib import Path
 import structlog
 from msgspec.structs import replace
 
-from agent import codec
-from agent.errors import RecordError, StoreError
-from agent.logs.masking import Masker
+from agent.core import codec
+from agent.core.errors import RecordError, StoreError
+from agent.core.masking import Masker
+from agent.core.metrics.series import Series
+from agent.core.metrics.stored import Cursor, Metrics, metrics_key, read_metrics
+from agent.core.metrics.summary import Summary
+from agent.core.records.run import Outcome, RunRecords
+from agent.core.store.base import put_bytes, put_confirmed
 from agent.metrics.collecting import Collector
 from agent.metrics.parsing import Parser
 from agent.metrics.sensors import GpuSensor, ProcessSensor, Readings
-from agent.metrics.series import Series
-from agent.metrics.stored import Cursor, Metrics, metrics_key, read_metrics
 from agent.metrics.summarising import Pace, summarise
-from agent.metrics.summary import Summary
 from agent.metrics.tailing import new_lines
-from agent.records import Outcome, RunRecords
-from agent.repeating import keep_doing
-from agent.store.base import put_bytes, put_confirmed
+from agent.runtime.background import keep_doing
 
 log = structlog.get_logger()
 

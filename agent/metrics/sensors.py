@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from agent import process_tree
-from agent.cgroup import resident_bytes
+from agent.core import process_tree
 from agent.guards.gpu import GpuMeter
+from agent.runtime.cgroup import resident_bytes
 
 Readings = dict[str, float]
 

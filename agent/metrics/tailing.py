@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from agent.metrics.stored import Cursor
+from agent.core.metrics.stored import Cursor
 
 BLOCK_BYTES = 1024 * 1024  # also the longest line
 CHECKED_BYTES = 256

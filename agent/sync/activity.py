@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from agent.store.scan import Signature, Source
-from agent.sync.formats import Verdict, judge_file
-from agent.sync.names import is_log
+from agent.core.results.formats import Verdict, judge_file
+from agent.core.results.names import is_log
+from agent.core.transfer.scan import Signature, Source
 
 QUIET_S = 1.0
 ASK_AGAIN_S = 3.0  # after a file that was open

@@ -12,15 +12,17 @@ from pathlib import Path
 
 import psutil
 
-from agent import pod_env
-from agent.command import as_line, fill_in
-from agent.logs.masking import Masker
-from agent.pod_env import PodEnv
-from agent.records import RunRecords, Spec
-from agent.store.directory import DirectoryStore
-from agent.store.journal import Journal
-from agent.store.scan import is_within
-from agent.sync import places
+from agent.core.masking import Masker
+from agent.core.placeholders import as_line, fill_in
+from agent.core.records import pod_env
+from agent.core.records.pod_env import PodEnv
+from agent.core.records.run import RunRecords, Spec
+from agent.core.results import places
+from agent.core.results.places import Place
+from agent.core.store.directory import DirectoryStore
+from agent.core.transfer.journal import Journal
+from agent.core.transfer.scan import is_within
+from agent.runtime.workspace import OWN_NAMES, Workspace
 from agent.sync.activity import OpenFiles
 from agent.sync.elsewhere import Elsewhere
 from agent.sync.engine import Engine, Options
@@ -28,11 +30,9 @@ from agent.sync.finder import Finder
 from agent.sync.lanes import Lanes
 from agent.sync.ledger import Ledger
 from agent.sync.notices import Warn
-from agent.sync.places import Place
 from agent.sync.retention import Pruning
 from agent.sync.scanning import Rules
 from agent.sync.uploads import Uploader
-from agent.workspace import OWN_NAMES, Workspace
 
 _DISTRIBUTED = re.compile(r"torchrun|torch\.distributed|deepspeed|accelerate launch|mpirun")
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from agent.store.hashing import CHUNK_BYTES
-from agent.sync import names
+from agent.core.results import names
+from agent.core.transfer.hashing import CHUNK_BYTES
 from agent.sync.activity import Sighting
 
 MIN_GAP_S = 5.0

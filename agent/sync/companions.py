@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from agent.store.scan import Signature, Source
+from agent.core.results.formats import Verdict
+from agent.core.results.inventory import NOTES, Generation
+from agent.core.results.names import is_best, is_setting, may_hold_the_step, without_numbers
+from agent.core.results.saves import Save, Tree
+from agent.core.transfer.scan import Signature, Source
 from agent.sync.activity import Activity
-from agent.sync.formats import Verdict
-from agent.sync.inventory import NOTES, Generation
-from agent.sync.names import is_best, is_setting, may_hold_the_step, without_numbers
-from agent.sync.saves import Save, Tree
 
 SAME_SAVE_NS = 10 * 10**9
 

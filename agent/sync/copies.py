@@ -9,10 +9,10 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
-from agent.errors import FileChangedError
-from agent.store.hashing import hash_blocks
-from agent.store.local_files import read_span
-from agent.store.progress import Progress
+from agent.core.errors import FileChangedError
+from agent.core.transfer.hashing import hash_blocks
+from agent.core.transfer.local_files import read_span
+from agent.core.transfer.progress import Progress
 
 SIDECARS = ("-journal", "-wal", "-shm")
 ATTEMPTS = 3

@@ -6,12 +6,12 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from agent.store.scan import is_within
+from agent.core.results.inventory import Generation, Kept
+from agent.core.results.names import is_temporary
+from agent.core.results.places import parents, scope_of
+from agent.core.results.saves import series_of
+from agent.core.transfer.scan import is_within
 from agent.sync.finder import Look
-from agent.sync.inventory import Generation, Kept
-from agent.sync.names import is_temporary
-from agent.sync.places import parents, scope_of
-from agent.sync.saves import series_of
 
 # For this long, a save that has lost some of its files may be about to lose the rest.
 HALF_DELETED_S = 8.0

@@ -11,10 +11,10 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from agent.store.scan import is_within
-from agent.sync import names
+from agent.core.results import names
+from agent.core.results.saves import series_of
+from agent.core.transfer.scan import is_within
 from agent.sync.notices import Warn
-from agent.sync.saves import series_of
 
 MAX_LOOKED_AT = 2000  # below each lead
 MAX_LEADS = 200  # of each kind

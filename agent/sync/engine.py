@@ -11,23 +11,32 @@ from typing import NamedTuple
 import structlog
 from msgspec.structs import replace
 
-from agent.errors import FileChangedError, StoreFullError
-from agent.store.hashing import CHUNK_BYTES
-from agent.store.manifest import Entry
-from agent.store.push import batched_by_size
-from agent.store.scan import Source
-from agent.sync import cadence, names, retention
+from agent.core.errors import FileChangedError, StoreFullError
+from agent.core.results import names
+from agent.core.results.inventory import Kept
+from agent.core.results.places import (
+    CHECKPOINTS,
+    DECLARED,
+    FOUND,
+    is_found,
+    parents,
+    scope_of,
+    shown,
+)
+from agent.core.results.saves import Save, Tree, series_of
+from agent.core.transfer.hashing import CHUNK_BYTES
+from agent.core.transfer.manifest import Entry
+from agent.core.transfer.push import batched_by_size
+from agent.core.transfer.scan import Source
+from agent.sync import cadence, retention
 from agent.sync.activity import Activity, Clock, OpenFiles
 from agent.sync.deletions import Deletions
 from agent.sync.finder import Finder, Look
-from agent.sync.inventory import Kept
 from agent.sync.lanes import BACKLOG, SAVES, Lanes
 from agent.sync.ledger import Ledger
 from agent.sync.notices import MAX_NAMED, Notices, Warn
-from agent.sync.places import CHECKPOINTS, DECLARED, FOUND, is_found, parents, scope_of, shown
 from agent.sync.plan import Plan
 from agent.sync.readiness import Readiness
-from agent.sync.saves import Save, Tree, series_of
 from agent.sync.size_limit import partial_folders, to_evict
 from agent.sync.transfers import Batch, Transfers
 from agent.sync.uploads import HoldsSecretError, NoDatabaseError, Uploader

@@ -11,14 +11,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from agent.store.scan import Source, is_within
-from agent.sync import names
+from agent.core.results import names
+from agent.core.results.formats import first_bytes, is_torch_file
+from agent.core.results.places import DECLARED, FOUND, Place, is_found, parents, scope_of
+from agent.core.results.saves import Clues, Tree, split
+from agent.core.transfer.scan import Source, is_within
 from agent.sync.activity import Clock
 from agent.sync.baseline import Baseline
 from agent.sync.copies import SIDECARS, is_database
-from agent.sync.formats import first_bytes, is_torch_file
-from agent.sync.places import DECLARED, FOUND, Place, is_found, parents, scope_of
-from agent.sync.saves import Clues, Tree, split
 from agent.sync.scanning import Rules, Walk, take_baseline
 from agent.sync.size_limit import Part, parts_to_leave
 

@@ -10,22 +10,22 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from agent.errors import StoreError, StoreFullError, TransferError, is_outage
-from agent.records import Outcome
-from agent.store.base import Store, Stored
-from agent.store.hashing import CHUNK_BYTES
-from agent.store.manifest import Entry
-from agent.store.progress import Progress
-from agent.store.push import MAX_LISTED
-from agent.store.scan import Source
+from agent.core.errors import StoreError, StoreFullError, TransferError, is_outage
+from agent.core.records.run import Outcome
+from agent.core.results.formats import Verdict
+from agent.core.results.inventory import is_same_state
+from agent.core.results.places import CHECKPOINTS, OUTPUT, is_found, scope_of, shown
+from agent.core.results.saves import Save
+from agent.core.store.base import Store, Stored
+from agent.core.transfer.hashing import CHUNK_BYTES
+from agent.core.transfer.manifest import Entry
+from agent.core.transfer.progress import Progress
+from agent.core.transfer.push import MAX_LISTED
+from agent.core.transfer.scan import Source
 from agent.sync.engine import Engine
-from agent.sync.formats import Verdict
 from agent.sync.homing import Homing
-from agent.sync.inventory import is_same_state
 from agent.sync.lanes import Task
 from agent.sync.ledger import merged
-from agent.sync.places import CHECKPOINTS, OUTPUT, is_found, scope_of, shown
-from agent.sync.saves import Save
 from agent.sync.uploads import NoDatabaseError, UnsaveableError
 
 LIST_FROM_KEYS = 50

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from agent import layout
-from agent.records import Outcome
-from agent.stopping import INTERRUPTED
-from agent.store.hashing import CHUNK_BYTES
-from agent.store.manifest import Entry
-from agent.store.scan import is_within
+from agent.core import layout
+from agent.core.records.run import Outcome
+from agent.core.results.inventory import TORN
+from agent.core.results.places import parents
+from agent.core.transfer.hashing import CHUNK_BYTES
+from agent.core.transfer.manifest import Entry
+from agent.core.transfer.scan import is_within
+from agent.runtime.stop import INTERRUPTED
 from agent.sync.engine import Engine
-from agent.sync.inventory import TORN
-from agent.sync.places import parents
 from agent.sync.plan import Plan
 
 ROUNDS = 4  # a key may have to be cleared first, of a file that has to move too

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from agent.errors import StoreError, is_outage
-from agent.store.progress import Progress
-from agent.store.workers import MAX_STORE_FAILURES_IN_A_ROW, Workers
+from agent.core.errors import StoreError, is_outage
+from agent.core.transfer.progress import Progress
+from agent.core.transfer.workers import MAX_STORE_FAILURES_IN_A_ROW, Workers
 
 SAVES, BACKLOG, DELETES = "saves", "backlog", "deletes"
 WIDTHS = {SAVES: 16, BACKLOG: 16, DELETES: 32, "small": 24, "large": 4}

@@ -7,10 +7,10 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from agent.store.manifest import Entry
-from agent.sync.formats import ORBAX_MARKERS, TRAINER_STATE
-from agent.sync.places import parents
-from agent.sync.saves import series_of
+from agent.core.results.formats import ORBAX_MARKERS, TRAINER_STATE
+from agent.core.results.places import parents
+from agent.core.results.saves import series_of
+from agent.core.transfer.manifest import Entry
 
 _TRAINING_STATE = re.compile(r"optim|schedul|rng_state|random_states|\.distcp$|_states\.pt$")
 _EXPORT = re.compile(r"(pytorch_|adapter_)?model[\w-]*\.(safetensors|bin)")

@@ -7,16 +7,16 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from agent import layout
-from agent.codec import Record
-from agent.records import Outcome, RunRecords, now
-from agent.store.base import save
-from agent.store.manifest import Entry
-from agent.store.push import plain_key
-from agent.store.scan import is_within
-from agent.sync.inventory import Generation, Inventory, Kept
-from agent.sync.places import CHECKPOINTS, parents, scope_of
-from agent.sync.released import Checkpoints, as_checkpoints, as_outputs, read_inventory
+from agent.core import layout
+from agent.core.codec import Record
+from agent.core.records.run import Outcome, RunRecords, now
+from agent.core.results.inventory import Generation, Inventory, Kept
+from agent.core.results.manifests import Checkpoints, as_checkpoints, as_outputs, read_inventory
+from agent.core.results.places import CHECKPOINTS, parents, scope_of
+from agent.core.store.base import save
+from agent.core.transfer.manifest import Entry
+from agent.core.transfer.push import plain_key
+from agent.core.transfer.scan import is_within
 
 
 class Ledger:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import structlog
 
-from agent.errors import StoreFullError
+from agent.core.errors import StoreFullError
+from agent.core.results.places import SHARED, is_found, shown
+from agent.core.results.saves import Save, series_of
 from agent.sync.finder import Look
-from agent.sync.places import SHARED, is_found, shown
 from agent.sync.retention import Pruning, label
-from agent.sync.saves import Save, series_of
 from agent.sync.size_limit import MAX_FILES
 from agent.sync.transfers import Failure
 from agent.sync.uploads import HoldsSecretError, UnsaveableError

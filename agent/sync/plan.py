@@ -6,16 +6,16 @@ from collections import defaultdict
 from collections.abc import Collection
 from functools import cached_property
 
-from agent.records import Outcome
-from agent.store.hashing import CHUNK_BYTES
-from agent.store.manifest import Entry
-from agent.store.scan import Source
+from agent.core.records.run import Outcome
+from agent.core.results.inventory import Kept
+from agent.core.results.places import SHARED, fetched_paths, scope_of
+from agent.core.results.saves import Save
+from agent.core.transfer.hashing import CHUNK_BYTES
+from agent.core.transfer.manifest import Entry
+from agent.core.transfer.scan import Source
 from agent.sync.activity import Activity
 from agent.sync.finder import Look
-from agent.sync.inventory import Kept
 from agent.sync.ledger import Homes, Ledger
-from agent.sync.places import SHARED, fetched_paths, scope_of
-from agent.sync.saves import Save
 from agent.sync.transfers import Batch, Transfers
 from agent.sync.uploads import Upload
 

@@ -6,15 +6,15 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from agent.records import Outcome
-from agent.store.manifest import Entry
-from agent.store.scan import Signature, Source, is_within
+from agent.core.records.run import Outcome
+from agent.core.results.formats import TRAINER_STATE, Verdict, judge_markers
+from agent.core.results.inventory import Generation, is_same_state
+from agent.core.results.names import without_numbers
+from agent.core.results.saves import Save, Tree, series_of
+from agent.core.transfer.manifest import Entry
+from agent.core.transfer.scan import Signature, Source, is_within
 from agent.sync.activity import Activity, Clock, Sighting
 from agent.sync.companions import Companions
-from agent.sync.formats import TRAINER_STATE, Verdict, judge_markers
-from agent.sync.inventory import Generation, is_same_state
-from agent.sync.names import without_numbers
-from agent.sync.saves import Save, Tree, series_of
 
 DOUBT_S = 60.0  # how long a save that only looks half done must stand unchanged
 SIDES_WAIT_S = 2.0

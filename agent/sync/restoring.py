@@ -12,21 +12,21 @@ from typing import NamedTuple
 import structlog
 from msgspec.structs import replace
 
-from agent.errors import TransferError
-from agent.store.base import Store
-from agent.store.hash_cache import HashCache
-from agent.store.manifest import Entry
-from agent.store.progress import Progress
-from agent.store.pull import Pull
-from agent.store.scan import is_within
+from agent.core.errors import TransferError
+from agent.core.results.inventory import Generation, Inventory, Kept, is_same_state
+from agent.core.results.names import has_data_format
+from agent.core.results.places import CHECKPOINTS, DECLARED, FOUND, SHARED, Place, scope_of
+from agent.core.store.base import Store
+from agent.core.transfer.hash_cache import HashCache
+from agent.core.transfer.manifest import Entry
+from agent.core.transfer.progress import Progress
+from agent.core.transfer.pull import Pull
+from agent.core.transfer.scan import is_within
 from agent.sync.copies import sidecars_of
 from agent.sync.engine import Engine
 from agent.sync.finishing import Finish
-from agent.sync.inventory import Generation, Inventory, Kept, is_same_state
 from agent.sync.last_save import last_save
 from agent.sync.ledger import merged
-from agent.sync.names import has_data_format
-from agent.sync.places import CHECKPOINTS, DECLARED, FOUND, SHARED, Place, scope_of
 from agent.sync.selection import names_nothing, worth_restoring
 
 log = structlog.get_logger()

@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from agent.metrics.names import is_lower_better
-from agent.store.scan import is_within
-from agent.sync.formats import ORBAX_MARKERS, TRAINER_STATE, named_as_best
-from agent.sync.places import OUTPUT
-from agent.sync.saves import Save, Tree, number_of, series_of
+from agent.core.metrics.names import is_lower_better
+from agent.core.results.formats import ORBAX_MARKERS, TRAINER_STATE, named_as_best
+from agent.core.results.places import OUTPUT
+from agent.core.results.saves import Save, Tree, number_of, series_of
+from agent.core.transfer.scan import is_within
 
 MAX_RANKS = 16
 

@@ -10,12 +10,12 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
-from agent.store.directory import STAGING
-from agent.store.pull import PARTIAL_PREFIX
-from agent.store.scan import Source, describe, is_within, scan
+from agent.core.results.names import is_weights
+from agent.core.results.places import DECLARED, Place, is_private_name, parents
+from agent.core.store.directory import STAGING
+from agent.core.transfer.pull import PARTIAL_PREFIX
+from agent.core.transfer.scan import Source, describe, is_within, scan
 from agent.sync.baseline import Baseline
-from agent.sync.names import is_weights
-from agent.sync.places import DECLARED, Place, is_private_name, parents
 
 MAX_DEPTH = 200
 # Of one top-level folder. That is past every limit, so only what may be a save is looked at.

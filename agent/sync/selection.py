@@ -5,12 +5,12 @@ from __future__ import annotations
 import posixpath
 from pathlib import Path
 
-from agent.store.manifest import Entry
-from agent.store.scan import Source, is_within
-from agent.sync import names
-from agent.sync.inventory import Generation, Inventory
-from agent.sync.places import FOUND, inner, parents
-from agent.sync.saves import series_of, target_of
+from agent.core.results import names
+from agent.core.results.inventory import Generation, Inventory
+from agent.core.results.places import FOUND, inner, parents
+from agent.core.results.saves import series_of, target_of
+from agent.core.transfer.manifest import Entry
+from agent.core.transfer.scan import Source, is_within
 
 
 def worth_restoring(inventory: Inventory, scope: str, generation: Generation | None) -> list[Entry]:

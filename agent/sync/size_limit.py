@@ -7,11 +7,11 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from agent.store.scan import Source
-from agent.sync.inventory import Generation
-from agent.sync.names import is_temporary
-from agent.sync.places import parents
-from agent.sync.saves import Tree
+from agent.core.results.inventory import Generation
+from agent.core.results.names import is_temporary
+from agent.core.results.places import parents
+from agent.core.results.saves import Tree
+from agent.core.transfer.scan import Source
 
 MAX_FILES = 20_000
 DOMINANT_SHARE = 0.9

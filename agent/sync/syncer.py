@@ -10,17 +10,17 @@ import time
 from collections.abc import Callable, Collection
 from functools import cached_property
 
-from agent import layout, process_tree
-from agent.records import Outcome, RunRecords
-from agent.repeating import Tolerant
-from agent.store.progress import Progress, TransferCancelledError
+from agent.core import layout, process_tree
+from agent.core.records.run import Outcome, RunRecords
+from agent.core.results.inventory import Inventory
+from agent.core.results.joining import read_joined
+from agent.core.results.places import DECLARED, FOUND
+from agent.core.transfer.progress import Progress, TransferCancelledError
+from agent.runtime.background import Tolerant
 from agent.sync.assembly import Assembly
 from agent.sync.elsewhere import Elsewhere
 from agent.sync.engine import Engine
 from agent.sync.finishing import Finish
-from agent.sync.inventory import Inventory
-from agent.sync.joining import read_joined
-from agent.sync.places import DECLARED, FOUND
 from agent.sync.restoring import Restored, Restorer
 
 POLL_S = 0.5

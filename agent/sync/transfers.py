@@ -8,19 +8,19 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from agent.errors import FileChangedError, MayflyError
-from agent.store.hashing import CHUNK_BYTES
-from agent.store.manifest import Entry
-from agent.store.progress import Progress, TransferCancelledError
-from agent.store.scan import Signature, Source
-from agent.store.sender import Sender
-from agent.store.workers import Workers
+from agent.core.errors import FileChangedError, MayflyError
+from agent.core.results.inventory import Kept
+from agent.core.results.places import is_found
+from agent.core.results.saves import Save
+from agent.core.transfer.hashing import CHUNK_BYTES
+from agent.core.transfer.manifest import Entry
+from agent.core.transfer.progress import Progress, TransferCancelledError
+from agent.core.transfer.scan import Signature, Source
+from agent.core.transfer.sender import Sender
+from agent.core.transfer.workers import Workers
 from agent.sync.activity import Clock
-from agent.sync.inventory import Kept
 from agent.sync.lanes import DELETES, SAVES, Lanes, Task
 from agent.sync.ledger import Ledger
-from agent.sync.places import is_found
-from agent.sync.saves import Save
 from agent.sync.uploads import HoldsSecretError, Sent, UnsaveableError, Upload, Uploader
 
 FIRST_RETRY_S, MAX_RETRY_S = 2.0, 45.0

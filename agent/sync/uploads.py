@@ -13,8 +13,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from agent import layout
-from agent.errors import (
+from agent.core import layout
+from agent.core.errors import (
     FileChangedError,
     MayflyError,
     RefusedError,
@@ -22,20 +22,20 @@ from agent.errors import (
     TransferError,
     UnreadableError,
 )
-from agent.store.base import Store, put_bytes
-from agent.store.hashing import CHUNK_BYTES, chunk_spans, hash_bytes
-from agent.store.journal import Journal
-from agent.store.local_files import has_bytes_of
-from agent.store.manifest import Entry
-from agent.store.progress import Progress
-from agent.store.scan import Source, signature_of
-from agent.store.sender import Sender
-from agent.store.workers import Workers
+from agent.core.results.formats import Verdict, judge_file
+from agent.core.results.inventory import Kept
+from agent.core.results.names import has_data_format, is_log
+from agent.core.results.places import is_found
+from agent.core.store.base import Store, put_bytes
+from agent.core.transfer.hashing import CHUNK_BYTES, chunk_spans, hash_bytes
+from agent.core.transfer.journal import Journal
+from agent.core.transfer.local_files import has_bytes_of
+from agent.core.transfer.manifest import Entry
+from agent.core.transfer.progress import Progress
+from agent.core.transfer.scan import Source, signature_of
+from agent.core.transfer.sender import Sender
+from agent.core.transfer.workers import Workers
 from agent.sync.copies import copy_database, copy_file, sidecars_of
-from agent.sync.formats import Verdict, judge_file
-from agent.sync.inventory import Kept
-from agent.sync.names import has_data_format, is_log
-from agent.sync.places import is_found
 
 PIECES_FROM_BYTES = 4096  # a smaller file costs less than the record of a piece
 MIN_PIECES_TO_JOIN = 32

@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from functools import cache
 from gzip import compress
 
-from agent import layout, pod_env
-from agent.store.base import Store, put_confirmed
-from launcher.assets import asset
+from agent.core import layout
+from agent.core.records import pod_env
+from agent.core.store.base import Store, put_confirmed
+from launcher.base.assets import asset
 from launcher.image.context import as_tar
 from launcher.image.record import agent_files
 

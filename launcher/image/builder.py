@@ -9,10 +9,10 @@ from docker import DockerClient
 from docker.errors import ImageNotFound
 from docker.utils import parse_repository_tag
 
-from agent.errors import MayflyError
-from agent.logs.masking import Masker
-from launcher.console import say
-from launcher.errors import ConfigError
+from agent.core.errors import MayflyError
+from agent.core.masking import Masker
+from launcher.base.console import say
+from launcher.base.errors import ConfigError
 from launcher.image.context import DOCKERFILE, build_context, pip_passwords
 from launcher.image.daemon import PLATFORM
 

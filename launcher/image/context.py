@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from launcher.assets import asset
+from launcher.base.assets import asset
 from launcher.image.record import agent_files, read_source
 
 DOCKERFILE = "docker/Dockerfile.runpod"

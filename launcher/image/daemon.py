@@ -10,7 +10,7 @@ from docker import DockerClient
 from docker.context import ContextAPI
 from docker.errors import APIError, DockerException
 
-from launcher.errors import ProviderError
+from launcher.base.errors import ProviderError
 
 PLATFORM = "linux/amd64"
 TIMEOUT_S = 600  # saving a large layer is silent for minutes

@@ -5,15 +5,15 @@ from functools import cache
 from pathlib import Path
 
 import agent
-from agent import codec
-from agent.codec import Record
-from agent.records import SPEC_FORMAT
-from agent.store.hashing import hash_blocks
-from launcher.assets import asset
-from launcher.config import Image
-from launcher.console import warn
-from launcher.errors import ConfigError
-from launcher.project import STATE_DIRECTORY, Project
+from agent.core import codec
+from agent.core.codec import Record
+from agent.core.records.run import SPEC_FORMAT
+from agent.core.transfer.hashing import hash_blocks
+from launcher.base.assets import asset
+from launcher.base.console import warn
+from launcher.base.errors import ConfigError
+from launcher.project.project import STATE_DIRECTORY, Project
+from launcher.project.schema import Image
 
 FILE = "image.json"
 

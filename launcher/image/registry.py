@@ -10,8 +10,8 @@ from docker.errors import DockerException
 from docker.utils import parse_repository_tag
 
 from agent import USER_AGENT
-from launcher.errors import ConfigError
-from launcher.project import Project
+from launcher.base.errors import ConfigError
+from launcher.project.project import Project
 
 TIMEOUT_S = (3, 10)
 _MANIFEST_TYPES = (

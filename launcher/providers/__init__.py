@@ -3,28 +3,28 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from launcher.errors import ProviderError
+from launcher.base.errors import ProviderError
 from launcher.providers.base import Provider
 
 if TYPE_CHECKING:
-    from launcher.project import Project
+    from launcher.project.project import Project
 
 CLOUDS = ("runpod", "vast")
 CLUSTERS = "runpod_cluster"
 _CLASSES = {
-    "runpod": "RunPodProvider",
-    CLUSTERS: "RunPodClusterProvider",
-    "vast": "VastProvider",
-    "docker": "DockerProvider",
-    "local": "LocalProvider",
+    "runpod": "runpod.provider.RunPodProvider",
+    CLUSTERS: "runpod.cluster.RunPodClusterProvider",
+    "vast": "vast.provider.VastProvider",
+    "docker": "docker.DockerProvider",
+    "local": "local.LocalProvider",
 }
 
 
 def open_provider(name: str, project: "Project") -> Provider:
     if name not in _CLASSES:
         raise ProviderError(f"This version of Mayfly has no provider {name!r}. Upgrade it.")
-    module = importlib.import_module(f"{__name__}.{name}")
-    provider: Provider = getattr(module, _CLASSES[name])(project)
+    module, _, class_name = f"{__name__}.{_CLASSES[name]}".rpartition(".")
+    provider: Provider = getattr(importlib.import_module(module), class_name)(project)
     return provider
 
 
@@ -34,5 +34,5 @@ def provider_for(name: str, nodes: int) -> str:
 
 
 def clouds_with_keys(project: "Project") -> list[str]:
-    modules = {name: importlib.import_module(f"{__name__}.{name}_api") for name in CLOUDS}
+    modules = {name: importlib.import_module(f"{__name__}.{name}.api") for name in CLOUDS}
     return [name for name, module in modules.items() if module.find_api_key(project)]

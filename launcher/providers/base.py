@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Literal, Protocol
 
-from agent.guards.budget import allowance
-from agent.logs.masking import MASK
-from agent.pod_env import is_key
-from launcher.config import Config
+from agent.core.masking import MASK
+from agent.core.records.budget import allowance
+from agent.core.records.pod_env import is_key
+from launcher.project.schema import Config
 from launcher.providers.offers import Offer
 
 POD_PREFIX = "mayfly-"

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Protocol
 from urllib.parse import urlsplit
 
-from launcher import config
-from launcher.console import warn
-from launcher.errors import ConfigError, did_you_mean
-from launcher.project import Project
+from launcher.base.console import warn
+from launcher.base.errors import ConfigError, did_you_mean
+from launcher.project import schema as config
+from launcher.project.project import Project
 from launcher.providers.base import Provider
 from launcher.providers.http_api import HttpApi
 from launcher.providers.offers import Offer, Template

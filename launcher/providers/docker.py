@@ -9,16 +9,16 @@ from docker.errors import APIError, ImageNotFound, NotFound
 from docker.models.containers import Container
 from docker.types import DeviceRequest
 
-from agent import pod_env
-from agent.store.address import StoreAddress
-from launcher import local_state
-from launcher.console import say, warn
-from launcher.errors import ConfigError, ProviderError
+from agent.core.records import pod_env
+from agent.core.store.address import StoreAddress
+from launcher.base import local_state
+from launcher.base.console import say, warn
+from launcher.base.errors import ConfigError, ProviderError
 from launcher.image import bootstrap
 from launcher.image.daemon import PLATFORM, connect, daemon_errors
 from launcher.image.inspection import ImageFacts, facts_of
 from launcher.image.record import image_for
-from launcher.project import Project
+from launcher.project.project import Project
 from launcher.providers.base import Order, Pod, Request
 
 LABEL = "mayfly.run"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from launcher.errors import ConfigError, did_you_mean
+from launcher.base.errors import ConfigError, did_you_mean
 
 _BRANDS = frozenset({"nvidia", "geforce", "tesla", "amd", "instinct", "generation"})
 _OTHER_CARDS = frozenset({"ti", "super", "sff"})  # "3090" does not mean a 3090 Ti

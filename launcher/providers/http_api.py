@@ -8,8 +8,8 @@ import requests
 import tenacity
 
 from agent import USER_AGENT
-from agent.logs.masking import Masker
-from launcher.errors import ProviderError
+from agent.core.masking import Masker
+from launcher.base.errors import ProviderError
 
 TIMEOUT_S = (10, 60)
 ATTEMPTS = 5

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import psutil
 
-from agent import pod_env, process_tree
-from launcher import local_state
-from launcher.assets import asset
-from launcher.errors import ProviderError
-from launcher.project import Project
+from agent.core import process_tree
+from agent.core.records import pod_env
+from launcher.base import local_state
+from launcher.base.assets import asset
+from launcher.base.errors import ProviderError
+from launcher.project.project import Project
 from launcher.providers.base import POD_PREFIX, Order, Pod, Request
 
 

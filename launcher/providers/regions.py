@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from launcher.errors import ConfigError, did_you_mean
+from launcher.base.errors import ConfigError, did_you_mean
 
 _CODES = {
     "europe": "AD AL AT AX BA BE BG BY CH CY CZ DE DK EE ES FI FO FR GB GG GI GR HR HU IE IM IS IT "

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from agent.metrics.names import is_lower_better
-from agent.metrics.series import Series, thinned
+from agent.core.metrics.names import is_lower_better
+from agent.core.metrics.series import Series, thinned
 from launcher.report.gathering import Entry
 
 POINTS_A_CHART = 12_000

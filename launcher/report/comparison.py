@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from agent.metrics.names import is_lower_better, rank
-from agent.metrics.series import Series
+from agent.core.metrics.names import is_lower_better, rank
+from agent.core.metrics.series import Series
 from launcher.report.gathering import Entry
 
 Value = float | str | None

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from agent import layout
-from agent.errors import RecordError
-from agent.metrics.stored import Metrics, read_metrics
-from launcher.console import warn
-from launcher.fleet import READERS, Fleet
-from launcher.log_reader import log_tail
-from launcher.run_status import RunStatus
+from agent.core import layout
+from agent.core.errors import RecordError
+from agent.core.metrics.stored import Metrics, read_metrics
+from launcher.base.console import warn
+from launcher.runs.fleet import READERS, Fleet
+from launcher.runs.logs import log_tail
+from launcher.runs.status import RunStatus
 
 
 @dataclass

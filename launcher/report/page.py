@@ -10,16 +10,16 @@ import msgspec
 from plotly.colors import qualitative
 from plotly.offline import get_plotlyjs
 
-from agent.metrics.names import is_lower_better
-from agent.records import now
-from launcher.console import count, dollars, duration
-from launcher.metrics_view import number
+from agent.core.metrics.names import is_lower_better
+from agent.core.records.run import now
+from launcher.base.console import count, dollars, duration
 from launcher.report.charts import metric_charts, system_charts
 from launcher.report.comparison import Column, as_number, columns, metric_names
 from launcher.report.gathering import Entry, went_wrong
 from launcher.report.timeline import PHASES, pod_times
-from launcher.run_status import total_cost
-from launcher.warnings_view import runs_by_warning
+from launcher.runs.run_warnings import runs_by_warning
+from launcher.runs.status import total_cost
+from launcher.views.metrics import number
 
 MAX_METRICS = 24
 COLOURS = qualitative.D3 + qualitative.Dark24

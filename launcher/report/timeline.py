@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
-from agent.records import now
+from agent.core.records.run import now
 from launcher.report.gathering import Entry
-from launcher.run_status import RunStatus
+from launcher.runs.status import RunStatus
 
 _PREPARING = ("boot", "starting", "pulling", "setup", "waiting", "ready")
 PHASES = (*_PREPARING, "training", "saving", "held", "idle")

@@ -5,7 +5,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from agent.store.hashing import hash_bytes
+from agent.core.transfer.hashing import hash_bytes
 from tests.support.bare_job import differences, run_bare, tree_of
 
 

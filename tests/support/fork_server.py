@@ -22,8 +22,13 @@ DIRECTORY = "PYTEST_FORK_SERVERS"
 NAMES = ("even", "odd")
 READ_AT_START = ("PYTHON", "LD_", "LANG", "LC_", "TZ")
 IMPORTED_WHEN_USED = (
-    *("agent.inputs.web", "agent.store.s3", "elftools.elf.elffile", "launcher.providers.local"),
-    *("launcher.providers.runpod", "rich.progress"),
+    *(
+        "agent.core.store.web",
+        "agent.core.store.s3",
+        "elftools.elf.elffile",
+        "launcher.providers.local",
+    ),
+    *("launcher.providers.runpod.provider", "rich.progress"),
 )
 
 _turns = itertools.cycle(NAMES)
@@ -80,9 +85,9 @@ def _read_to_end(descriptor):
 
 
 def _preload():
-    from launcher.cli import COMMANDS
+    from launcher.cli.app import COMMANDS
 
-    commands = [f"launcher.commands.{name.replace('-', '_')}" for name in COMMANDS]
+    commands = [f"launcher.cli.commands.{name.replace('-', '_')}" for name in COMMANDS]
     for name in (*commands, *IMPORTED_WHEN_USED):
         importlib.import_module(name)
     gc.freeze()
@@ -124,7 +129,7 @@ def _fork_command(client):
 
 
 if __name__ == "__main__":
-    from launcher.cli import main
+    from launcher.cli.app import main
 
     _preload()
     _serve(socket.socket(fileno=int(sys.argv[1])))

@@ -3,14 +3,14 @@
 import itertools
 import math
 
-from agent.errors import (
+from agent.core.errors import (
     CorruptObjectError,
     MissingObjectError,
     RefusedError,
     StoreFullError,
     UploadGoneError,
 )
-from agent.store.base import BLOCK_BYTES, Stored, Unfinished
+from agent.core.store.base import BLOCK_BYTES, Stored, Unfinished
 
 
 class MemoryStore:

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
-from agent.records import Phase
-from launcher.run_status import RunStatus
+from agent.core.records.run import Phase
+from launcher.runs.status import RunStatus
 
 CREATED = datetime(2026, 1, 1, tzinfo=UTC)
 

@@ -10,7 +10,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from agent.store.address import StoreAddress
+from agent.core.store.address import StoreAddress
 from tests.support.processes import free_port, listens, running, until
 
 ACCESS_KEY = "store-access-key-id"

@@ -4,8 +4,8 @@ import random
 import shutil
 from dataclasses import dataclass, field
 
-from agent.errors import MayflyError, StoreError
-from agent.records import Outcome
+from agent.core.errors import MayflyError, StoreError
+from agent.core.records.run import Outcome
 from tests.jobs.generated import SOURCE, HalfFirstSaveError, Job, TornSaveError
 from tests.support.bare_job import differences, results_in, run_bare, tree_of
 from tests.support.memory_store import MemoryStore

@@ -9,18 +9,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from agent.errors import StoreError
-from agent.records import Outcome, RunRecords
-from agent.store.journal import Journal
-from agent.store.progress import Progress
-from agent.sync import places
+from agent.core.errors import StoreError
+from agent.core.records.run import Outcome, RunRecords
+from agent.core.results import places
+from agent.core.results.manifests import read_inventory
+from agent.core.results.places import Place
+from agent.core.transfer.journal import Journal
+from agent.core.transfer.progress import Progress
 from agent.sync.engine import Engine, Options
 from agent.sync.finder import Finder
 from agent.sync.finishing import Finish
 from agent.sync.lanes import Lanes
 from agent.sync.ledger import Ledger
-from agent.sync.places import Place
-from agent.sync.released import read_inventory
 from agent.sync.restoring import Restorer, pull_stored
 from agent.sync.scanning import Rules
 from agent.sync.syncer import POLL_S

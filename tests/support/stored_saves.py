@@ -4,10 +4,10 @@ import contextlib
 import os
 from unittest import mock
 
-from agent.records import RunRecords
-from agent.sync.places import inner
-from agent.sync.released import read_inventory
-from launcher.project import Project
+from agent.core.records.run import RunRecords
+from agent.core.results.manifests import read_inventory
+from agent.core.results.places import inner
+from launcher.project.project import Project
 from tests.support.processes import until
 
 

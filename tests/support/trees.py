@@ -4,11 +4,11 @@ import random
 import stat
 from pathlib import Path
 
-from agent.store.progress import Progress
-from agent.store.pull import Pull
-from agent.store.push import Push
-from agent.store.scan import scan
-from launcher.local_inputs import choose_packing
+from agent.core.transfer.progress import Progress
+from agent.core.transfer.pull import Pull
+from agent.core.transfer.push import Push
+from agent.core.transfer.scan import scan
+from launcher.files.local_inputs import choose_packing
 
 
 def noise(size, seed=0):

@@ -12,8 +12,8 @@ from unittest import mock
 
 from click.testing import CliRunner
 
-from agent.store import s3
-from launcher.cli import cli
+from agent.core.store import s3
+from launcher.cli.app import cli
 from tests.support.fork_server import can_fork, run_forked
 from tests.support.processes import BIN, kill_marked, until
 

@@ -1,6 +1,6 @@
 """Lets a test end a pod only once the store has what a resume is meant to find."""
 
-from agent.sync.released import read_inventory
+from agent.core.results.manifests import read_inventory
 from tests.support.processes import until
 
 

@@ -1,0 +1,1 @@
+"""What a pod asks of the cloud that it runs in."""

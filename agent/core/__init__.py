@@ -1,0 +1,1 @@
+"""What the agent and the launcher share. The launcher imports nothing else of the agent."""

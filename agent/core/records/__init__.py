@@ -1,0 +1,1 @@
+"""What the launcher and the agent tell each other about a run."""

@@ -1,0 +1,273 @@
+"""The records of one run. Each has one writer, since the store offers no locks."""
+
+from __future__ import annotations
+
+from datetime import datetime, timezone
+from typing import Any, ClassVar, Literal, Union
+
+import msgspec
+
+from agent.core import layout
+from agent.core.codec import Record
+from agent.core.metrics.summary import Summary
+from agent.core.store.base import Store, load, save
+
+Command = Union[str, list[str]]  # a shell line, or a program and its arguments
+FinalStatus = Literal["succeeded", "failed", "cancelled"]
+
+DEFAULT_MAX_FOUND_BYTES = 5 * 10**9
+# Marks a spec with settings that an agent of format 1 would ignore, so that it refuses the run.
+SPEC_FORMAT = 2
+
+
+def now() -> datetime:
+    return datetime.now(timezone.utc)
+
+
+class Limits(msgspec.Struct, kw_only=True):
+    """Zero stands for none."""
+
+    max_runtime_s: float = 0
+    max_cost: float = 0
+    stall_s: float = 0
+    pull_timeout_s: float = 0
+    setup_timeout_s: float = 0
+    stop_grace_s: float
+    keep_on_failure_s: float = 0
+    max_restarts: int = 0
+    keep_checkpoints: int = 0
+    prune_past_bytes: int = 0  # of numbered saves; up to that, keep_checkpoints does not apply
+    start_timeout_s: float = 0
+    stop_on_nan: bool = False
+
+
+class OutputRules(msgspec.Struct, kw_only=True):
+    """What is saved besides {output} and {checkpoints}."""
+
+    paths: list[str] = []
+    exclude: list[str] = []
+    max_bytes: int = DEFAULT_MAX_FOUND_BYTES
+
+
+class Phase(msgspec.Struct, frozen=True, array_like=True):
+    name: str
+    began_at: datetime
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    status: FinalStatus
+    reason: str | None = None  # a word for programs; docs/troubleshooting.md lists them
+    detail: str = ""  # a sentence for people
+    exit_code: int | None = None
+
+
+class Download(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """A file that the pod fetches from the web, as the launcher saw it."""
+
+    url: str  # without credentials
+    path: str
+    size: int | None = None
+    version: str = ""
+    sha256: str = ""
+    git_sha1: str = ""  # how a hub names its small files
+    url_variable: str = ""  # holds the whole URL, when that has credentials
+    token_variable: str = ""
+
+
+class Archive(msgspec.Struct):
+    path: str
+    to: str
+
+
+class Resumes(msgspec.Struct):
+    run_id: str
+    unproven: bool = False
+
+
+class Member(msgspec.Struct):
+    run_id: str
+    lineage: str = ""
+
+
+class SshRequest(msgspec.Struct, kw_only=True):
+    keys: list[str]
+    members: list[str] = []  # the runs of a shared pod whose environments are wanted
+    attempt: int = 1
+
+
+class Spec(Record, kw_only=True):
+    """What to run. The launcher writes it once."""
+
+    NEWEST_FORMAT: ClassVar[int] = SPEC_FORMAT
+
+    run_id: str
+    model: str
+    created_at: datetime
+    command: Command
+    setup: Command | None = None
+    env: dict[str, str] = {}
+    secrets: list[str] = []  # names only
+    manifests: list[str]  # code and inputs, laid over each other in the project directory
+    downloads: list[Download] = []
+    archives: list[Archive] = []
+    limits: Limits
+    resumes: Resumes | None = None
+    params: dict[str, str] = {}
+    interactive: bool = False  # no command: the pod is there for `launcher ssh`
+    processes: int = 0  # on each node, under torchrun; 0 runs the command by itself
+    nodes: int = 1
+    members: list[Member] = []  # a shared pod's runs, which take the command's place
+    lanes: int = 1  # how many of them go side by side
+    fail_fast: bool = False
+    isolate: bool = False  # on a shared pod, the run works in a copy of its own
+    strict: bool = False
+    resume_args: str = ""
+    outputs: OutputRules = msgspec.field(default_factory=OutputRules)
+    left_out: list[str] = []  # paths of the project that the pod does not get; folders end with /
+
+
+class Launch(Record, kw_only=True):
+    """Where the run went. The launcher writes it before the pod exists, and again after."""
+
+    project: str
+    model: str
+    provider: str
+    site: str = ""  # the machine, for pods that only it can see
+    pod_name: str
+    created_at: datetime
+    pod_id: str | None = None
+    gpu: str | None = None
+    price_per_hour: float | None = None
+    keeps_disk: bool = False
+    stop_at: datetime | None = None  # the provider's own deadline, if it took one
+    held_until: datetime | None = None  # once `extend` has moved the end of a hold
+    start_timeout_s: float = 600
+    lineage: str = ""  # the first run, if this one resumes another
+    settings: dict[str, Any] = {}  # tables of launcher.toml as they applied, for `resume`
+    name: str = ""  # the model and its parameters
+    group: str = ""
+    position: int = 0  # in its group
+    params: dict[str, str] = {}
+    job: str = ""  # a hash of what it runs, to know the same launch again
+    machine: str = ""  # the provider's id for the host, where it has one
+    interruptible: bool = False
+    nodes: int = 1
+    members: list[str] = []  # for a shared pod, its runs
+    shared_pod: str = ""  # for each of those, the pod's own run, which holds all of the above
+    lanes: int = 1
+    agent_format: int = 1  # of the launcher's own agent; the image may hold an older one
+    ended: Outcome | None = None  # set when the launcher ended a run that wrote no result
+    ended_at: datetime | None = None
+
+    def cost_until(self, moment: datetime) -> float | None:
+        if self.price_per_hour is None:
+            return None
+        hours = max(0, (moment - self.created_at).total_seconds()) / 3600
+        return round(self.price_per_hour * hours, 6)
+
+
+class Control(Record, kw_only=True):
+    """The launcher's wishes for a live run."""
+
+    cancel: bool = False
+    max_runtime_s: float | None = None
+    max_cost: float | None = None
+    hold_until: datetime | None = None
+    ssh: SshRequest | None = None
+
+    def applied_to(self, limits: Limits) -> Limits:
+        return msgspec.structs.replace(
+            limits,
+            max_runtime_s=self.max_runtime_s or limits.max_runtime_s,
+            max_cost=self.max_cost or limits.max_cost,
+        )
+
+
+class State(Record, kw_only=True):
+    """The agent's heartbeat."""
+
+    pod_id: str
+    phase: str
+    started_at: datetime
+    heartbeat_at: datetime
+    cost: float | None = None
+    attempt: int = 1  # which start of the container this is
+    job_started: bool = False
+    progress: str = ""  # what the job showed last
+    phases: list[Phase] = []
+    metrics: Summary | None = None
+    outcome: Outcome | None = None  # known once the job has ended, while its results are saved
+    warnings: list[str] | None = None  # None from an agent of format 1
+
+
+class Result(Record, kw_only=True):
+    """The agent writes it last: if it says that the outputs are complete, they are."""
+
+    status: FinalStatus
+    reason: str | None = None
+    detail: str = ""
+    exit_code: int | None = None
+    outputs_complete: bool
+    output_files: int = 0
+    output_bytes: int = 0
+    finished_at: datetime
+    held_until: datetime | None = None
+    attempts: int = 1
+    cost: float | None = None
+    log_tail: list[str] = []
+    checkpoint_files: int = 0
+    warnings: list[str] | None = None  # None from an agent of format 1
+    phases: list[Phase] = []
+    metrics: Summary | None = None
+
+
+class Ssh(Record, kw_only=True):
+    """The agent's answer to a request for SSH."""
+
+    request: SshRequest
+    user: str = ""
+    port: int = 0  # inside the pod
+    host_key: str = ""
+    error: str = ""
+
+
+class Ending(Record, kw_only=True):
+    """The rungs of the ladder that were tried. If the pod is gone, the last one did it."""
+
+    rungs: list[str] = []
+
+
+class RunRecords:
+    """One run's records in a store. A record that was never written reads as None."""
+
+    def __init__(self, store: Store, run_id: str) -> None:
+        self.store = store
+        self.run_id = run_id
+
+    def key(self, name: str) -> str:
+        is_launchers = name in ("spec", "launch", "control")  # these serve every node
+        return layout.record(self.run_id.partition("/")[0] if is_launchers else self.run_id, name)
+
+    def spec(self) -> Spec | None:
+        return load(self.store, self.key("spec"), Spec)
+
+    def launch(self) -> Launch | None:
+        return load(self.store, self.key("launch"), Launch)
+
+    def control(self) -> Control | None:
+        return load(self.store, self.key("control"), Control)
+
+    def state(self) -> State | None:
+        return load(self.store, self.key("state"), State)
+
+    def result(self) -> Result | None:
+        return load(self.store, self.key("result"), Result)
+
+    def ssh(self) -> Ssh | None:
+        return load(self.store, self.key("ssh"), Ssh)
+
+    def ending(self) -> Ending | None:
+        return load(self.store, self.key("ending"), Ending)
+
+    def write(self, record: Spec | Launch | Control | State | Result | Ssh | Ending) -> None:
+        save(self.store, self.key(type(record).__name__.lower()), record)

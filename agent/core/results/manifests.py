@@ -1,0 +1,154 @@
+"""outputs.json and checkpoints.json: what older versions wrote, and still read."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterable
+from datetime import datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from agent.core import layout
+from agent.core.codec import Record
+from agent.core.records.run import Outcome, RunRecords, now
+from agent.core.results.formats import TRAINER_STATE
+from agent.core.results.inventory import NOTES, TORN, Generation, Inventory, Kept
+from agent.core.results.names import is_setting
+from agent.core.results.places import CHECKPOINTS, OUTPUT, inner
+from agent.core.results.saves import Clues, Save, Tree, series_of, split
+from agent.core.store.base import load
+from agent.core.transfer.manifest import Entry, Manifest
+from agent.core.transfer.scan import Source
+
+_WRITER = re.compile(rf"{layout.CHECKPOINTS}/([^/]+(?:/node-\d+)?)/")
+
+
+class Outputs(Manifest, kw_only=True):
+    outcome: Outcome | None = None  # set once the job has ended and these are all its outputs
+
+
+class Snapshot(msgspec.Struct, kw_only=True):
+    """The whole checkpoint directory."""
+
+    committed_at: datetime
+    units: dict[str, list[Entry]]
+    logs: list[Entry] = []
+
+
+class Checkpoints(Record, kw_only=True):
+    generations: list[Snapshot] = []  # newest first
+    unproven: Snapshot | None = None
+
+
+def read_inventory(records: RunRecords) -> Inventory | None:
+    """In today's form, whichever version wrote the run."""
+    store = records.store
+    if inventory := load(store, layout.inventory(records.run_id), Inventory):
+        return inventory
+    outputs = load(store, records.key("outputs"), Outputs)
+    checkpoints = load(store, records.key("checkpoints"), Checkpoints)
+    if not (outputs or checkpoints):
+        return None
+    inventory = Inventory(outcome=outputs.outcome if outputs else None)
+    _add_outputs(inventory, outputs.entries if outputs else [])
+    _add_checkpoints(inventory, checkpoints or Checkpoints())
+    return inventory
+
+
+def as_outputs(inventory: Inventory) -> Outputs:
+    entries = [_for_old_reader(entry, path) for path, entry in inventory.outputs().items()]
+    return Outputs(entries=entries, outcome=inventory.outcome)
+
+
+def as_checkpoints(inventory: Inventory) -> Checkpoints:
+    def snapshot(generation: Generation) -> Snapshot:
+        in_units = {entry.path for entry in generation.entries}
+        rest = [e for e in inventory.restorable(CHECKPOINTS, generation) if e.path not in in_units]
+        return Snapshot(
+            committed_at=generation.committed_at,
+            units={inner(name): _relative(each) for name, each in generation.units.items()},
+            logs=_relative(rest),
+        )
+
+    unproven = inventory.unproven.get(CHECKPOINTS)
+    return Checkpoints(
+        generations=list(map(snapshot, inventory.generations.get(CHECKPOINTS, ()))),
+        unproven=snapshot(unproven) if unproven else None,
+    )
+
+
+def _relative(entries: Iterable[Entry]) -> list[Entry]:
+    return [_for_old_reader(entry, inner(entry.path)) for entry in entries]
+
+
+def _for_old_reader(entry: Entry, path: str) -> Entry:
+    """It knows no pieces, so it gets the first."""
+    first = entry.pieces[0] if entry.pieces else entry
+    return replace(first, path=path, mode=entry.mode, mtime_ns=entry.mtime_ns)
+
+
+def _add_outputs(inventory: Inventory, entries: list[Entry]) -> None:
+    """Each file was whole when it was sent, so only a save's list of files can speak against it."""
+    sources = [Source("", replace(e, path=f"{OUTPUT}/{e.path}"), (0, 0, 0, 0)) for e in entries]
+    tree = split(OUTPUT, sources, Clues())
+    data = {source.entry.path for save in tree.saves for source in save.data}
+    for entry in (source.entry for source in sources):
+        inventory.files.append(Kept(entry, tree.save_of.get(entry.path, ""), entry.path in data))
+    if whole := [save for save in tree.saves if save.data and _has_all_files(tree, save)]:
+        inventory.generations[OUTPUT] = [
+            Generation(
+                committed_at=now(),
+                units={save.name: [source.entry for source in save.members] for save in whole},
+                sides={source.entry.path for save in whole for source in save.sides},
+            )
+        ]
+
+
+def _has_all_files(tree: Tree, save: Save) -> bool:
+    def file_names(one: Save) -> set[str]:
+        return {posixpath.basename(source.entry.path) for source in one.members}
+
+    series, own = series_of(save.name), file_names(save)
+    others = [s for s in tree.numbered.values() if s is not save and series_of(s.name) == series]
+    if series and "training_args.bin" in own and TRAINER_STATE not in own:
+        return False
+    fewest = min((len(other.members) for other in others if other.data), default=0)
+    return not series or (len(own) >= fewest and not any(name.endswith(TORN) for name in own))
+
+
+def _add_checkpoints(inventory: Inventory, checkpoints: Checkpoints) -> None:
+    generations = [_generation(each) for each in checkpoints.generations]
+    if generations:
+        inventory.generations[CHECKPOINTS] = generations
+    if checkpoints.unproven:
+        inventory.unproven[CHECKPOINTS] = _generation(checkpoints.unproven)
+    files = {e.path: Kept(e) for s in checkpoints.generations[:1] for e in _inside(s.logs)}
+    for generation in (*generations[:1], *inventory.unproven.values()):
+        for name, entries in generation.units.items():
+            files.update((e.path, Kept(e, name, e.path not in generation.sides)) for e in entries)
+    inventory.files += files.values()
+
+
+def _generation(snapshot: Snapshot) -> Generation:
+    generation = Generation(committed_at=snapshot.committed_at, units={})
+    for name, entries in snapshot.units.items():
+        is_pointer = [entry.path for entry in entries] == [name]
+        unit = posixpath.join(CHECKPOINTS, NOTES if is_pointer else name).rstrip("/")
+        generation.units.setdefault(unit, []).extend(inside := _inside(entries))
+        generation.sides.update(
+            e.path for e in inside if is_pointer or e.kind != "file" or is_setting(e.path)
+        )
+    return generation
+
+
+def _inside(entries: Iterable[Entry]) -> list[Entry]:
+    return [
+        replace(
+            entry,
+            path=f"{CHECKPOINTS}/{entry.path}",
+            writer=found[1] if (found := _WRITER.match(entry.key)) else "",
+        )
+        for entry in entries
+    ]

@@ -1,0 +1,1 @@
+"""A directory, an S3 bucket and the web, behind one protocol."""

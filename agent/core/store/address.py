@@ -1,0 +1,43 @@
+"""How to reach a store, in a form that travels to the pod as environment variables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+
+from agent.core.store.base import Store
+from agent.core.store.directory import DirectoryStore
+
+VARIABLE_PREFIX = "MAYFLY_STORE_"
+SECRET_VARIABLES = [
+    VARIABLE_PREFIX + name for name in ("ACCESS_KEY", "SECRET_KEY", "SESSION_TOKEN")
+]
+
+
+@dataclass(frozen=True)
+class StoreAddress:
+    url: str = ""  # s3://bucket/prefix, or an absolute directory
+    endpoint: str = ""
+    region: str = ""
+    access_key: str = field(default="", repr=False)
+    secret_key: str = field(default="", repr=False)
+    session_token: str = field(default="", repr=False)
+
+    @property
+    def is_s3(self) -> bool:
+        return self.url.startswith("s3://")
+
+    def to_env(self) -> dict[str, str]:
+        return {VARIABLE_PREFIX + name.upper(): v for name, v in asdict(self).items() if v}
+
+    @classmethod
+    def from_env(cls, env: Mapping[str, str]) -> StoreAddress:
+        return cls(**{f.name: env.get(VARIABLE_PREFIX + f.name.upper(), "") for f in fields(cls)})
+
+    def open(self) -> Store:
+        if not self.is_s3:
+            return DirectoryStore(Path(self.url))
+        from agent.core.store.s3 import S3Store
+
+        return S3Store(self)

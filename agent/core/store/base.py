@@ -1,0 +1,131 @@
+"""What every store offers."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from agent.core import codec, layout
+from agent.core.codec import R, Record
+from agent.core.errors import CorruptObjectError, StoreError
+
+BLOCK_BYTES = 1024 * 1024
+# Connections that a store keeps open: enough for every worker of one transfer.
+CONNECTIONS = 96
+# How often an object that fails its confirmation is sent, or fetched, before giving up.
+SEND_ATTEMPTS = 3
+FILE_VERSION = "file-"
+
+
+class Stored(NamedTuple):
+    key: str
+    size: int
+    version: str  # changes when the object does; not a hash
+    mtime: float
+
+    def still_is(self, size: int, version: str) -> bool:
+        """A volume's mount and its S3 API name versions differently; then only size can tell."""
+        comparable = self.version.startswith(FILE_VERSION) == version.startswith(FILE_VERSION)
+        return self.size == size and (self.version == version or not comparable)
+
+
+class Unfinished(NamedTuple):
+    key: str
+    upload_id: str
+    started: float
+
+
+class Body(Protocol):
+    """Bytes to send. A store that retries seeks back to 0 first."""
+
+    def read(self, size: int = -1, /) -> bytes: ...
+    def seek(self, offset: int, whence: int = 0, /) -> int: ...
+
+
+class Readable(Protocol):
+    """What a download needs."""
+
+    name: str
+
+    def stat(self, key: str) -> Stored | None:
+        """None only when the store says that there is no such object."""
+
+    def read(self, key: str, start: int, length: int) -> Iterator[bytes]:
+        """Exactly these bytes, or else MissingObjectError or CorruptObjectError."""
+
+
+class Store(Readable, Protocol):
+    """Keys are relative POSIX paths. Safe to share between threads.
+
+    Passing faults are retried inside; what is left is raised as StoreError.
+    A reader sees an object whole or not at all.
+    """
+
+    def get(self, key: str) -> bytes | None:
+        """The whole object, or None only when the store says that there is none."""
+
+    def put(self, key: str, body: Body, size: int) -> str:
+        """Replace the object. Returns the version that the store claims it now has."""
+
+    def copy(self, source: str, target: str) -> None:
+        """Copy within the store; MissingObjectError when there is no source."""
+
+    def delete(self, key: str) -> None:
+        """Remove an object or an empty folder. One that is already gone is no error."""
+
+    def make_folder(self, key: str) -> None:
+        """Make a folder that other tools can see. Repeatable."""
+
+    def walk(self, folder: str) -> Iterator[Stored]:
+        """Everything below a folder ("" is the root). Keys of folders end with "/"."""
+
+    def children(self, folder: str) -> Iterator[Stored]:
+        """Like walk, one level deep."""
+
+    def begin_parts(self, key: str) -> str:
+        """Start a multipart upload and return its id."""
+
+    def put_part(
+        self, key: str, upload_id: str, number: int, offset: int, body: Body, size: int
+    ) -> str:
+        """Send part `number` (from 1) and return its receipt; UploadGoneError if aborted."""
+
+    def finish_parts(self, key: str, upload_id: str, receipts: Sequence[str]) -> str:
+        """Like put. Neither success nor failure proves anything: confirm the object."""
+
+    def abort_parts(self, key: str, upload_id: str) -> None:
+        """Free an upload's parts. Repeatable."""
+
+    def unfinished(self) -> list[Unfinished]:
+        """Multipart uploads that were neither finished nor aborted."""
+
+
+def put_bytes(store: Store, key: str, data: bytes) -> str:
+    return store.put(key, io.BytesIO(data), len(data))
+
+
+def put_confirmed(store: Store, key: str, data: bytes) -> None:
+    """For what must not go missing: a store can acknowledge a write and keep nothing."""
+    for _ in range(SEND_ATTEMPTS):
+        put_bytes(store, key, data)
+        if store.get(key) == data:
+            return
+    raise CorruptObjectError(f"{store.name} accepted {key} but does not give it back.")
+
+
+def takes_writes(store: Store) -> bool:
+    with contextlib.suppress(StoreError):
+        put_bytes(store, f"{layout.INTERNAL}/probe", b"probe")
+        return True
+    return False
+
+
+def load(store: Store, key: str, kind: type[R]) -> R | None:
+    data = store.get(key)
+    return None if data is None else codec.decode(data, kind, key)
+
+
+def save(store: Store, key: str, record: Record) -> None:
+    put_confirmed(store, key, codec.encode(record, key))

@@ -1,0 +1,92 @@
+"""Which S3 failures pass, and what to tell the user about the ones that do not."""
+
+from __future__ import annotations
+
+import http.client
+
+import urllib3.exceptions
+from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
+from botocore.parsers import ResponseParserError
+
+from agent.core.errors import (
+    CorruptObjectError,
+    MissingObjectError,
+    RefusedError,
+    StoreError,
+    StoreFullError,
+    UploadGoneError,
+)
+
+
+class ShortBodyError(Exception):
+    """A reply ended before its last byte."""
+
+
+FAULTS = (
+    BotoCoreError,
+    ClientError,
+    ResponseParserError,
+    ShortBodyError,
+    http.client.HTTPException,
+    urllib3.exceptions.HTTPError,
+)
+
+_CHECK_KEYS = "Check the S3 access key and secret; RunPod's are not its API key."
+_FULL = "The store is full. Free space with `launcher rm`, or grow the volume."
+_FINAL_ADVICE = {
+    "InvalidAccessKeyId": _CHECK_KEYS,
+    "SignatureDoesNotMatch": _CHECK_KEYS,
+    "ExpiredToken": "The temporary AWS credentials have expired. Use long-lived keys.",
+    "RequestTimeTooSkewed": "This machine's clock is wrong. Set it.",
+    "NoSuchBucket": "Check the bucket or volume id, and that the endpoint is its data centre's.",
+    "AuthorizationHeaderMalformed": "Check the region.",
+    "QuotaExceeded": _FULL,
+    "InsufficientStorage": _FULL,
+    "XMinioStorageFull": _FULL,
+}
+_PASSING_CODES = ("RequestTimeout", "IncompleteBody", "BadDigest")
+_REFUSALS = (400, 403, 405, 409, 413, 414, 415, 422)
+
+
+def status_of(error: BaseException | None) -> int:
+    if not isinstance(error, ClientError):
+        return 0
+    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+
+
+def _code_of(error: BaseException) -> str:
+    return error.response.get("Error", {}).get("Code", "") if isinstance(error, ClientError) else ""
+
+
+def may_pass(error: BaseException) -> bool:
+    if not isinstance(error, ClientError):
+        return isinstance(error, FAULTS) and not isinstance(error, ParamValidationError)
+    status, code = status_of(error), _code_of(error)
+    if code in _FINAL_ADVICE:
+        return False
+    # RunPod refuses valid keys now and then, and its proxy answers 520 and 524.
+    return status >= 500 or status in (200, 401, 403, 408, 429) or code in _PASSING_CODES
+
+
+def explain(error: BaseException, store: str, key: str) -> StoreError:
+    """Built from status and code alone: a server's message can quote the access key."""
+    status, code = status_of(error), _code_of(error)
+    if code in ("NoSuchUpload", "InvalidPart"):
+        return UploadGoneError(f"{store} lost the multipart upload of {key}.")
+    if status == 404 and code != "NoSuchBucket":
+        return MissingObjectError(f"{key} is not in {store}.")
+    if status == 416:
+        return CorruptObjectError(f"{key} in {store} is shorter than expected.")
+    if not status:
+        return StoreError(
+            f"No whole answer from {store} for {key or 'its listing'} ({type(error).__name__}). "
+            "Check the endpoint and the network, then try again."
+        )
+    usual = _CHECK_KEYS if status in (401, 403) else "Try again later." if status >= 500 else ""
+    answer = f"{status} {code}" if code != str(status) else code
+    advice = _FINAL_ADVICE.get(code, usual)
+    message = f"{store} answered {answer} for {key or 'its listing'}. {advice}".strip()
+    if advice == _FULL or status == 507:
+        return StoreFullError(message)
+    is_refusal = code not in _FINAL_ADVICE and code not in _PASSING_CODES and status in _REFUSALS
+    return RefusedError(message) if is_refusal else StoreError(message)

@@ -1,0 +1,1 @@
+"""Moves trees of files to and from a store, and checks every byte."""

@@ -1,0 +1,77 @@
+"""Tells a webhook how a run ended, from inside the pod."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import requests
+import structlog
+import tenacity
+
+from agent import USER_AGENT
+from agent.runtime.run_warnings import shortened
+
+log = structlog.get_logger()
+
+TIMEOUT_S = 4
+MAX_TEXT = 1900  # Discord takes 2,000 characters
+
+
+class Notice(NamedTuple):
+    run_id: str
+    model: str
+    status: str
+    reason: str | None
+    detail: str
+    exit_code: int | None
+    cost: float | None
+    outputs_complete: bool
+    warnings: Sequence[str] = ()
+
+    @property
+    def text(self) -> str:
+        why = f" ({self.reason})" if self.reason not in (None, self.status) else ""
+        cost = "" if self.cost is None else f", cost ${self.cost:.2f}"
+        headline = f"{self.model or 'A run'} {self.status}{why}{cost}. Run {self.run_id}."
+        parts = [f"{headline} {self.detail}".strip(), *(f"Warning: {w}" for w in self.warnings)]
+        room = MAX_TEXT
+        # The short ones first, so that a long one takes only the room that they leave.
+        for done, n in enumerate(sorted(range(len(parts)), key=lambda n: len(parts[n]))):
+            parts[n] = shortened(parts[n], room // (len(parts) - done) - 1)
+            room -= len(parts[n]) + 1
+        return "\n".join(parts)
+
+
+def format_of(url: str) -> str:
+    host = urlsplit(url).hostname or ""
+    return next((name for name in ("slack", "discord", "ntfy") if name in host), "json")
+
+
+def request_for(notice: Notice, kind: str) -> dict[str, Any]:
+    """A model's name can neither ping a channel nor reach a header."""
+    if kind == "slack":
+        return {"json": {"text": html.escape(notice.text, quote=False), "mrkdwn": False}}
+    if kind == "discord":
+        return {"json": {"content": notice.text, "allowed_mentions": {"parse": []}}}
+    if kind == "ntfy":
+        return {"data": notice.text.encode()}
+    return {"json": {**notice._asdict(), "text": notice.text}}
+
+
+def send(url: str, kind: str, notice: Notice) -> None:
+    @tenacity.retry(
+        stop=tenacity.stop_after_attempt(2), wait=tenacity.wait_fixed(0.5), reraise=True
+    )
+    def post() -> None:
+        options = request_for(notice, kind or format_of(url))
+        reply = requests.post(url, headers={"User-Agent": USER_AGENT}, timeout=TIMEOUT_S, **options)
+        reply.raise_for_status()
+
+    try:
+        post()
+    except requests.RequestException as error:  # its text would show the URL, which is a secret
+        status = getattr(error.response, "status_code", None)
+        log.warning("webhook_failed", error=type(error).__name__, status=status)

@@ -1,0 +1,121 @@
+"""One run's directories on the pod's disk."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import time
+from pathlib import Path
+
+import msgspec
+
+from agent.core.records.run import Outcome
+
+BIN = ".mayfly/bin"  # inside the project directory
+BALLAST_BYTES = 4 * 1024 * 1024
+# What the agent keeps beside the project's copy.
+OWN_NAMES = (
+    *("project", "output", "checkpoints", "metrics.jsonl", "logs", "log-numbering", "transfers"),
+    *("baseline", "shell-report", "unsaved", "outcome.json", "ballast", "owns-job-root", "ssh"),
+    "setup-warnings",
+)
+
+
+class Workspace:
+    def __init__(
+        self,
+        work_dir: Path,
+        run_id: str,
+        lineage: str = "",
+        shared_project: Path | None = None,
+        isolate: bool = False,
+    ) -> None:
+        self.root = work_dir / run_id
+        # Checkpoints hold absolute paths, so a resumed run works where the first one did.
+        self.job_root = work_dir / (lineage or run_id)
+        self.shared_project = shared_project  # the shared pod's copy, where `setup` ran
+        self.project = (
+            self.job_root / "project" if isolate or not shared_project else shared_project
+        )
+        self.output = self.job_root / "output"
+        self.checkpoints = self.job_root / "checkpoints"
+        self.metrics = self.root / "metrics.jsonl"
+        self.logs = self.root / "logs"
+        self.transfers = self.root / "transfers"
+        self.baseline = self.root / "baseline"
+        self.shell_report = self.root / "shell-report"
+        self._setup_warnings = (shared_project or self.project).with_name("setup-warnings")
+        self._unsaved = self.root / "unsaved"  # entrypoint-self-terminate.sh looks for it too
+        self._outcome = self.root / "outcome.json"
+        self._ballast = self.root / "ballast"
+        self._claim = self.root / "owns-job-root"
+
+    @property
+    def _owns_job_root(self) -> bool:
+        return self.job_root == self.root or self._claim.exists()
+
+    def create(self) -> None:
+        if not self._owns_job_root and self.job_root.exists():
+            # An earlier run on this machine left it, perhaps with results that were never saved.
+            self.job_root.rename(f"{self.job_root}-left-{time.time_ns()}")
+        for directory in (self.root, self.project, self.output, self.checkpoints):
+            directory.mkdir(parents=True, exist_ok=True)
+        self._claim.touch()
+        self._ballast.write_bytes(bytes(BALLAST_BYTES))
+
+    def link_neighbours(self) -> None:
+        """What `setup` made beside the shared copy, such as ../lib, lies beside an own copy too."""
+        for made in self.shared_project.parent.iterdir() if self.shared_project else ():
+            if made.name not in OWN_NAMES and not os.path.lexists(self.job_root / made.name):
+                (self.job_root / made.name).symlink_to(made)
+
+    def pass_on(self, setup_warnings: list[str]) -> None:
+        """To the runs of this shared pod."""
+        self._setup_warnings.write_bytes(msgspec.json.encode(setup_warnings))
+
+    def setup_warnings(self) -> list[str]:
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(self._setup_warnings.read_bytes(), type=list[str])
+        return []
+
+    def free_ballast(self) -> None:
+        """Room for the log and the outcome, should the job have filled the disk."""
+        self._ballast.unlink(missing_ok=True)
+
+    @property
+    def is_unsaved(self) -> bool:
+        """Whether a job has started here whose results are not all in the store."""
+        return self._unsaved.exists()
+
+    def mark_unsaved(self) -> None:
+        self._unsaved.touch()
+
+    def mark_saved(self) -> None:
+        self._unsaved.unlink(missing_ok=True)
+
+    def remember(self, outcome: Outcome) -> None:
+        with contextlib.suppress(OSError):  # a full disk must not keep results from the store
+            self._outcome.write_bytes(msgspec.json.encode(outcome))
+
+    def forget(self) -> None:
+        self._outcome.unlink(missing_ok=True)
+
+    def recall(self) -> Outcome | None:
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(self._outcome.read_bytes(), type=Outcome)
+        return None
+
+    def remove(self) -> None:
+        for root in {self.root, self.job_root if self._owns_job_root else self.root}:
+            _open_up(root)
+            shutil.rmtree(root, ignore_errors=True)
+
+
+def _open_up(root: Path) -> None:
+    """Inputs keep their modes and a job sets its own, unreadable and read-only ones too."""
+    for folder, children, _ in os.walk(root):
+        for child in (Path(folder, name) for name in children):
+            with contextlib.suppress(OSError):
+                if not child.is_symlink():
+                    child.chmod(child.stat().st_mode | 0o700)

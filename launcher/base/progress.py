@@ -1,0 +1,86 @@
+"""Shows a transfer while it runs: a bar on a terminal, plain lines elsewhere."""
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+import click
+
+from agent.core.transfer.progress import Progress
+from launcher.base.console import count, duration, print_json, say, size
+
+BAR_EVERY_S = 0.2
+LINE_EVERY_S = 5.0
+MAX_FAILURES_SHOWN = 20
+
+
+@contextlib.contextmanager
+def watched(label: str) -> Iterator[Progress]:
+    progress, finished = Progress(), threading.Event()
+    show = _show_bar if sys.stderr.isatty() else _show_lines
+    thread = threading.Thread(target=show, args=(label, progress, finished.wait), daemon=True)
+    thread.start()
+    try:
+        yield progress
+    finally:
+        finished.set()
+        thread.join()
+
+
+def summary(verb: str, progress: Progress) -> str:
+    elapsed_s = time.monotonic() - progress.started
+    return (
+        f"{verb} {count(len(progress.moved), 'file')} ({size(progress.moved_bytes)}), "
+        f"skipped {len(progress.skipped):,} unchanged ({size(progress.skipped_bytes)}), "
+        f"failed {len(progress.failed):,}, "
+        f"in {elapsed_s:.1f} s at {size(progress.moved_bytes / elapsed_s)}/s."
+    )
+
+
+def report(verb: str, progress: Progress, as_json: bool) -> None:
+    """End a command that transfers files: its failures, its summary and its exit code."""
+    for path, why in list(progress.failed.items())[:MAX_FAILURES_SHOWN]:
+        say(f"Failed: {path}: {why}")
+    if as_json:
+        print_json(
+            {
+                "transferred": len(progress.moved),
+                "transferred_bytes": progress.moved_bytes,
+                "skipped": len(progress.skipped),
+                "skipped_bytes": progress.skipped_bytes,
+                "failed": progress.failed,
+                "seconds": round(time.monotonic() - progress.started, 3),
+            }
+        )
+    click.echo(summary(verb, progress), err=as_json)
+    click.get_current_context().exit(int(bool(progress.failed)))
+
+
+def _show_bar(label: str, progress: Progress, finished_within: Callable[[float], bool]) -> None:
+    if finished_within(BAR_EVERY_S):
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.DownloadColumn(),
+        bars.TransferSpeedColumn(),
+        bars.TimeRemainingColumn(),
+    )
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(label, total=None)
+        while not finished_within(BAR_EVERY_S):
+            to_move = progress.total_bytes - progress.skipped_bytes
+            bar.update(task, total=to_move or None, completed=progress.moved_bytes)
+
+
+def _show_lines(label: str, progress: Progress, finished_within: Callable[[float], bool]) -> None:
+    while not finished_within(LINE_EVERY_S):
+        moved, to_move = progress.moved_bytes, progress.total_bytes - progress.skipped_bytes
+        rate = moved / (time.monotonic() - progress.started)
+        left = f", {duration((to_move - moved) / rate)} left" if rate > 0 else ""
+        say(f"{label}: {size(moved)} of {size(to_move)} at {size(rate)}/s{left}")

@@ -1,0 +1,24 @@
+from typing import Any
+
+import click
+
+from launcher.cli.launching import chosen_settings, launch_options, run_launch
+from launcher.cli.options import ListsCommand, current_project
+from launcher.launch.resume import plan_resume
+from launcher.runs.fleet import Fleet
+
+
+@click.command(cls=ListsCommand)
+@click.argument("run")
+@click.option("--update", is_flag=True, help="Use the project's code and config as they are now.")
+@click.option("--unproven", is_flag=True, help="Also use a last save that may be torn.")
+@launch_options
+def resume(run: str, update: bool, unproven: bool, **flags: Any) -> None:
+    """Continue RUN from its last whole checkpoint, as a new run on a new pod.
+
+    For a group, that is each run that has ended without success. A run keeps its code, inputs,
+    command and settings, except where a flag says otherwise. Its limits count afresh.
+    """
+    fleet = Fleet(current_project())
+    settings = chosen_settings(fleet, flags)
+    run_launch(plan_resume(fleet, run, settings, update, unproven, flags["manifest"]), flags)

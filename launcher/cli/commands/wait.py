@@ -1,0 +1,26 @@
+import click
+
+from launcher.base.console import print_json, say
+from launcher.base.errors import WaitTimeoutError
+from launcher.cli.options import DURATION, current_client, json_option, project_options
+from launcher.views.status import print_runs
+
+EXIT_TIMED_OUT = 124  # as timeout(1) has it
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[RUN or GROUP]...")
+@click.option("--timeout", type=DURATION, help="Give up with exit code 124; the runs go on.")
+@json_option
+@project_options
+def wait(names: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
+    """Block until these runs, or the latest group, have ended. Exit 0 only if all succeeded."""
+    client = current_client()
+    try:
+        runs = client.wait(*names, timeout_s=timeout)
+        code = int(any(run.status != "succeeded" for run in runs))
+    except WaitTimeoutError as error:
+        say(str(error))
+        runs, code = client.fleet.select(names), EXIT_TIMED_OUT
+    (print_json if as_json else print_runs)(runs)
+    click.get_current_context().exit(code)

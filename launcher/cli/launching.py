@@ -1,0 +1,152 @@
+"""What `spawn`, `resume` and `up` share: their options, and a launch from plan to exit code."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from launcher.base.console import print_json, say
+from launcher.cli.filters import filter_options
+from launcher.cli.options import json_option, project_options, stacked
+from launcher.files.store_space import tell_space
+from launcher.launch.spawn import Spawn
+from launcher.project.project import SETTINGS
+from launcher.project.schema import DEFAULT_HOLD
+from launcher.providers.market import find_templates
+from launcher.runs.fleet import Fleet
+from launcher.runs.run_warnings import show_warnings
+from launcher.runs.wait import wait_for_pods_to_go, wait_for_runs
+from launcher.views import offers as offers_view
+from launcher.views import spawn as spawn_view
+from launcher.views.dry_run import print_dry_run
+from launcher.views.status import print_runs
+
+_switch = partial(click.option, is_flag=True, default=None)
+
+pod_options = stacked(
+    click.option("--provider", metavar="NAME", help="runpod, vast, any, docker or local."),
+    filter_options,
+    click.option("--pick", is_flag=True, help="Choose among the offers yourself."),
+    click.option("--wait-for-capacity", metavar="DURATION", help="Keep trying for this long."),
+    click.option("--volume", metavar="ID", help="A network volume that must be mounted."),
+    click.option("--volume-size", type=int, metavar="GB", help="A disk that survives a stop."),
+    click.option("--image", help="Any image with Python and pip. [default: the last build-push]"),
+    click.option("--template", metavar="ID", help="A provider's template, by id, hash or name."),
+    click.option("--pick-template", is_flag=True, help="Choose a template from a list."),
+    click.option("--max-runtime", metavar="DURATION", help="For each run. [default: 24h]"),
+    click.option("--max-cost", metavar="DOLLARS", help="For each run, at its pod's real price."),
+    click.option(
+        "--start-timeout", metavar="DURATION", help="For the first heartbeat. [default: 10m]"
+    ),
+    _switch("--send-account-key", help="Give the agent your key, as a second way to end its pod."),
+    click.option(
+        "--dry-run", is_flag=True, help="Show the requests and the price; change nothing."
+    ),
+    json_option,
+    project_options,
+)
+
+launch_options = stacked(
+    click.option("--pods", type=int, help="Share this many pods among the runs."),
+    click.option("--budget", metavar="DOLLARS", help="For all the runs together."),
+    _switch("--fail-fast", help="A shared pod starts no more runs after one has failed."),
+    click.option(
+        "--isolate/--no-isolate",
+        default=None,
+        help="Each run of a shared pod works in its own copy of the project.",
+    ),
+    click.option(
+        "--gpus", type=int, help="Run the command under torchrun, on this many GPUs a node."
+    ),
+    click.option("--nodes", type=int, help="And on this many nodes of a RunPod cluster."),
+    click.option("--stall", metavar="DURATION", help="Stop a job that does nothing for this long."),
+    _switch("--stop-on-nan", help="Stop a job whose metrics hold a NaN."),
+    click.option(
+        "--expected-duration", metavar="DURATION", help="Of a run, for the expected cost."
+    ),
+    click.option(
+        "--keep-on-failure",
+        is_flag=False,
+        flag_value=DEFAULT_HOLD,
+        metavar="[DURATION]",
+        help=f"Hold a failed pod for debugging, for {DEFAULT_HOLD} unless given.",
+    ),
+    click.option(
+        "--ssh/--no-ssh", default=None, help="Ask for a port for `launcher ssh`. [default: yes]"
+    ),
+    click.option("--wait", is_flag=True, help="Stay until the runs end; exit 1 if any failed."),
+    click.option("--follow", "-f", is_flag=True, help="Like --wait, showing the logs."),
+    click.option("--detach", is_flag=True, help="Do not even wait for the pods to start."),
+    click.option(
+        "--manifest",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="Write the pods here as JSON.",
+    ),
+    pod_options,
+)
+
+
+def chosen_settings(fleet: Fleet, flags: dict[str, Any]) -> dict[str, Any]:
+    if flags.get("detach") and (flags["wait"] or flags["follow"]):
+        raise click.UsageError("--detach cannot be combined with --wait or --follow.")
+    if flags["image"] and (flags["template"] or flags["pick_template"]):
+        raise click.UsageError("A template names its own image. Give either it or --image.")
+    settings = {name: value for name, value in flags.items() if name in SETTINGS}
+    provider = fleet.project.settings(settings).pod.provider
+    if flags["pick"] and not provider:
+        settings["provider"] = "any"
+    if flags["pick_template"]:
+        headers, row = offers_view.TEMPLATE_HEADERS, offers_view.template_row
+        (template,) = offers_view.pick(find_templates(fleet, provider), headers, row, several=False)
+        settings |= {"template": template.id, "provider": template.provider}
+    return settings
+
+
+def run_launch(launch: Spawn, flags: dict[str, Any]) -> None:
+    as_json, follow, fleet = flags["as_json"], flags.get("follow"), launch.fleet
+    if flags["pick"]:
+        _pick_offers(launch)
+    if flags["dry_run"]:
+        print_dry_run(launch, as_json)
+    spawn_view.announce(launch)
+    tell_space(launch.space.result(), launch.payload.size_bytes)
+    if flags["dry_run"]:
+        say("Dry run: nothing was uploaded or created.")
+        click.get_current_context().exit(int(not all(launch.requests.values())))
+
+    launch.go(await_start=not flags.get("detach"))
+    spawn_view.report_start(launch)
+    runs = launch.statuses()
+    failed = bool(launch.problems) or launch.interrupted.is_set()
+    if (follow or flags.get("wait")) and launch.started and not launch.interrupted.is_set():
+        write = partial(click.echo, nl=False, err=as_json) if follow else None
+        try:
+            watched = [run for run in runs if run.run_id in launch.started]
+            ended = wait_for_pods_to_go(fleet, wait_for_runs(fleet, watched, write))
+            runs = [next((e for e in ended if e.run_id == run.run_id), run) for run in runs]
+            spawn_view.report_end(fleet, ended)
+        except KeyboardInterrupt:
+            say(f"No longer waiting. The runs go on; `launcher down {launch.group}` ends them.")
+        failed |= any(run.status != "succeeded" for run in runs)
+
+    if as_json:
+        print_json(runs)
+        show_warnings(runs)
+    else:
+        print_runs(runs)
+    spawn_view.report_problems(launch)
+    if failed:
+        click.get_current_context().exit(1)
+
+
+def _pick_offers(launch: Spawn) -> None:
+    launch.placement.shortlists = False
+    launch.plan()
+    requests = (request for each in launch.requests.values() for request in each)
+    offers = list({r.offer.id: r.offer for r in requests if r.offer}.values())
+    headers, row = offers_view.OFFER_HEADERS, offers_view.offer_row
+    launch.placement.picked = picked = offers_view.pick(offers, headers, row, several=True)
+    if all(offer.machine for offer in picked) and len(picked) < len(launch.pods):
+        raise click.UsageError(f"A Vast offer is one pod. Pick {len(launch.pods)}, or give --pods.")
+    launch.plan()

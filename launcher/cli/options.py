@@ -1,0 +1,102 @@
+"""Options that several commands share."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from launcher.api import Mayfly
+    from launcher.project.project import Project
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON document on stdout."
+)
+
+
+class DurationType(click.ParamType[float]):
+    name = "duration"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        from launcher.project.schema import Duration
+
+        try:
+            return Duration.parse(value)
+        except ValueError as error:
+            self.fail(f"{error}.", param, ctx)
+
+
+DURATION = DurationType()
+
+
+def project_options(command: F) -> F:
+    """Accepted before the command's name and after it."""
+
+    def remember(ctx: click.Context, option: click.Parameter, value: object) -> None:
+        if value is not None:
+            ctx.meta[f"mayfly.{option.name}"] = value
+
+    file = click.Path(exists=True, dir_okay=False, path_type=Path)
+    for flag, kind, text in (
+        ("--store", str, "s3://BUCKET/PREFIX, or a directory."),
+        ("--env-file", file, "Keys and settings. [default: .env.runpod]"),
+        ("--config", file, "The project's file. [default: launcher.toml]"),
+    ):
+        option = click.option(flag, type=kind, help=text, expose_value=False, callback=remember)
+        command = option(command)
+    return command
+
+
+def current_project() -> "Project":
+    from launcher.project.project import Project
+
+    return Project(*_given())
+
+
+def current_client() -> "Mayfly":
+    from launcher.api import Mayfly
+
+    return Mayfly(*_given())
+
+
+def _given() -> list[Any]:
+    meta = click.get_current_context().meta
+    return [meta.get(f"mayfly.{name}") for name in ("config", "env_file", "store")]
+
+
+def stacked(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several options as one decorator, listed in --help in this order."""
+    return lambda command: functools.reduce(lambda f, option: option(f), options[::-1], command)
+
+
+class ListsCommand(click.Command):
+    """Lets a repeatable option take several values at once: `--models A B C`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        lists = {flag for param in self.params if param.multiple for flag in param.opts}
+        spread: list[str] = []
+        flag = None
+        for position, word in enumerate(args):
+            if word == "--":
+                spread += args[position:]
+                break
+            if word.startswith("-"):
+                name = word.partition("=")[0]
+                flag = name if name in lists else None
+            elif flag and spread[-1] != flag:
+                spread.append(flag)
+            spread.append(word)
+        rest = super().parse_args(ctx, spread)
+        after_dashes = len(args) - args.index("--") - 1 if "--" in args else 0
+        if len(ctx.params.get("command") or ()) > after_dashes and not ctx.resilient_parsing:
+            stray = ctx.params["command"][0]
+            ctx.fail(
+                f"{stray!r} belongs to no option. Models follow --models; a command follows --."
+            )
+        return rest

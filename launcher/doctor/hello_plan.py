@@ -1,0 +1,64 @@
+"""Plans the hello job as a project of its own, which shares only the store and the accounts."""
+
+import json
+import shutil
+from pathlib import Path
+
+from agent.core.records import pod_env
+from launcher.api import Mayfly
+from launcher.doctor import hello_job
+from launcher.doctor.subject import Subject
+from launcher.image import record
+from launcher.init.guess import PLAIN_IMAGE
+from launcher.launch.spawn import Spawn
+from launcher.project.project import CONFIG_FILE, SETTINGS, STATE_DIRECTORY
+from launcher.providers import CLOUDS
+
+PROJECT = "mayfly-doctor"
+WORKING_S = 300  # after the time that the pod may take to start
+UPLOAD_S = 120
+MAX_COST = 0.5
+STOCK_DISK_GB = 10
+
+_COMMAND = '"${MAYFLY_PYTHON:-$(command -v python3 || command -v python)}" hello.py'
+_NOT_INHERITED = {pod_env.WEBHOOK, *(f"MAYFLY_{name.upper()}" for name in SETTINGS)}
+
+
+def plan_hello(subject: Subject, folder: Path) -> Spawn:
+    theirs, settings = subject.project, subject.settings
+    built = record.last_build(theirs)
+    own_image = settings.image.reference or (built and built.reference)
+    credential = own_image and settings.image.registry_auth
+    shutil.copyfile(hello_job.__file__, folder / "hello.py")
+    (folder / CONFIG_FILE).write_text(
+        f'name = "{PROJECT}"\n'
+        f"limits = {{ upload_timeout = {UPLOAD_S}, max_restarts = 0, max_replacements = 0 }}\n"
+        + f"image.registry_auth = {json.dumps(credential)}\n"
+        * bool(credential)
+    )
+    client = Mayfly(folder / CONFIG_FILE)
+    ours = client.fleet.project
+    ours.variables = {n: v for n, v in theirs.variables.items() if n not in _NOT_INHERITED}
+    ours.location, ours.env_file = theirs.location, theirs.env_file
+    if built:  # says that the image has the agent, even where its registry does not
+        shutil.copy(theirs.root / STATE_DIRECTORY / record.FILE, ours.state_directory())
+
+    clouds = subject.providers & {*CLOUDS, "any"}
+    launch = client.plan(
+        "hello",
+        _COMMAND,
+        again=True,
+        provider=clouds.pop() if len(clouds) == 1 else "any",
+        image=own_image or PLAIN_IMAGE,
+        disk=settings.pod.disk if own_image else STOCK_DISK_GB,
+        cloud=settings.pod.cloud,
+        send_account_key=settings.pod.send_account_key,
+        min_vram=1,
+        sort="price",
+        ssh=False,
+        start_timeout=float(settings.limits.start_timeout),
+        max_runtime=settings.limits.start_timeout + WORKING_S,
+        max_cost=MAX_COST,
+    )
+    launch.pods[0].env[pod_env.TRACE_ENDING] = "1"
+    return launch

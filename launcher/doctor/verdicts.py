@@ -1,0 +1,55 @@
+"""What the hello pod's report and its ending say about an account."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from launcher.base.console import count
+from launcher.doctor.findings import Finding
+
+_SEND_KEY = (
+    "Set send_account_key = true under [pod], which gives the agent your key as a second way to "
+    "end its pod, and run this again."
+)
+_IT_HAS_THE_KEY = (
+    "send_account_key is on, so check that the key may delete pods. Until this passes, spawn with "
+    "--wait, which deletes a finished pod from here."
+)
+
+
+def judge_gpu(report: Mapping[str, Any] | None, rented: str, is_stand_in: bool) -> Finding:
+    if report is None:
+        return Finding(
+            "live gpu", "warning", "Not seen: the job did not report.", "Mend what failed."
+        )
+    if report.get("gpus") and not report["error"]:
+        named = f" ({report['name']})" if report["name"] else ""
+        return Finding("live gpu", "ok", f"CUDA sees {count(report['gpus'], 'GPU')}{named}.")
+    why = f"cuInit returned {report['error']}" if report["has_driver"] else "there is no driver"
+    detail = f"No GPU was seen on the {rented} pod: {why}."
+    if is_stand_in and not report["has_driver"]:
+        return Finding("live gpu", "warning", detail, "Run this against the real provider.")
+    return Finding("live gpu", "failed", detail, "Run this again, for another host.")
+
+
+def judge_ending(pod_state: str, rungs: Sequence[str], sends_key: bool) -> Finding:
+    """`pod_state` is from before the launcher deleted anything."""
+    name, fix = "live ending", _IT_HAS_THE_KEY if sends_key else _SEND_KEY
+    if pod_state != "gone":
+        what = "ONLY STOPPED" if pod_state == "stopped" else "DID NOT END ITSELF"
+        tried = ", ".join(dict.fromkeys(rungs)) or "nothing that it recorded"
+        detail = f"THE POD {what}, so a real run's pod would go on billing. It tried {tried}."
+        return Finding(name, "failed", detail, fix)
+    if not rungs:
+        detail = "The pod is gone, but its agent recorded no attempt to end it."
+        return Finding(name, "warning", detail, "Run this again.")
+    detail = f"The pod ended itself by {rungs[-1]}"
+    if earlier := [rung for rung in dict.fromkeys(rungs) if rung != rungs[-1]]:
+        detail += f", after {', '.join(earlier)} had not worked"
+    if rungs[-1].startswith(("graphql", "runpodctl")):
+        return Finding(name, "warning", f"{detail}. RunPod is retiring that API.", fix)
+    return Finding(name, "ok", f"{detail}.")
+
+
+def has_tried_everything(rungs: Sequence[str]) -> bool:
+    """A stop is the last resort, so asking for it a second time means that nothing is left."""
+    return any(rung.startswith("stop") and rungs.count(rung) > 1 for rung in rungs)

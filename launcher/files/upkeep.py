@@ -1,0 +1,24 @@
+"""Small chores in the store, done beside an upload so that they cost no time."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from agent.core.store.base import Store
+from agent.core.transfer.sender import abort_abandoned
+from launcher.base.console import warn
+
+
+@contextlib.contextmanager
+def tidying(store: Store, folders: Sequence[str] = ()) -> Iterator[None]:
+    pool = ThreadPoolExecutor()
+    chores: dict[str, Future[Any]] = {
+        f"make {folder}/": pool.submit(store.make_folder, folder) for folder in folders
+    }
+    chores["clear abandoned uploads"] = pool.submit(abort_abandoned, store)
+    pool.shutdown(wait=False)
+    yield
+    for what, chore in chores.items():
+        if error := chore.exception():
+            warn(f"Could not {what}: {error}")

@@ -1,0 +1,61 @@
+"""What a look at a project suggests for its launcher.toml."""
+
+import shlex
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from launcher.base.console import warn
+
+PYTHON_VERSION = 12  # of 3.x, unless the project wants another
+PLAIN_IMAGE = f"python:3.{PYTHON_VERSION}-slim"
+TORCH_IMAGE, TORCH_IMAGE_PYTHON = "runpod/pytorch:2.4.0-py3.11-cuda12.4.1-devel-ubuntu22.04", 11
+MAX_READ_CHARACTERS = 1_000_000
+
+
+@dataclass
+class Guess:
+    kind: str  # for people
+    command: str
+    base: str = PLAIN_IMAGE
+    script: str = ""  # the one that was found, if any
+    setup: str | None = None
+    resume_args: str | None = None
+    models: dict[str, str] = field(default_factory=dict)  # each one's command
+    other_models: dict[str, str] = field(default_factory=dict)  # offered in comments
+    binaries: list[str] = field(default_factory=list)
+    exclude: list[str] = field(default_factory=list)
+    to_do: list[str] = field(default_factory=list)  # what only the user can settle
+
+
+def shell_word(path: str) -> str:
+    """Also keeps a name from being taken for a flag, or for a {placeholder}."""
+    return shlex.quote(f"./{path}" if path.startswith("-") else path).replace("{", "{''")
+
+
+def read_text(file: Path) -> str:
+    """A file that cannot be read only makes the guess poorer."""
+    if not file.is_file():
+        return ""
+    try:
+        with file.open(encoding="utf-8-sig", errors="replace") as opened:
+            return opened.read(MAX_READ_CHARACTERS)
+    except OSError as error:
+        warn(f"{file} is left out of the guess: {error.strerror}.")
+        return ""
+
+
+def read_toml(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(file))
+    except tomllib.TOMLDecodeError as error:
+        warn(f"{file} is left out of the guess, since it is not valid UTF-8 TOML: {error}.")
+        return {}
+
+
+def at(table: object, *keys: str) -> Any:
+    """None where a level is missing, or is no table."""
+    for key in keys:
+        table = table.get(key) if isinstance(table, dict) else None
+    return table

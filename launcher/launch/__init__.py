@@ -1,0 +1,1 @@
+"""What happens before a run's pod exists, up to its first heartbeat."""

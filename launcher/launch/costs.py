@@ -1,0 +1,38 @@
+"""What a pod will cost, before it is rented."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from agent.core.records.budget import allowance, hold_s
+from launcher.base.console import count, duration
+from launcher.launch.past_runs import Precedent
+from launcher.launch.placement import highest_price
+from launcher.launch.plan import PlannedRun
+from launcher.providers.base import Request
+
+
+class Estimate(NamedTuple):
+    price_per_hour: float  # of the first choice
+    worst: float  # at the dearest fallback, until the limit
+    beyond: float  # while a store that is down at the end is retried
+    expected: float | None = None
+    basis: str = ""
+
+
+def estimate(pod: PlannedRun, requests: Sequence[Request], precedent: Precedent) -> Estimate:
+    limits, dearest = pod.limits.for_agent(), highest_price(pod, requests)
+    price = requests[0].price_per_hour if requests else dearest
+    working_s = allowance(limits, dearest).seconds
+    worst = dearest * (working_s + hold_s(limits, dearest, working_s)) / 3600
+    guess = Estimate(price, worst, dearest * pod.limits.upload_timeout / 3600)
+
+    total_s, basis = 0.0, ""
+    for run in pod.members or [pod]:
+        if given_s := run.settings.limits.expected_duration:
+            total_s += given_s
+        elif earlier := precedent.seconds_for(run, requests[0].gpu if requests else None):
+            total_s, basis = total_s + earlier[0], f", going by {count(earlier[1], 'earlier run')}"
+        else:
+            return guess
+    seconds = min(total_s / pod.lanes, allowance(limits, price).seconds)
+    return guess._replace(expected=price * seconds / 3600, basis=duration(seconds) + basis)

@@ -1,0 +1,237 @@
+"""Gets one run its pod: the record first, and never two pods."""
+
+import contextlib
+import dataclasses
+import itertools
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from agent.core.errors import MayflyError
+from agent.core.records.run import Control, Outcome, RunRecords, now
+from launcher.base.console import dollars, duration, say, warn
+from launcher.base.errors import (
+    CreateUncertainError,
+    NoCapacityError,
+    NotAllowedError,
+    ProviderError,
+)
+from launcher.launch.placement import Placement
+from launcher.launch.plan import FilesOf, PlannedRun
+from launcher.launch.record import describe_request, new_launch
+from launcher.providers.base import Pod, Provider, Request
+from launcher.providers.http_api import ApiError
+from launcher.runs.down import remove_pod
+from launcher.runs.fleet import READERS, Fleet
+
+CREATE_ATTEMPTS = 3
+# A create whose reply was lost can still take effect, or show in the list, a little later.
+LOOK_AGAIN_AFTER_S = (0, 1, 2, 4)
+MIN_CAPACITY_PAUSE_S, MAX_CAPACITY_PAUSE_S = 2.0, 60.0
+
+
+class Creation:
+    provider: Provider  # these two are set once a request has been tried
+    request: Request
+
+    def __init__(
+        self,
+        fleet: Fleet,
+        placement: Placement,
+        run: PlannedRun,
+        files_of: FilesOf,
+        interrupted: threading.Event,
+    ) -> None:
+        self.fleet, self.run = fleet, run
+        self.pod: Pod | None = None
+        self.records: RunRecords = fleet.records(run.run_id)
+        self.launch = new_launch(fleet.project, run)
+        self._placement, self._files_of, self._interrupted = placement, files_of, interrupted
+        self._uncertain = False  # whether a pod may exist that was never confirmed
+        self._spec_at: datetime | None = None
+
+    def create(self) -> None:
+        """Leaves either `pod` or `launch.ended` set."""
+        launch = self.launch
+        try:
+            self._write_members()
+            self.pod = self._as_soon_as_there_is_one()
+        except MayflyError as error:
+            self._give_up(error)
+            return
+        request, order = self.request, self.run.order(launch.created_at)
+        launch.pod_id, launch.gpu = self.pod.id, request.gpu
+        launch.price_per_hour = self.pod.price_per_hour or request.price_per_hour
+        launch.stop_at = self.pod.stop_at
+        if self._uncertain and "stopAt" in request.body:  # the reply that said so was lost
+            launch.stop_at = order.stop_at(request.price_per_hour)
+        self._fit_deadline(self.pod, order.stop_at(launch.price_per_hour))
+        price = f", {request.gpu} at {dollars(launch.price_per_hour)}/h" if request.gpu else ""
+        say(f"{self.run.name}: pod {self.pod.id} on {request.place}{price}")
+        self.save()
+        if (cap := self.run.settings.pod.max_price) and launch.price_per_hour > cap + 1e-6:
+            what = f"It costs {dollars(launch.price_per_hour)}/h, over --max-price"
+            self.discard(Outcome("failed", "over_price", f"{what}. So it was deleted."))
+
+    def discard(self, outcome: Outcome) -> None:
+        """Delete a pod on which no job has begun."""
+        assert self.pod
+        self.cancel()
+        remove_pod(self.provider, self.pod.name, self.pod.id)
+        self.end(outcome)
+
+    def end(self, outcome: Outcome) -> None:
+        self.launch.ended, self.launch.ended_at = outcome, now()
+        self.save()
+
+    def cancel(self) -> None:
+        """If a pod of this run ever starts, it ends itself without training."""
+        with contextlib.suppress(MayflyError):
+            self.records.write(Control(cancel=True))
+
+    def save(self) -> None:
+        try:
+            self.records.write(self.launch)
+        except MayflyError as error:
+            warn(f"The record of {self.run.run_id} is not up to date. {error}")
+
+    def remove_duplicates(self) -> None:
+        """After a lost reply, a first pod can appear later than the one sent for in its place."""
+        if not (self._uncertain and self.pod):
+            return
+        state = self.records.state() if self.launch.nodes == 1 else None
+        keep = state.pod_id if state else self.pod.id
+        for pod in self._namesakes():
+            if pod.id != keep:
+                remove_pod(self.provider, pod.name, pod.id)
+        if keep != self.pod.id:
+            self.pod, self.launch.pod_id = Pod(keep, self.launch.pod_name, "running"), keep
+            self.save()
+
+    def _write_members(self) -> None:
+        def write(member: PlannedRun) -> None:
+            records, launch = self.fleet.records(member.run_id), launches[member.run_id]
+            launch.shared_pod, launch.lanes = self.run.run_id, self.run.lanes
+            records.write(launch)
+            if not records.spec():  # else it is here from the pod that this one replaces
+                records.write(
+                    dataclasses.replace(member, budget=None).spec(now(), self._files_of(member))
+                )
+
+        if launches := {m.run_id: new_launch(self.fleet.project, m) for m in self.run.members}:
+            self.records.write(self.launch)
+            with ThreadPoolExecutor(READERS) as pool:
+                list(pool.map(write, self.run.members))
+
+    def _fit_deadline(self, pod: Pod, wanted: datetime) -> None:
+        """A pod that is cheaper than its catalogue said gets more hours for its money."""
+        if self.launch.stop_at and (wanted - self.launch.stop_at).total_seconds() > 60:
+            try:
+                self.provider.move_deadline(pod.id, wanted)
+                self.launch.stop_at = wanted
+            except ProviderError as error:
+                warn(f"The provider may stop {pod.id} before its budget is spent. {error}")
+
+    def _as_soon_as_there_is_one(self) -> Pod:
+        patience_s, began = self.run.settings.limits.wait_for_capacity, time.monotonic()
+        for round_number in itertools.count():
+            try:
+                return self._first_that_fits()
+            except ProviderError as error:
+                waited_s = time.monotonic() - began
+                is_outage = isinstance(error, ApiError) and error.is_uncertain
+                may_pass = is_outage or type(error) is NoCapacityError
+                if waited_s >= patience_s or self._uncertain or not may_pass:
+                    raise
+            if not round_number:
+                say(f"{self.run.name}: no GPU is free. Trying for {duration(patience_s)}; stay on.")
+            self.launch.created_at = now()  # so that it reads as starting, not as lost
+            self.save()
+            pause_s = min(max(MIN_CAPACITY_PAUSE_S, waited_s / 4), MAX_CAPACITY_PAUSE_S)
+            self._interrupted.wait(min(pause_s, patience_s - waited_s))
+            if self._interrupted.is_set() or (self.records.control() or Control()).cancel:
+                break
+        raise InterruptedLaunchError("Stopped while it waited for a GPU.")
+
+    def _first_that_fits(self) -> Pod:
+        tried: list[str] = []
+        refusals: list[NoCapacityError] = []
+        with self._placement.turn(self.run):
+            self.launch.created_at = now()
+            for request in self._placement.candidates(self.run, self.launch.created_at):
+                # After a lost reply a pod may turn up yet, and must be where the record says.
+                is_elsewhere = self._uncertain and request.provider != self.launch.provider
+                if is_elsewhere or not self._placement.claim(request):
+                    continue
+                self._write_records(request)
+                try:
+                    return self._create_once(request)
+                except NoCapacityError as error:
+                    self._placement.release(request)
+                    tried.append(f"{request.gpu} on {request.place}")
+                    refusals.append(error)
+        advice = "Add more choices to --gpu, try --provider any, or --wait-for-capacity 1h."
+        if not tried:
+            raise NoCapacityError(f"No offer passes the filters; see `launcher offers`. {advice}")
+        if all(isinstance(refusal, NotAllowedError) for refusal in refusals):
+            raise refusals[-1]
+        listed = "; ".join(tried[:6]) + (f"; {len(tried) - 6} more" if len(tried) > 6 else "")
+        raise NoCapacityError(
+            f"No pod was to be had. Tried: {listed}. Last answer: {refusals[-1]} {advice}"
+        )
+
+    def _write_records(self, request: Request) -> None:
+        launch, before = self.launch, replace(self.launch)
+        self.request, self.provider = request, self._placement.provider(self.run, request.provider)
+        describe_request(launch, request)
+        if launch != before or self._spec_at != launch.created_at:
+            self.records.write(launch)
+        if self._spec_at != launch.created_at:  # no pod exists that could have read an earlier one
+            files = self._files_of((self.run.members or [self.run])[0])
+            self.records.write(self.run.spec(launch.created_at, files))
+            self._spec_at = launch.created_at
+
+    def _create_once(self, request: Request) -> Pod:
+        for _ in range(CREATE_ATTEMPTS if request.may_repeat else 1):
+            if self._interrupted.is_set():
+                raise InterruptedLaunchError("Interrupted before its pod was created.")
+            try:
+                return self.provider.create(request)
+            except CreateUncertainError as error:
+                self._uncertain, failure = True, error
+            if pod := self._look_for_pod():
+                return pod
+        raise ProviderError(str(failure))
+
+    def _look_for_pod(self) -> Pod | None:
+        for pause_s in LOOK_AGAIN_AFTER_S:
+            time.sleep(pause_s)
+            if pods := self._namesakes():
+                return pods[0]
+            if state := self.records.state():  # a short job has come and gone
+                return Pod(state.pod_id, self.launch.pod_name, "running")
+        return None
+
+    def _namesakes(self) -> list[Pod]:
+        return [pod for pod in self.provider.pods() if pod.name == self.launch.pod_name]
+
+    def _give_up(self, error: MayflyError) -> None:
+        detail = str(error)
+        if self._uncertain:
+            self.cancel()
+            detail += (
+                f" A pod named {self.launch.pod_name} may exist all the same; it ends itself if "
+                f"it starts. Make sure with `launcher down {self.run.run_id}`."
+            )
+        if isinstance(error, InterruptedLaunchError):
+            self.end(Outcome("cancelled", "cancelled", detail))
+        else:
+            reason = "no_capacity" if isinstance(error, NoCapacityError) else "create_failed"
+            self.end(Outcome("failed", reason, detail))
+
+
+class InterruptedLaunchError(MayflyError):
+    pass

@@ -1,0 +1,163 @@
+"""Everything that a launch puts in the store before its first pod exists."""
+
+import contextlib
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from agent.core.errors import MayflyError
+from agent.core.placeholders import BRACED, as_line
+from agent.core.records.run import Archive
+from agent.core.transfer.manifest import Entry, pin
+from agent.core.transfer.scan import Source, is_within
+from agent.runtime.workspace import BIN
+from launcher.base.console import count, say, size
+from launcher.base.errors import ConfigError
+from launcher.base.progress import summary, watched
+from launcher.files.folder_index import FolderIndex, UploadOptions, folder_of, upload_by_folder
+from launcher.files.git_version import version_variables
+from launcher.files.left_out import list_left_out, warn_of_left_out
+from launcher.files.local_inputs import LocalInput, distinct_sources, find_binaries, find_data
+from launcher.files.remote_inputs import RemoteInputs, has_credentials, is_remote
+from launcher.files.snapshot import snapshot
+from launcher.files.upkeep import tidying
+from launcher.image.cuda import cuda_of_binary, newest_cuda
+from launcher.launch.file_checks import check_disk, check_lfs_pointers, check_programs
+from launcher.launch.plan import FilesOf, PlannedRun, RunFiles
+from launcher.project.project import Project
+from launcher.project.schema import Job
+
+WORTH_ASKING_BYTES = 10**7
+
+
+class InputSet:
+    """One [inputs] table, looked up. Models that share the table share this."""
+
+    def __init__(self, project: Project, job: Job, commands: str) -> None:
+        data = job.inputs.data
+        self.local = [
+            *find_binaries(project, job.inputs.binaries, commands),
+            *find_data(project, [item for item in data if not is_remote(item)], job.inputs.plain),
+        ]
+        self.remote = RemoteInputs(project, filter(is_remote, data), job.secrets)
+
+    def pin(
+        self, project: Project, code: str, stored: Mapping[str, Entry], left_out: list[str]
+    ) -> RunFiles:
+        entries = [entry for item in self.local for entry in _in_pod(item, stored)]
+        entries += self.remote.pin_stored()
+        archives = [Archive(i.path, i.unpack_to) for i in self.local if i.path and i.unpack_to]
+        manifests = [code, pin(project.store, entries)] if entries else [code]
+        return RunFiles(manifests, self.remote.downloads, archives + self.remote.archives, left_out)
+
+
+class Payload:
+    """Making one only reads, and finds every problem with the files that can be found here."""
+
+    def __init__(self, project: Project, runs: Sequence[PlannedRun]) -> None:
+        self._project, jobs = project, {run.model: run.settings for run in runs}
+        commands = "\n".join({_as_it_runs(run) for run in runs})
+        self._inputs: dict[str, InputSet] = {}
+        distinct: dict[str, InputSet] = {}
+        for model, job in jobs.items():
+            if (table := repr((job.inputs, job.secrets))) not in distinct:
+                distinct[table] = InputSet(project, job, commands)
+            self._inputs[model] = distinct[table]
+        local = [item for inputs in distinct.values() for item in inputs.local]
+        self._sources = distinct_sources(local)
+        elsewhere = {item.path for item in local if item.path}
+        elsewhere.update(place for inputs in distinct.values() for place in inputs.remote.places)
+        elsewhere.update(f"{item.unpack_to}/" for item in local if item.unpack_to)
+        jobs_in_file = (project.config, *project.config.models.values())
+        if project.config.webhook or any(
+            has_credentials(item) for job in jobs_in_file for item in job.inputs.data
+        ):
+            elsewhere.add(project.config_file.name)
+        ignored: list[str] = []
+        self._code = snapshot(project, elsewhere, ignored)
+        self._left_out = list_left_out(project.root, ignored, commands, elsewhere)
+        self._versions = version_variables(project.root, self._code)
+        self._code_paths = {source.entry.path for source in self._code}
+        self._cuda_of: dict[str, str | None] = {}
+
+    def check(self, run: PlannedRun) -> None:
+        """Refuse a run that is bound to fail, and add to it what its files call for."""
+        inputs, pod = self._inputs[run.model], run.settings.pod
+        if config := run.params.get("config"):
+            self._require_sent(config, inputs)
+        if run.model not in self._cuda_of:  # the rest is the same for all of a model's runs
+            binaries = [item.sources[0] for item in inputs.local if item.is_binary]
+            local = [source for item in inputs.local for source in item.sources]
+            check_programs(binaries, self._code, run)
+            check_lfs_pointers(self._code, local, _as_it_runs(run))
+            warn_of_left_out(self._left_out, _as_it_runs(run))
+            check_disk(
+                sum(s.entry.size for s in self._code + local) + inputs.remote.size_bytes, run
+            )
+            self._cuda_of[run.model] = newest_cuda(cuda_of_binary(s.local) for s in binaries)
+        pod.min_cuda = newest_cuda([pod.min_cuda, self._cuda_of[run.model]])
+        run.settings.env = self._versions | run.settings.env
+        run.env.update(inputs.remote.variables)  # a URL with credentials must not be in the spec
+
+    def _require_sent(self, path: str, inputs: InputSet) -> None:
+        is_input = any(item.path and is_within(path, item.path) for item in inputs.local)
+        if (self._project.root / path).is_file() and not (is_input or path in self._code_paths):
+            raise ConfigError(f'{path} is ignored, so no pod gets it. Add "!{path}" to `exclude`.')
+
+    @property
+    def size_bytes(self) -> int:
+        """About what the upload adds to the store. A large input is often there already."""
+        by_folder: dict[str, set[tuple[str, int]]] = {}
+        for entry in (source.entry for source in self._sources):
+            by_folder.setdefault(folder_of(entry), set()).add((entry.path, entry.size))
+        for folder, files in by_folder.items():
+            if sum(size_bytes for _, size_bytes in files) >= WORTH_ASKING_BYTES:
+                with contextlib.suppress(MayflyError):  # the upload says why
+                    stored = FolderIndex(self._project.store, folder).read().entries
+                    files.difference_update((entry.path, entry.size) for entry in stored)
+        new_bytes = sum(size_bytes for files in by_folder.values() for _, size_bytes in files)
+        return new_bytes + sum(source.entry.size for source in self._code)
+
+    def describe(self) -> str:
+        return f"code ({_measure(self._code)}) and local inputs ({_measure(self._sources)})"
+
+    def upload(self) -> FilesOf:
+        project, store = self._project, self._project.store
+        with tidying(store), watched("Uploading") as progress:
+            code_index = FolderIndex.of_code(store, project.name)
+            code = code_index.upload(self._code, progress, UploadOptions(), project.root)
+            stored = upload_by_folder(
+                store, self._sources, progress, UploadOptions(pin=True), project.root
+            )
+        progress.raise_if_failed()
+        say(summary("Uploaded", progress))
+        by_key, code_key = {entry.path: entry for entry in stored}, pin(store, code)
+        files = {
+            inputs: inputs.pin(project, code_key, by_key, self._left_out)
+            for inputs in {*self._inputs.values()}
+        }
+        return lambda run: files[self._inputs[run.model]]
+
+
+def _as_it_runs(run: PlannedRun) -> str:
+    values = run.params | {"model": run.model}
+    text = f"{as_line(run.command)}\n{as_line(run.settings.setup or '')}"
+    return BRACED.sub(lambda found: values.get(found[1], found[0]), text)
+
+
+def _in_pod(item: LocalInput, stored: Mapping[str, Entry]) -> Iterator[Entry]:
+    if not item.is_binary:
+        for source in item.sources:
+            key = source.entry.path
+            yield replace(stored[key], path=f"{item.path}{key[len(item.key) :]}")
+        return
+    on_path = f"{BIN}/{posixpath.basename(item.key)}"
+    yield replace(stored[item.key], path=item.path or on_path)
+    if item.path:
+        yield Entry(on_path, "link", link=posixpath.relpath(item.path, BIN))
+
+
+def _measure(sources: list[Source]) -> str:
+    files = [source.entry for source in sources if source.entry.kind == "file"]
+    return f"{count(len(files), 'file')}, {size(sum(entry.size for entry in files))}"

@@ -1,0 +1,60 @@
+"""What the launcher writes down about a run before its pod exists."""
+
+import socket
+
+import msgspec
+from msgspec.structs import replace
+
+from agent.core.records import pod_env
+from agent.core.records.run import SPEC_FORMAT, Launch, now
+from launcher.launch.plan import PlannedRun, is_secret_reference
+from launcher.project.project import Project
+from launcher.project.schema import Duration, Size
+from launcher.providers import CLOUDS, clouds_with_keys
+from launcher.providers.base import POD_PREFIX, Request
+
+
+def new_launch(project: Project, run: PlannedRun) -> Launch:
+    provider = clouds_with_keys(project)[0] if run.provider == "any" else run.provider
+    settings = run.settings
+    tables = {
+        "pod": replace(settings.pod, provider=run.provider),
+        "limits": settings.limits,
+        "image": settings.image,
+        "outputs": settings.outputs,
+        "group": replace(settings.group, budget=run.budget),
+        "env": {name: value for name, value in run.env.items() if is_secret_reference(value)},
+    }
+    return Launch(
+        project=project.name,
+        model=run.model,
+        name=run.name,
+        group=run.group,
+        position=run.position,
+        params=run.params,
+        job=run.job,
+        provider=provider,
+        site="" if provider in CLOUDS else socket.gethostname(),
+        pod_name=POD_PREFIX + run.run_id,
+        created_at=now(),
+        nodes=settings.pod.nodes,
+        members=[member.run_id for member in run.members],
+        start_timeout_s=float(settings.limits.start_timeout),
+        lineage=run.env.get(pod_env.LINEAGE, ""),
+        settings=msgspec.to_builtins(tables, enc_hook=_as_number),
+        agent_format=SPEC_FORMAT,
+    )
+
+
+def _as_number(value: Duration | Size) -> float | str:
+    return f"{value} bytes" if isinstance(value, Size) else float(value)
+
+
+def describe_request(launch: Launch, request: Request) -> None:
+    offer = request.offer
+    launch.provider, launch.keeps_disk = request.provider, request.keeps_disk
+    launch.machine = (offer and offer.machine) or ""
+    launch.interruptible = bool(offer and offer.bid_per_hour)
+    if not launch.settings["image"]["template"]:  # a resumed run gets the very same image
+        image = launch.settings["image"] | {"reference": request.body.get("image")}
+        launch.settings = launch.settings | {"image": image}

@@ -1,0 +1,259 @@
+"""Plans the runs that continue others."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from agent.core import layout
+from agent.core.errors import MayflyError
+from agent.core.records import pod_env
+from agent.core.records.run import Launch, Outcome, OutputRules, Resumes, Spec
+from agent.core.results.inventory import Inventory
+from agent.core.results.joining import read_joined
+from agent.core.results.places import CHECKPOINTS, PATHS, PROJECT, SHARED
+from launcher.base.console import local_time, say, warn
+from launcher.base.errors import ConfigError
+from launcher.image.record import last_build
+from launcher.launch.command_checks import as_shell_text
+from launcher.launch.payload import Payload
+from launcher.launch.plan import Files, FilesOf, PlannedRun, RunFiles, plan_run
+from launcher.launch.spawn import Spawn
+from launcher.launch.sweeps import Variant
+from launcher.project.config_file import Table
+from launcher.project.schema import SAVES_KEPT, Config, Image, Outputs
+from launcher.runs.down import record_ending, remove_pod
+from launcher.runs.fleet import Fleet
+from launcher.runs.status import RunStatus, may_hold_only_copy
+
+
+class PinnedFiles:
+    """The very code and inputs that the earlier runs had."""
+
+    size_bytes = 0
+
+    def __init__(self, specs: Mapping[str, Spec]) -> None:
+        self._specs = specs  # by name
+
+    def check(self, run: PlannedRun) -> None:
+        if any(download.url_variable for download in self._specs[run.name].downloads):
+            raise ConfigError("The run's signed URLs were never stored. Resume it with --update.")
+        different = {tuple(spec.manifests) for spec in self._specs.values()}
+        if len(different) > 1 and (run.settings.group.pods or len(self._specs)) < len(self._specs):
+            raise ConfigError(
+                "These runs had different code or inputs, so they cannot share a pod. Resume "
+                "with --update, or with as many --pods as runs."
+            )
+
+    def describe(self) -> str:
+        first, *others = self._specs.values()
+        return f"the code and inputs {'that they had' if others else f'of {first.run_id}'}"
+
+    def upload(self) -> FilesOf:
+        files = {
+            n: RunFiles(s.manifests, s.downloads, s.archives, s.left_out)
+            for n, s in self._specs.items()
+        }
+        return lambda run: files[run.name]
+
+
+def plan_resume(
+    fleet: Fleet,
+    name: str,
+    flags: Mapping[str, object],
+    update: bool,
+    unproven: bool,
+    manifest: Path | None,
+) -> Spawn:
+    """For one run, or for those of a group that are over and did not succeed."""
+    selected = fleet.select([name])
+    if selected[0].is_pod:
+        name = selected[0].group or name
+        selected = fleet.select([name])
+    earlier = [run for run in selected if run.status != "succeeded"]
+    if len(selected) > 1 and not (earlier := [run for run in earlier if run.is_over]):
+        raise ConfigError(f"Every run of {name} has succeeded or still runs: nothing to resume.")
+    if not earlier:
+        raise ConfigError(f"{selected[0].run_id} has succeeded, so there is nothing to resume.")
+    launches = {run.run_id: fleet.launch(run.run_id) for run in earlier}
+    _require_ended(fleet, {launch.lineage or run_id for run_id, launch in launches.items()})
+
+    shares = [launch.settings.get("group", {}).get("budget") or 0 for launch in launches.values()]
+    inherited = sum(shares) if all(shares) and not flags.get("max_cost") else None
+    flags = {**flags, "budget": flags.get("budget") or inherited}
+    runs, specs = [], {}
+    for run in earlier:
+        if (spec := fleet.records(run.run_id).spec()) is None:
+            raise MayflyError(f"{run.run_id} never got as far as a spec. Spawn it again.")
+        specs[run.name] = spec
+        launch = launches[run.run_id]
+        planned, scopes = _continuation(fleet, launch, spec, flags, update, unproven)
+        if (planned.settings.group.pods or len(earlier)) < len(earlier):
+            _require_own_places(planned, scopes)
+        runs.append(planned)
+    files: Files = PinnedFiles(specs)
+    if update:
+        by_model = {run.model: run.settings for run in runs}
+        runs = [dataclasses.replace(run, settings=by_model[run.model]) for run in runs]
+        files = Payload(fleet.project, runs)
+    spawn = Spawn(fleet, runs, files, manifest, earlier[0].group)
+    for pod_run in {run.shared_pod or run.run_id for run in earlier if run.pod_state == "stopped"}:
+        if outbid := _must_go(fleet, fleet.status(pod_run)):
+            spawn.first.append(partial(_destroy, fleet, outbid))
+    return spawn
+
+
+def _continuation(
+    fleet: Fleet,
+    launch: Launch,
+    spec: Spec,
+    flags: Mapping[str, object],
+    update: bool,
+    unproven: bool,
+) -> tuple[PlannedRun, list[str]]:
+    """Also the scopes that have a save to restore."""
+    if launch.shared_pod:  # only the pod's own record has the image that it really ran
+        image = fleet.launch(launch.shared_pod).settings["image"]
+        launch = replace(launch, settings=launch.settings | {"image": image})
+    in_file = fleet.project.settings(model=launch.model)
+    earlier = _earlier_settings(
+        launch, spec, flags.get("provider"), in_file.limits.keep_checkpoints
+    )
+    earlier["group"] = earlier["group"] | {"budget": None}
+    if update:  # the pod stays as it was; what runs on it comes from the project
+        stock = {"image": earlier["image"]} if _has_no_image(fleet, launch.model) else {}
+        earlier = {"pod": earlier["pod"], "group": earlier["group"], **stock}
+    settings = fleet.project.settings(flags, launch.model, earlier)
+    _name_unused_edits(in_file, settings)
+    command = settings.command or spec.command
+    variant = Variant(launch.model, spec.params)
+    run = plan_run(fleet.project, variant, settings, command, launch.position)
+    run.env[pod_env.LINEAGE] = launch.lineage or spec.run_id
+    resumes, scopes = _source_of_saves(fleet, run, spec, unproven)
+    # An older agent's run may hold saves in {output}, and goes on under that agent as it did.
+    is_new = resumes and fleet.store.stat(layout.inventory(resumes.run_id))
+    run = dataclasses.replace(
+        run,
+        resumes=resumes,
+        resumes_found_saves=bool(is_new and set(scopes) - {CHECKPOINTS}),
+        interactive=spec.interactive,
+    )
+    return run, scopes
+
+
+def _name_unused_edits(in_file: Config, used: Config) -> None:
+    """These are what a user mends after a resume went wrong, or after a warning."""
+    for name, edited, kept, unset in (
+        ("`resume_args`", as_shell_text(in_file.resume_args), as_shell_text(used.resume_args), ""),
+        ("[outputs]", in_file.outputs, used.outputs, Outputs()),
+    ):
+        if edited not in (kept, unset):
+            warn(f"The run keeps the {name} that it had. --update would use the project's.")
+
+
+def _require_own_places(run: PlannedRun, scopes: Sequence[str]) -> None:
+    """Nothing is restored to a place that the runs of a pod share."""
+    if PATHS in scopes:
+        raise ConfigError(
+            f"{run.name} has saves under [outputs] paths, which a shared pod cannot restore. "
+            "Give as many --pods as runs."
+        )
+    if PROJECT in scopes and not run.settings.group.isolate:
+        raise ConfigError(
+            f"{run.name} has saves in its own copy of the project. To go on from them on a "
+            "shared pod, give --isolate."
+        )
+
+
+def _has_no_image(fleet: Fleet, model: str) -> bool:
+    """Whether the run's image can only have come from a flag."""
+    return fleet.project.settings(model=model).image == Image() and not last_build(fleet.project)
+
+
+def _require_ended(fleet: Fleet, lineages: set[str]) -> None:
+    later = [other for other in fleet.run_ids() if other >= min(lineages)[: len("YYYYMMDD-HHMMSS")]]
+    live = [run.run_id for run in fleet.statuses(later) if not run.is_over or run.is_held]
+    for run_id, launch in fleet.launches(live).items():
+        if {run_id, launch.lineage} & lineages:
+            raise ConfigError(
+                f"{run_id} still has its pod. End it first: `launcher down {run_id}`."
+            )
+
+
+def _must_go(fleet: Fleet, run: RunStatus) -> RunStatus | None:
+    """An outbid instance can start again by itself, and would train beside its successor."""
+    launch = fleet.launch(run.run_id)
+    if run.reason != "outbid":
+        newer = " Its disk may hold newer results." * may_hold_only_copy(run, launch)
+        warn(f"The stopped pod {run.pod_id} is left as it is; see `launcher reap`.{newer}")
+        return None
+    if any(each.was_saving for each in (run, *fleet.statuses(launch.members))):
+        raise MayflyError(
+            f"{run.run_id} was outbid while saving, and its disk has the only copy of some "
+            f"results. It saves them when it gets its GPU back; `launcher down --force "
+            f"{run.run_id}` discards them."
+        )
+    return run
+
+
+def _destroy(fleet: Fleet, run: RunStatus) -> None:
+    launch = fleet.launch(run.run_id)
+    remove_pod(fleet.provider_of(launch), run.pod_name, run.pod_id)
+    record_ending(fleet, run.run_id, launch, Outcome("failed", "outbid", "Outbid, then resumed."))
+    say(f"Destroyed the outbid instance {run.pod_id}.")
+
+
+def _earlier_settings(
+    launch: Launch, spec: Spec, provider: object, keep_in_file: int | None
+) -> Table:
+    tables: Table = {"pod": {}, "image": {}, "env": {}, "group": {}} | launch.settings
+    if provider and str(provider).lower() != launch.provider and launch.site:
+        tables["image"] = tables["image"] | {"reference": None}  # it may exist only on this daemon
+    job: Table = {"command": spec.command, "setup": spec.setup, "secrets": spec.secrets}
+    if spec.resume_args:  # else the file's applies, as it may have been added for this resume
+        job["resume_args"] = spec.resume_args
+    if spec.outputs == OutputRules():  # likewise
+        tables.pop("outputs", None)
+    if launch.agent_format > 1:
+        job["strict"] = spec.strict
+    elif tables.get("limits", {}).get("keep_checkpoints") == SAVES_KEPT:  # then the default
+        tables["limits"] = tables["limits"] | {"keep_checkpoints": keep_in_file}
+    return tables | job | {"env": spec.env | tables["env"]}
+
+
+def _source_of_saves(
+    fleet: Fleet, run: PlannedRun, spec: Spec, unproven: bool
+) -> tuple[Resumes | None, list[str]]:
+    """The run itself; or, if it died before it had taken them over, the run that it resumed.
+
+    Also the scopes that have a save to restore.
+    """
+    for source in filter(None, (Resumes(spec.run_id, unproven), spec.resumes)):
+        inventory = read_joined(fleet.records(source.run_id), source.unproven)
+        if inventory and inventory.files:
+            scopes = _announce(run, spec, inventory, source.unproven)
+            has_notes = bool(inventory.restorable(CHECKPOINTS, None))
+            return source if inventory.can_resume or has_notes else None, scopes
+    _announce(run, spec, Inventory(), unproven)
+    return None, []
+
+
+def _announce(run: PlannedRun, spec: Spec, inventory: Inventory, unproven: bool) -> list[str]:
+    scopes = [scope for scope in inventory.generations if inventory.has_save(scope)]
+    if inventory.unproven.keys() - {SHARED} and not unproven:
+        warn("The job's last save may be torn, so it is left out. --unproven would use it.")
+    if (shared := inventory.newest(SHARED)) and shared.has_save:
+        warn("Saves in a copy that several runs shared are never restored. Next time, --isolate.")
+    if run.provider == "local" and PATHS in scopes:
+        scopes.remove(PATHS)
+        warn("Saves under [outputs] paths are not restored on this machine. `fetch` has them.")
+    if not scopes:
+        warn(f"{spec.run_id} has no whole checkpoint, so the job starts from the beginning.")
+        return scopes
+    saved_at = max(inventory.generations[scope][0].committed_at for scope in scopes)
+    say(f"Resuming from checkpoints saved at {local_time(saved_at)}.")
+    if not run.settings.resume_args and CHECKPOINTS not in scopes:
+        say("They are put back where the job wrote them. If it needs a flag, set `resume_args`.")
+    return scopes

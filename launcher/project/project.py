@@ -1,0 +1,126 @@
+"""A user's project: its settings from every source, and its store."""
+
+import os
+import unicodedata
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from agent.core.store.address import StoreAddress
+from agent.core.store.base import Store
+from launcher.base.console import warn
+from launcher.base.errors import ConfigError
+from launcher.project.config_file import (
+    Table,
+    merge,
+    normalise,
+    read_config_file,
+    read_env_file,
+    to_config,
+)
+from launcher.project.schema import Config, Group, Pod
+from launcher.project.store_location import StoreLocation, locate_store
+
+CONFIG_FILE = "launcher.toml"
+ENV_FILE = ".env.runpod"
+STATE_DIRECTORY = ".mayfly"
+
+# Each has a flag of spawn and a variable, MAYFLY_<NAME>, that override [table] key.
+_KEYS = {
+    "pod": Pod.__struct_fields__,
+    "image": ("base", "repository", "template"),
+    "limits": (
+        *("max_runtime", "max_cost", "stall", "start_timeout", "keep_on_failure"),
+        *("wait_for_capacity", "expected_duration", "stop_on_nan"),
+    ),
+    "group": Group.__struct_fields__,
+}
+SETTINGS = {key: (table, key) for table, keys in _KEYS.items() for key in keys}
+SETTINGS["image"] = ("image", "reference")
+
+
+class Project:
+    def __init__(
+        self, config: Path | None = None, env_file: Path | None = None, store: str | None = None
+    ) -> None:
+        self.root = (config.absolute().parent if config else Path.cwd()).resolve()
+        self.config_file = config or self.root / CONFIG_FILE
+        self.env_file = env_file or self.root / ENV_FILE
+        self.has_config = self.config_file.exists()
+        if not (self.has_config or store):
+            above = next((f for f in self.root.parents if (f / CONFIG_FILE).is_file()), None)
+            if above:
+                warn(f"{above / CONFIG_FILE} is not used from here. Go there, or give --config.")
+        self._table = read_config_file(self.config_file) if self.has_config else {}
+        self._store_flag = store
+        from_file = read_env_file(self.env_file) if self.env_file.exists() else {}
+        self.variables = from_file | {name: v for name, v in os.environ.items() if v}
+
+    def settings(
+        self,
+        flags: Mapping[str, object] | None = None,
+        model: str = "",
+        earlier: Table | None = None,
+        with_variables: bool = True,
+    ) -> Config:
+        """Flag, then environment, then env file, then [models.NAME], then the rest of the file.
+
+        `earlier` holds the settings of a run that is resumed, which replace the file's.
+        """
+        table = merge(self._table, self._table.get("models", {}).get(model, {})) | (earlier or {})
+        for name, (section, key) in SETTINGS.items():
+            variable = f"MAYFLY_{name.upper()}"
+            source, value = f"--{name.replace('_', '-')}", (flags or {}).get(name)
+            if value is None or value == ():
+                source, value = variable, self.variables.get(variable) if with_variables else None
+            if value is not None:
+                value = list(value) if isinstance(value, tuple) else value
+                override: Table = normalise({section: {key: value}}, Config)
+                to_config(override, source)
+                table = merge(table, override)
+                if name == "image":  # or what the file says would win
+                    table = merge(table, {"image": {"template": None}})
+                elif name == "interruptible" and not to_config(override, source).pod.interruptible:
+                    table = merge(table, {"pod": {"bid": None}})
+        return to_config(table, str(self.config_file))
+
+    @cached_property
+    def config(self) -> Config:
+        return to_config(self._table, str(self.config_file))
+
+    @property
+    def name(self) -> str:
+        return unicodedata.normalize("NFC", self.config.name or self.root.name)
+
+    def variable(self, name: str) -> str:
+        """A key or an address, without the white space that pasting adds; "" if unset."""
+        value = self.variables.get(name, "").strip()
+        if not (value.isascii() and value.isprintable()):
+            raise ConfigError(f"{name} holds a character that no key has. Paste it again.")
+        return value
+
+    @cached_property
+    def location(self) -> StoreLocation:
+        if given := self._store_flag or self.variables.get("MAYFLY_STORE"):
+            return locate_store(self, given, Path.cwd() if self._store_flag else self.root)
+        return locate_store(self, self.config.store, self.root)
+
+    @property
+    def address(self) -> StoreAddress:
+        return self.location.address
+
+    @cached_property
+    def store(self) -> Store:
+        return self.address.open()
+
+    def state_directory(self) -> Path:
+        """Created on first use, and hidden from git."""
+        directory = self.root / STATE_DIRECTORY
+        directory.mkdir(exist_ok=True)
+        (directory / ".gitignore").write_text("*\n")
+        return directory
+
+    def prepare_store(self) -> None:
+        """Before the first write."""
+        if Path(self.address.url).is_relative_to(self.root / STATE_DIRECTORY):
+            self.state_directory()

@@ -1,0 +1,127 @@
+"""Works out which store a project uses, and the keys to it."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import urlsplit
+
+from agent.core.store.address import StoreAddress
+from launcher.base.errors import ConfigError
+
+if TYPE_CHECKING:
+    from launcher.project.project import Project
+
+DEFAULT_DIRECTORY = ".mayfly/store"
+_VOLUME_KEYS = ("RUNPOD_S3_ACCESS_KEY", "RUNPOD_S3_SECRET")
+_RUNPOD_ENDPOINT = re.compile(r"s3api-([a-z0-9-]+)\.runpod\.io")
+
+
+class StoreLocation(NamedTuple):
+    address: StoreAddress
+    volume: str | None = None  # set when the store is a RunPod network volume
+
+
+def locate_store(project: "Project", given: str | None, base: Path) -> StoreLocation:
+    given = (given or "").strip()
+    if given.lower().startswith("s3://"):
+        return StoreLocation(_bucket(project, given[len("s3://") :]))
+    if "://" in given:
+        raise ConfigError(f"The store {given!r} is neither s3://BUCKET/PREFIX nor a directory.")
+    if not given and any(map(project.variable, ("RUNPOD_VOLUME_ID", *_VOLUME_KEYS))):
+        return _volume(project)
+    directory = base / os.path.expanduser(given) if given else project.root / DEFAULT_DIRECTORY
+    directory = directory.resolve()
+    if project.root.is_relative_to(directory) or directory.is_file():
+        raise ConfigError(f"{directory} cannot be the store. Give it a directory of its own.")
+    return StoreLocation(StoreAddress(str(directory)))
+
+
+def _volume(project: "Project") -> StoreLocation:
+    volume = project.variable("RUNPOD_VOLUME_ID") or project.config.pod.volume or ""
+    endpoint, region = (
+        _endpoint(project, "RUNPOD_S3_ENDPOINT"),
+        project.variable("RUNPOD_S3_REGION"),
+    )
+    missing = [name for name in _VOLUME_KEYS if not project.variable(name)]
+    missing += [] if volume else ["RUNPOD_VOLUME_ID"]
+    if not (endpoint or region):
+        from launcher.providers.runpod.api import RunPodApi, find_api_key
+
+        if not find_api_key(project):
+            missing.append("RUNPOD_S3_ENDPOINT (or RUNPOD_S3_REGION, or RUNPOD_API_KEY)")
+        elif not missing:
+            region = RunPodApi(project).data_center_of(volume)
+    if missing:
+        raise ConfigError(
+            f"The RunPod volume needs {', '.join(missing)}. "
+            f"Set {'them' if len(missing) > 1 else 'it'} in {project.env_file} or the environment."
+        )
+    if not re.fullmatch(r"[\w-]*", region):
+        raise ConfigError(f"RUNPOD_S3_REGION is {region!r}. Write the id, like EU-RO-1.")
+    endpoint = endpoint or f"https://s3api-{region.lower()}.runpod.io"
+    if named := _RUNPOD_ENDPOINT.fullmatch(urlsplit(endpoint).hostname or ""):
+        if region and region.lower() != named[1]:
+            raise ConfigError(
+                f"RUNPOD_S3_REGION is {region} but RUNPOD_S3_ENDPOINT is in {named[1].upper()}. "
+                "Keep the one that names the volume's data centre and remove the other."
+            )
+        region = named[1].upper()
+    access_key, secret_key = map(project.variable, _VOLUME_KEYS)
+    address = StoreAddress(_url(volume), endpoint, region, access_key, secret_key)
+    return StoreLocation(address, volume)
+
+
+def _bucket(project: "Project", path: str) -> StoreAddress:
+    url = _url(path)
+    endpoint = _endpoint(project, "AWS_ENDPOINT_URL_S3") or _endpoint(project, "AWS_ENDPOINT_URL")
+    region = project.variable("AWS_REGION") or project.variable("AWS_DEFAULT_REGION")
+    names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+    keys = [project.variable(name) for name in names]
+    if not any(keys):
+        keys, profile = _from_aws_profile(project.variable("AWS_PROFILE"))
+        endpoint, region = (
+            endpoint or profile.get("endpoint_url", ""),
+            region or profile.get("region", ""),
+        )
+    if missing := [name for name, key in zip(names[:2], keys, strict=False) if not key]:
+        raise ConfigError(
+            f"{url} needs {' and '.join(missing)}, in {project.env_file} or the environment."
+        )
+    return StoreAddress(url, endpoint, region, *keys)
+
+
+def _from_aws_profile(name: str) -> tuple[list[str], dict[str, str]]:
+    from botocore.exceptions import BotoCoreError
+    from botocore.session import Session
+
+    session = Session(profile=name or None)
+    try:
+        # A machine's own role is of no use to a pod, and asking for it takes seconds elsewhere.
+        for source in ("iam-role", "container-role"):
+            session.get_component("credential_provider").remove(source)
+        credentials = session.get_credentials()
+        keys = credentials.get_frozen_credentials()[:3] if credentials else ("", "", "")
+        return [key or "" for key in keys], session.get_scoped_config()
+    except BotoCoreError as error:
+        raise ConfigError(f"The AWS profile cannot be used: {error}") from None
+
+
+def _url(path: str) -> str:
+    bucket, *folders = [part for part in path.split("/") if part] or [""]
+    if not re.fullmatch(r"[\w.-]+", bucket, re.ASCII) or {".", ".."} & set(folders):
+        raise ConfigError(f"{path!r} does not name a bucket or a volume.")
+    return "s3://" + "/".join([bucket, *folders])
+
+
+def _endpoint(project: "Project", name: str) -> str:
+    value = project.variable(name).rstrip("/")
+    if value and "://" not in value:
+        value = f"https://{value}"
+    if value and not re.fullmatch(
+        r"(?i)https?://(\[[0-9a-f:]+\]|[a-z0-9.-]+)(:\d+)?(/\S*)?", value
+    ):
+        raise ConfigError(f"{name} is not an address like https://s3api-eu-ro-1.runpod.io.")
+    if urlsplit(value).path and _RUNPOD_ENDPOINT.search(value):
+        raise ConfigError(f"{name} ends with a path. Keep only the part up to .runpod.io.")
+    return value

@@ -1,0 +1,1 @@
+"""Pods, clusters and volumes at RunPod."""

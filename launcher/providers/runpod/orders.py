@@ -1,0 +1,198 @@
+"""Turns an order into RunPod's requests, for a pod or for a cluster."""
+
+import json
+import posixpath
+import shlex
+from datetime import UTC, datetime
+from functools import cache, cached_property, partial
+from typing import Any
+from urllib.parse import quote
+
+from cachetools.func import ttl_cache
+
+from agent.core.records import pod_env
+from launcher.base.console import warn
+from launcher.base.errors import ConfigError
+from launcher.image import bootstrap
+from launcher.image.cuda import newest_cuda
+from launcher.image.inspection import ImageFacts, inspect_image
+from launcher.image.record import image_for
+from launcher.project import schema as config
+from launcher.project.project import Project
+from launcher.providers.base import Order, Request
+from launcher.providers.cloud import require_reachable_store, template_named
+from launcher.providers.offers import OFFERS_STAY_FRESH_S, Template
+from launcher.providers.runpod.api import RunPodApi
+from launcher.providers.runpod.placement import (
+    Choice,
+    Place,
+    choices,
+    choose_places,
+    wanted_data_centers,
+    worth_trying,
+)
+from launcher.providers.runpod.registry import RegistryCredential
+
+MOUNT_PATH = "/workspace"
+MAX_VARIABLES = 50
+MAX_BODY_BYTES = 100_000
+_RUNS_ITS_ARGUMENTS = "nvidia_entrypoint.sh"
+
+
+class RunPodOrders:
+    def __init__(self, project: Project, api: RunPodApi) -> None:
+        self._project, self._api = project, api
+        self._home_of = cache(api.data_center_of)
+        self._inspect = cache(partial(inspect_image, project))
+        self._credential = cache(partial(RegistryCredential, api, project))
+        self._template = cache(self._find_template)
+        self._catalogue = ttl_cache(ttl=OFFERS_STAY_FRESH_S)(self._read_catalogue)
+
+    def choices(self, pod: config.Pod, min_cuda: str | None) -> tuple[list[Choice], list[str]]:
+        """And the data centres that they are limited to, if any."""
+        if pod.interruptible:
+            raise ConfigError("RunPod has no interruptible pods. Use --provider vast.")
+        if pod.min_reliability or pod.min_bandwidth:
+            warn("RunPod tells neither reliability nor bandwidth, so those filters let it pass.")
+        places = (
+            wanted_data_centers(pod, self._data_centers) if pod.data_center or pod.region else []
+        )
+        catalogue = self._catalogue(pod.nodes > 1, pod.gpu_count, pod.cloud, min_cuda)
+        found = choices(pod, catalogue, places or ())
+        return ([], []) if places is None else (found, places)
+
+    def requests(self, order: Order) -> list[Request]:
+        """The bodies are a pod's."""
+        require_reachable_store(self._project, self._api, "RunPod")
+        pod, (container, facts) = order.settings.pod, self._container(order)
+        min_cuda = newest_cuda([pod.min_cuda, facts.cuda])
+        found, data_centers = self.choices(pod, min_cuda)
+        volume = pod.volume or self._project.location.volume
+        places = choose_places(pod, data_centers, volume, self._home_of(volume) if volume else "")
+        requests = [
+            self._request(order, container, min_cuda, choice.within(place.data_centers), place)
+            for place in places
+            for choice in worth_trying(pod, found)
+        ]
+        # What is sold out is still asked for in the end, since the catalogue can lag.
+        return sorted(requests, key=lambda r: bool(r.offer and r.offer.is_sold_out))
+
+    def prepare(self, order: Order) -> None:
+        _, credential, facts = self._image(order)
+        credential.create()
+        if not facts.has_agent:
+            bootstrap.put_agent(self._project.store)
+
+    def templates(self) -> list[Template]:
+        rows = self._api.list_all("/templates", "templates")
+        rows += self._api.list_all("/catalog/templates", "templates")
+        return [_template(row) for row in rows if not row["serverless"]]
+
+    @cached_property
+    def _data_centers(self) -> list[str]:
+        return [row["id"] for row in self._api.list_all("/catalog/datacenters", "dataCenters")]
+
+    def _read_catalogue(
+        self, for_cluster: bool, count: int, cloud: str, min_cuda: str | None
+    ) -> list[dict[str, Any]]:
+        query = {"include": "AVAILABILITY", "product": "CLUSTER" if for_cluster else "POD"}
+        query |= {"count": str(count), "cloud": cloud.upper()}
+        query |= {"minCudaVersion": min_cuda} if min_cuda else {}
+        return self._api.list_all("/catalog/gpus", "gpus", query)
+
+    def _find_template(self, name: str) -> Template:
+        by_id = self._api.unless_gone("GET", f"/templates/{quote(name.strip(), safe='')}")
+        return _template(by_id) if by_id else template_named(name, self.templates(), "RunPod")
+
+    def _image(self, order: Order) -> tuple[str, RegistryCredential, ImageFacts]:
+        settings, named = order.settings.image, order.settings.image.registry_auth
+        if settings.template:
+            template = self._template(settings.template)
+            image, named = template.image, named or template.registry
+        else:
+            image = image_for(self._project, settings, pushed=True)
+        credential = self._credential(image, named)
+        return image, credential, self._inspect(image, credential.id is not None)
+
+    def _container(self, order: Order) -> tuple[dict[str, Any], ImageFacts]:
+        (image, credential, facts), settings = self._image(order), order.settings
+        facts.require_agent_for(order.new_settings)
+        container: dict[str, Any] = {"image": image, "env": dict(order.env)}
+        if settings.image.template:
+            container["templateId"] = self._template(settings.image.template).id
+        if credential.id:
+            container["registry"] = credential.id
+        if settings.pod.ssh:  # nothing listens there until `launcher ssh` asks
+            container |= {"ports": ["22/tcp"], "startSsh": True}
+        if not facts.has_agent:
+            container["env"] |= bootstrap.variables(settings.env)
+            # `args` is what every version of the API takes, but an ENTRYPOINT would swallow it.
+            if [posixpath.basename(word) for word in facts.entrypoint] in (
+                [],
+                [_RUNS_ITS_ARGUMENTS],
+            ):
+                container["args"] = shlex.join(bootstrap.START)
+            else:
+                container |= {"entrypoint": bootstrap.START[:2], "cmd": bootstrap.START[2:]}
+        return container, facts
+
+    def _request(
+        self,
+        order: Order,
+        container: dict[str, Any],
+        min_cuda: str | None,
+        choice: Choice,
+        place: Place,
+    ) -> Request:
+        pod, env, offer = order.settings.pod, dict(container["env"]), choice.offer
+        body: dict[str, Any] = {
+            "name": order.name,
+            **container,
+            "gpu": {"id": offer.id, "count": pod.gpu_count},
+            "cloud": pod.cloud.upper(),
+            "disk": pod.disk,
+            "stopAt": rfc3339(order.stop_at(offer.price_per_hour)),
+            "env": env,
+        }
+        env |= {pod_env.PROVIDER: "runpod", pod_env.PRICE: str(offer.price_per_hour)}
+        if choice.is_nvidia:
+            env[pod_env.GPUS] = str(pod.gpu_count)
+            if min_cuda:
+                body["gpu"]["minCudaVersion"] = env[pod_env.MIN_CUDA] = min_cuda
+        if place.data_centers:
+            body["dataCenterIds"] = list(place.data_centers)
+        if place.volume:
+            body["mounts"] = {"network": [{"volumeId": place.volume, "path": MOUNT_PATH}]}
+            if place.volume == self._project.location.volume:
+                env[pod_env.MOUNT] = MOUNT_PATH
+        elif pod.volume_size:
+            body["mounts"] = {"persistent": {"size": pod.volume_size, "path": MOUNT_PATH}}
+            env |= {pod_env.WORK_DIR: f"{MOUNT_PATH}/mayfly", pod_env.KEEPS_DISK: "1"}
+        if pod.send_account_key:
+            env[pod_env.ACCOUNT_KEY] = self._api.key
+        if pod.nodes > 1:
+            env[pod_env.NODES] = str(pod.nodes)
+        if self._api.origin != pod_env.DEFAULT_RUNPOD_API:
+            env[pod_env.RUNPOD_API] = self._api.origin
+        if len(env) > MAX_VARIABLES or len(json.dumps(body)) > MAX_BODY_BYTES:
+            raise ConfigError(
+                f"RunPod takes {MAX_VARIABLES} variables and 100 kB at most, Mayfly's own "
+                f"{len(env) - len(order.settings.secrets)} included. List fewer or shorter secrets."
+            )
+        where = ", ".join(place.data_centers) or "any data centre"
+        return Request(
+            "runpod",
+            body,
+            offer=offer,
+            keeps_disk=pod_env.KEEPS_DISK in env,
+            place=f"RunPod, {where}" + (", volume mounted" if place.volume else ""),
+        )
+
+
+def rfc3339(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _template(row: dict[str, Any]) -> Template:
+    named = {name: row[name] for name in ("id", "name", "image", "registry")}
+    return Template(provider="runpod", **named)

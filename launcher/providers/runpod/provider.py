@@ -1,0 +1,132 @@
+"""Pods on RunPod."""
+
+import contextlib
+import re
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, Literal
+from urllib.parse import quote
+
+from launcher.base.console import say, warn
+from launcher.base.errors import (
+    CreateUncertainError,
+    NoCapacityError,
+    NotAllowedError,
+    ProviderError,
+)
+from launcher.project import schema as config
+from launcher.project.project import Project
+from launcher.providers.base import POD_PREFIX, Order, Pod, Request
+from launcher.providers.http_api import ApiError
+from launcher.providers.offers import Offer, Template
+from launcher.providers.runpod.api import RunPodApi
+from launcher.providers.runpod.orders import RunPodOrders, rfc3339
+
+STOPPED_DISK_PER_GB_HOUR = 0.20 / 730  # the list price is by the month
+
+_STATES: dict[str, Literal["starting", "running", "stopped"]] = {
+    "RUNNING": "running",
+    "EXITED": "stopped",
+    "ERROR": "stopped",
+}
+
+
+class RunPodProvider:
+    site = ""
+    creates_at_once = 64
+
+    def __init__(self, project: Project) -> None:
+        self.api = RunPodApi(project)
+        self._orders = RunPodOrders(project, self.api)
+
+    def offers(self, pod: config.Pod, rows: int) -> list[Offer]:
+        return [choice.offer for choice in self._orders.choices(pod, pod.min_cuda)[0]]
+
+    def templates(self) -> list[Template]:
+        return self._orders.templates()
+
+    def plan(self, order: Order) -> list[Request]:
+        return self._orders.requests(order)
+
+    def prepare(self, order: Order) -> None:
+        self._orders.prepare(order)
+
+    def create(self, request: Request) -> Pod:
+        try:
+            return self._post(request.body)
+        except ApiError as error:
+            if error.status not in (400, 422) or "stopat" not in str(error).lower():
+                raise meaning_of(error) from None
+            if error.status == 400 and re.search("past|future", str(error)):
+                raise ProviderError(f"{error} Set this machine's clock.") from None
+        warn(
+            "RunPod refused stopAt, so nothing at RunPod ends a pod whose agent never starts. "
+            "Wait for the first heartbeat before you leave."
+        )
+        try:
+            return self._post({name: v for name, v in request.body.items() if name != "stopAt"})
+        except ApiError as error:
+            raise meaning_of(error) from None
+
+    def pods(self) -> list[Pod]:
+        found = map(as_pod, self.api.list_all("/pods", "pods"))
+        return [pod for pod in found if pod and pod.name.startswith(POD_PREFIX)]
+
+    def get(self, pod_id: str) -> Pod | None:
+        reply = self.api.unless_gone("GET", _path(pod_id))
+        return as_pod(reply) if reply else None
+
+    def move_deadline(self, pod_id: str, stop_at: datetime) -> None:
+        self.api.call("PATCH", _path(pod_id), {"stopAt": rfc3339(stop_at)})
+
+    def stop(self, pod_id: str) -> None:
+        self.api.call("POST", f"{_path(pod_id)}/action", {"action": "stop"})
+
+    def terminate(self, pod_id: str) -> None:
+        self.api.unless_gone("DELETE", _path(pod_id))
+
+    def register_ssh_key(self, key: str) -> None:
+        """For RunPod's proxy. A PUT replaces every key, so the others go along."""
+        keys = self.api.call("GET", "/account/ssh-keys")["keys"]
+        if all(known.split()[:2] != key.split()[:2] for known in keys):
+            self.api.call("PUT", "/account/ssh-keys", {"keys": [*keys, key]})
+            say("Added your public key to your RunPod account, beside the keys that were there.")
+
+    def _post(self, body: dict[str, Any]) -> Pod:
+        reply = self.api.call("POST", "/pods", body, secrets=body["env"].values(), creates=True)
+        with contextlib.suppress(KeyError, TypeError):
+            if pod := as_pod(reply):
+                stop_at = datetime.fromisoformat(body["stopAt"]) if "stopAt" in body else None
+                return replace(pod, stop_at=stop_at)
+        raise CreateUncertainError("RunPod's reply to the create request names no live pod.")
+
+
+def _path(pod_id: str) -> str:
+    return f"/pods/{quote(pod_id, safe='')}"
+
+
+def meaning_of(error: ApiError) -> ProviderError:
+    if error.is_uncertain:
+        return CreateUncertainError(str(error))
+    kind = {400: NoCapacityError, 403: NotAllowedError}.get(error.status)
+    return kind(str(error)) if kind else error
+
+
+def as_pod(reply: dict[str, Any]) -> Pod | None:
+    if reply["status"] == "TERMINATED":
+        return None
+    direct, proxy = ((reply.get("ssh") or {}).get(way) or {} for way in ("direct", "proxy"))
+    state = _STATES.get(reply["status"], "starting")
+    price = reply.get("cost") or 0
+    if state == "stopped":  # the API says 0, but a volume disk bills on
+        disk = (reply.get("mounts") or {}).get("persistent") or {}
+        price = price or disk.get("size", 0) * STOPPED_DISK_PER_GB_HOUR
+    return Pod(
+        reply["id"],
+        reply["name"],
+        state,
+        price,
+        direct.get("host"),
+        direct.get("port"),
+        ssh_proxy="ssh://{username}@{host}:{port}".format_map(proxy) if proxy else None,
+    )

@@ -1,0 +1,90 @@
+"""The network volumes of a RunPod account."""
+
+import time
+from typing import Any
+
+import msgspec
+
+from launcher.base.errors import ConfigError, ProviderError, did_you_mean
+from launcher.project.project import Project
+from launcher.providers.http_api import ApiError
+from launcher.providers.runpod.api import RunPodApi
+
+# From RunPod's docs: its catalogue does not tell.
+S3_DATA_CENTERS = (
+    *("EU-CZ-1", "EU-RO-1", "EUR-IS-1", "EUR-NO-1", "US-CA-2", "US-GA-2", "US-IL-1", "US-KS-2"),
+    *("US-MD-1", "US-MO-1", "US-MO-2", "US-NC-1", "US-NC-2", "US-NE-1", "US-WA-1"),
+)
+DOLLARS_PER_GB_MONTH = 0.07
+MIN_GB, DEFAULT_GB, MAX_GB = 10, 50, 4096
+LOOK_AGAIN_AFTER_S = (0, 1, 2, 4)
+
+
+class Volume(msgspec.Struct):
+    """One item of `init --list-volumes --json`."""
+
+    id: str
+    name: str
+    size_gb: int
+    data_center: str
+    has_s3: bool
+
+
+class Volumes:
+    def __init__(self, project: Project) -> None:
+        self._api = RunPodApi(project)
+
+    def existing(self) -> list[Volume]:
+        return list(map(_volume, self._api.list_all("/network-volumes", "networkVolumes")))
+
+    def named(self, wanted: str) -> Volume:
+        """One that can be the store."""
+        volumes, wanted = self.existing(), wanted.strip()
+        fitting = [v for v in volumes if v.id == wanted] or [v for v in volumes if v.name == wanted]
+        if not fitting:
+            hint = did_you_mean(wanted, [word for v in volumes for word in (v.id, v.name)])
+            raise ConfigError(
+                f"This RunPod account has no network volume {wanted!r}.{hint} "
+                "See `launcher init --list-volumes`."
+            )
+        if len(fitting) > 1:
+            ids = ", ".join(volume.id for volume in fitting)
+            raise ConfigError(f"Several volumes are called {wanted!r}. Give one of: {ids}.")
+        if not fitting[0].has_s3:
+            raise ConfigError(
+                f"The volume {wanted} is in {fitting[0].data_center}, which has no S3 API, so this "
+                "machine cannot reach it. Make another with `launcher init --create-volume`."
+            )
+        return fitting[0]
+
+    def places(self) -> dict[str, dict[str, Any]]:
+        """The catalogue's rows, by id, for data centres that have both volumes and the S3 API."""
+        rows = self._api.list_all("/catalog/datacenters", "dataCenters")
+        fit = (r for r in rows if r["id"] in S3_DATA_CENTERS and r.get("networkVolumeTypes"))
+        return {row["id"]: row for row in sorted(fit, key=lambda row: row["id"])}
+
+    def create(self, name: str, size_gb: int, place: dict[str, Any]) -> Volume:
+        """Asked for only once: RunPod has no idempotency key, and a second volume would bill."""
+        body = {"name": name, "size": size_gb, "dataCenter": place["id"]}
+        if "STANDARD" in place["networkVolumeTypes"]:  # the default tier may be the dearer one
+            body["type"] = "STANDARD"
+        try:
+            return _volume(self._api.call("POST", "/network-volumes", body, creates=True))
+        except ApiError as error:
+            if not error.is_uncertain:
+                raise
+            failure = error
+        for pause_s in LOOK_AGAIN_AFTER_S:
+            time.sleep(pause_s)
+            for volume in self.existing():
+                if (volume.name, volume.data_center) == (name, place["id"]):
+                    return volume
+        raise ProviderError(
+            f"{failure} No volume called {name} shows yet. Run this again in a minute: it uses "
+            "that volume if it was made after all."
+        )
+
+
+def _volume(row: dict[str, Any]) -> Volume:
+    place = row["dataCenter"]
+    return Volume(row["id"], row["name"], row["size"], place, place in S3_DATA_CENTERS)

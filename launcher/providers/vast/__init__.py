@@ -1,0 +1,1 @@
+"""Instances at Vast.ai."""

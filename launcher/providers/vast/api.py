@@ -1,0 +1,110 @@
+"""HTTP calls to Vast.ai, at the pace that it allows, with its errors put into words."""
+
+import re
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import requests
+
+from agent.core.masking import Masker
+from agent.core.records import pod_env
+from launcher.base.errors import ConfigError, ProviderError
+from launcher.providers.http_api import MAX_PAGES, ApiError, HttpApi
+
+if TYPE_CHECKING:
+    from launcher.project.project import Project
+
+KEY_FILES = ("~/.config/vastai/vast_api_key", "~/.vast_api_key")
+# The least time between two calls of a kind. A 429 does not say how long to wait.
+LEAST_GAP_S = {
+    "PUT /v0/asks/N/": 4.5,
+    "DELETE /v0/instances/N/": 3.0,
+    "GET /v0/instances/N/": 2.0,
+    "GET /v1/instances/": 1.0,
+}
+
+_WRONG_KEY = "The key is wrong. Make a new one in Vast's console, under Keys."
+_ADVICE = {
+    "auth_error": _WRONG_KEY,
+    "insufficient_credit": "Add credit to the Vast account.",
+    "search_quota_exceeded": "The day's quota of search results is used up. Try again tomorrow.",
+}
+
+
+def find_api_key(project: "Project") -> str:
+    if key := project.variable("VAST_API_KEY"):
+        return key
+    files = (Path(name).expanduser() for name in KEY_FILES)
+    if file := next((file for file in files if file.is_file()), None):
+        key = file.read_text("utf-8-sig", errors="replace").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise ConfigError(f"{file} holds a character that no key has. Paste the key again.")
+    return key
+
+
+class VastApi(HttpApi):
+    """Every path ends with a slash: without it, Vast redirects and does nothing."""
+
+    def __init__(self, project: "Project") -> None:
+        if not (key := find_api_key(project)):
+            raise ConfigError(
+                f"Vast.ai needs VAST_API_KEY. Set it in {project.env_file} or the environment."
+            )
+        origin = project.variable(pod_env.VAST_API).rstrip("/") or pod_env.DEFAULT_VAST_API
+        super().__init__(origin, "/api", key)
+        self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._free_at: dict[str, float] = defaultdict(float)
+
+    def instances(self) -> list[dict[str, Any]]:
+        found: list[dict[str, Any]] = []
+        params: dict[str, str] = {}
+        for _ in range(MAX_PAGES):
+            reply = self.call("GET", "/v1/instances/", params=params)
+            found += reply["instances"]
+            if not (token := reply.get("next_token")):
+                return found
+            if token == params.get("after_token"):
+                break
+            params = {"after_token": token}
+        raise ProviderError("Vast's list of instances does not end. Try again later.")
+
+    def _send(
+        self, method: str, path: str, body: object, params: Mapping[str, str] | None, masker: Masker
+    ) -> Any:
+        kind = _kind_of(f"{method} {path}")
+        with self._turns[kind]:
+            time.sleep(max(0, self._free_at[kind] - time.monotonic()))
+            try:
+                return super()._send(method, path, body, params, masker)
+            finally:
+                self._free_at[kind] = time.monotonic() + LEAST_GAP_S.get(kind, 0)
+
+    def _refusal(self, reply: requests.Response, what: str, masker: Masker) -> ApiError:
+        status, code = reply.status_code, ""
+        try:
+            problem = reply.json()
+            code = str(problem.get("error") or "")
+            detail = ": ".join(
+                filter(None, [code, str(problem.get("msg") or problem.get("detail") or "")])
+            )
+        except (ValueError, AttributeError):
+            detail = reply.reason
+        # Some refusals have the general code invalid_args, and their own in the message.
+        code = next((c for c in ("no_such_ask", *_ADVICE) if c in detail), code)
+        advice = _ADVICE.get(code, _WRONG_KEY if status == 401 else "")
+        may_repeat = status == 429 and code != "search_quota_exceeded"
+        said = masker.mask(detail).rstrip(".")
+        return ApiError(
+            f"Vast answered {status} to {what}: {said}. {advice}".strip(),
+            status,
+            code,
+            retry_after_s=(0 if _kind_of(what) in LEAST_GAP_S else 2) if may_repeat else None,
+        )
+
+
+def _kind_of(call: str) -> str:
+    return re.sub(r"/\d+/", "/N/", call)

@@ -1,0 +1,265 @@
+"""Instances on Vast.ai."""
+
+import json
+import re
+import statistics
+from datetime import datetime
+from functools import cache, partial
+from typing import Any, Literal
+
+from cachetools.func import ttl_cache
+from msgspec.structs import replace
+
+from agent.core.records import pod_env
+from launcher.base.console import say
+from launcher.base.errors import ConfigError, CreateUncertainError, NoCapacityError, ProviderError
+from launcher.image import bootstrap
+from launcher.image.cuda import cuda_in_name, newest_cuda
+from launcher.image.inspection import ImageFacts, inspect_image
+from launcher.image.record import image_for
+from launcher.image.registry import Login, RemoteImage
+from launcher.project import schema as config
+from launcher.project.project import Project
+from launcher.providers.base import POD_PREFIX, Order, Pod, Request
+from launcher.providers.cloud import require_reachable_store, template_named
+from launcher.providers.http_api import ApiError
+from launcher.providers.offers import (
+    DEFAULT_MIN_VRAM_GB,
+    OFFERS_STAY_FRESH_S,
+    Offer,
+    Template,
+    ranking,
+)
+from launcher.providers.vast import search as vast_search
+from launcher.providers.vast.api import VastApi
+
+CANDIDATES = 64
+# Without a price cap, a host that asks more than this many times the best few is no fallback.
+DEAREST_FALLBACK = 2.0
+MAX_ENV_CHARACTERS = 32_768
+MAX_VALUE_CHARACTERS = 256
+_GONE = ("no_such_instance", "not_found")
+_TROUBLE = re.compile(r"(?i)error response from daemon|^error\b|\bOCI runtime\b|pull access denied")
+
+
+class VastProvider:
+    site = ""
+    creates_at_once = 1
+
+    def __init__(self, project: Project) -> None:
+        self._project, self.api = project, VastApi(project)
+        self._inspect = cache(partial(inspect_image, project))
+        self._login = cache(lambda image: RemoteImage(project, image).login_if_private())
+        self._template = cache(self._find_template)
+        self._search = ttl_cache(ttl=OFFERS_STAY_FRESH_S)(
+            lambda query: self.api.call("POST", "/v0/bundles/", json.loads(query))["offers"]
+        )
+        self._announced: set[str] = set()
+
+    def offers(self, pod: config.Pod, rows: int) -> list[Offer]:
+        found = (offer for name in pod.gpu or [""] for offer in self._offers(pod, name, rows))
+        return list(dict.fromkeys(found))
+
+    def templates(self) -> list[Template]:
+        return self._find_templates({"recommended": {"eq": True}})
+
+    def plan(self, order: Order) -> list[Request]:
+        require_reachable_store(self._project, self.api, "Vast")
+        (container, facts), pod = self._container(order), order.settings.pod
+        least_gb = pod.min_vram or (None if pod.gpu else DEFAULT_MIN_VRAM_GB)
+        pod = replace(pod, min_cuda=newest_cuda([pod.min_cuda, facts.cuda]), min_vram=least_gb)
+        offers: list[Offer] = []
+        for name in pod.gpu or [""]:
+            found = [o for o in self._offers(pod, name, CANDIDATES) if _lasts(o, order)]
+            usual = statistics.median_high([offer.price_per_hour for offer in found[:5]] or [0])
+            cap = pod.max_price or DEAREST_FALLBACK * usual
+            offers += [offer for offer in found if offer.price_per_hour <= cap]
+        return [self._request(order, pod, container, offer) for offer in dict.fromkeys(offers)]
+
+    def prepare(self, order: Order) -> None:
+        _, login, facts = self._image(order)
+        if login and login.host not in self._announced:
+            self._announced.add(login.host)
+            say(f"The image is private: the Vast host gets your login to {login.host} to pull it.")
+        if not facts.has_agent:
+            bootstrap.put_agent(self._project.store)
+
+    def create(self, request: Request) -> Pod:
+        assert request.offer
+        body, path = request.body, f"/v0/asks/{request.offer.id}/"
+        secrets = [*body["env"].values(), *body.get("image_login", "").split()[3:4]]
+        try:
+            reply = self.api.call("PUT", path, body, secrets=secrets, creates=True)
+        except ApiError as error:
+            if error.is_uncertain:
+                raise CreateUncertainError(str(error)) from None
+            is_taken = error.code == "no_such_ask" or error.status == 410 or "bid" in error.code
+            raise (NoCapacityError(str(error)) if is_taken else error) from None
+        instance = reply.get("new_contract") if isinstance(reply, dict) else None
+        if instance and reply.get("success"):
+            return Pod(str(instance), body["label"], "starting", request.price_per_hour)
+        # It may have rented all the same: an instance that waits for the GPU, and bills its disk.
+        try:
+            left = [str(instance)] if instance else self._ids_labelled(body["label"])
+            for each in left:
+                self.terminate(each)
+        except ProviderError as error:
+            raise CreateUncertainError(str(error)) from None
+        raise NoCapacityError(f"Vast could not start offer {request.offer.id} now.")
+
+    def pods(self) -> list[Pod]:
+        rows = self.api.instances()
+        return [_pod(row) for row in rows if (row.get("label") or "").startswith(POD_PREFIX)]
+
+    def get(self, pod_id: str) -> Pod | None:
+        reply = self._call_instance("GET", pod_id)
+        return _pod(reply["instances"]) if reply and reply["instances"] else None
+
+    def move_deadline(self, pod_id: str, stop_at: datetime) -> None:
+        raise ProviderError("A Vast instance has no deadline but its agent's.")
+
+    def stop(self, pod_id: str) -> None:
+        self._call_instance("PUT", pod_id, {"state": "stopped"})
+
+    def terminate(self, pod_id: str) -> None:
+        self._call_instance("DELETE", pod_id)
+
+    def _ids_labelled(self, label: str) -> list[str]:
+        return [pod.id for pod in self.pods() if pod.name == label]
+
+    def _call_instance(self, method: str, pod_id: str, body: object = None) -> Any:
+        """None for one that is gone. A 404 alone does not say so: a wrong key gets it too."""
+        try:
+            reply = self.api.call(method, f"/v0/instances/{int(pod_id)}/", body)
+        except ApiError as error:
+            if error.code in _GONE:
+                return None
+            raise
+        if reply.get("success") is False:
+            if reply.get("error") in _GONE:
+                return None
+            raise ProviderError(
+                f"Vast refused {method} on instance {pod_id}: {reply.get('error')}."
+            )
+        return reply
+
+    def _offers(self, pod: config.Pod, gpu: str, rows: int) -> list[Offer]:
+        if pod.volume or pod.data_center:
+            raise ConfigError("--volume and --data-center are RunPod's. On Vast, use --region.")
+        names, unknown = vast_search.names_for(gpu) if gpu else ([], None)
+        found = self._search(json.dumps(vast_search.query(pod, names, rows)))
+        if unknown and not found:
+            raise unknown
+        offers = (vast_search.as_offer(row, pod) for row in found)
+        return sorted(filter(None, offers), key=ranking(pod.sort))[:rows]
+
+    def _find_templates(self, filters: dict[str, Any]) -> list[Template]:
+        params = {"select_cols": '["*"]', "select_filters": json.dumps(filters)}
+        return [
+            Template(
+                provider="vast", id=row["hash_id"], name=row["name"] or "", image=_image_of(row)
+            )
+            for row in self.api.call("GET", "/v0/template/", params=params)["templates"]
+            if row.get("image") and row.get("hash_id")
+        ]
+
+    def _find_template(self, name: str) -> Template:
+        by_hash = self._find_templates({"hash_id": {"eq": name.strip().lower()}})
+        return template_named(name, by_hash or self.templates(), "Vast")
+
+    def _image(self, order: Order) -> tuple[str, Login | None, ImageFacts]:
+        settings = order.settings.image
+        if settings.template:  # Vast may choose its tag for each host, and has its login
+            image = self._template(settings.template).image
+            return image, None, ImageFacts(cuda_in_name(image))
+        image = image_for(self._project, settings, pushed=True)
+        login = self._login(image)
+        return image, login, self._inspect(image, login is not None)
+
+    def _container(self, order: Order) -> tuple[dict[str, Any], ImageFacts]:
+        (image, login, facts), settings = self._image(order), order.settings
+        facts.require_agent_for(order.new_settings)
+        # Any other runtype would replace the entrypoint with Vast's own.
+        container: dict[str, Any] = {"image": image, "runtype": "args", "args": [], "env": {}}
+        if settings.image.template:
+            container["template_hash_id"] = self._template(settings.image.template).id
+        if login:
+            if re.search(r"\s", login.username + login.password):
+                raise ConfigError("Vast cannot take a registry login with a space. Use a token.")
+            container["image_login"] = f"-u {login.username} -p {login.password} {login.host}"
+        if not facts.has_agent:
+            container["env"] = bootstrap.variables(settings.env, MAX_VALUE_CHARACTERS)
+            container |= {"onstart": bootstrap.START[0], "args": bootstrap.START[1:]}
+        return container, facts
+
+    def _request(
+        self, order: Order, pod: config.Pod, container: dict[str, Any], offer: Offer
+    ) -> Request:
+        env = {
+            **order.env,
+            **container["env"],
+            pod_env.PROVIDER: "vast",
+            pod_env.PRICE: str(offer.price_per_hour),
+            pod_env.GPUS: str(pod.gpu_count),
+            pod_env.KEEPS_DISK: "1",
+        }
+        if pod.min_cuda:
+            env[pod_env.MIN_CUDA] = pod.min_cuda
+        if pod.send_account_key:
+            env[pod_env.ACCOUNT_KEY] = self.api.key
+        if self.api.origin != pod_env.DEFAULT_VAST_API:
+            env[pod_env.VAST_API] = self.api.origin
+        if pod.ssh:  # nothing listens there until `launcher ssh` asks
+            env["-p 22:22"] = "1"
+        too_long = [name for name, value in env.items() if len(value) > MAX_VALUE_CHARACTERS]
+        if too_long or len(json.dumps(env)) > MAX_ENV_CHARACTERS:
+            raise ConfigError(
+                f"Vast takes variables of {MAX_VALUE_CHARACTERS} characters, "
+                f"{MAX_ENV_CHARACTERS:,} in all. "
+                f"Shorten {', '.join(too_long) or '`secrets`'}, or use RunPod."
+            )
+        disk_gb, bid = vast_search.disk_gb(pod), offer.bid_per_hour
+        body = container | {
+            "label": order.name,
+            "disk": disk_gb,
+            "env": env,
+            "cancel_unavail": True,
+        }
+        where = ", ".join(
+            [f"Vast offer {offer.id}", *offer.regions, *["interruptible"] * bool(bid)]
+        )
+        body |= {"price": bid} if bid else {}
+        return Request("vast", body, offer=offer, keeps_disk=True, place=where, may_repeat=False)
+
+
+def _lasts(offer: Offer, order: Order) -> bool:
+    """An instance whose host's offer has run out cannot even start again to save."""
+    needed = order.stop_at(offer.price_per_hour) - order.created_at
+    return offer.available_s is None or offer.available_s >= needed.total_seconds()
+
+
+def _image_of(template: dict[str, Any]) -> str:
+    image, tag = str(template["image"]), template.get("tag")
+    return f"{image}:{tag}" if tag and ":" not in image.rpartition("/")[2] else image
+
+
+def _pod(row: dict[str, Any]) -> Pod:
+    state: Literal["starting", "running", "stopped"] = "starting"
+    price, actual = row.get("dph_total") or 0, row.get("actual_status")
+    # An exited container that is meant to run is restarted, and bills all the while.
+    if row.get("intended_status") == "stopped" and actual != "running":
+        state, price = "stopped", row.get("storage_total_cost") or 0
+    elif actual in ("running", "exited"):
+        state = "running"
+    ports = row.get("ports")
+    mappings = (ports.get("22/tcp") if isinstance(ports, dict) else None) or [{}]
+    port, message = mappings[0].get("HostPort"), (row.get("status_msg") or "").strip()
+    return Pod(
+        str(row["id"]),
+        row.get("label") or "",
+        state,
+        price,
+        row["public_ipaddr"].strip() if port else None,
+        int(port) if port else None,
+        trouble=message[:300] if state == "starting" and _TROUBLE.search(message) else "",
+    )

@@ -1,0 +1,1 @@
+"""What can be done with a run once it has been launched."""

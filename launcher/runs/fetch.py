@@ -1,0 +1,136 @@
+"""Brings a run's outputs, or its checkpoints, to this machine."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from agent.core.errors import MayflyError
+from agent.core.results.inventory import Inventory
+from agent.core.results.joining import joined_outputs, node_records, read_joined
+from agent.core.results.manifests import read_inventory
+from agent.core.results.places import CHECKPOINTS, inner, is_found, scope_of
+from agent.core.transfer.manifest import Entry
+from agent.core.transfer.progress import Progress
+from agent.core.transfer.scan import leaves_tree
+from agent.sync.restoring import pull_stored
+from launcher.base import local_state
+from launcher.base.console import count, say, warn
+from launcher.base.progress import summary, watched
+from launcher.files.own_files import OwnFiles
+from launcher.runs.fleet import Fleet
+from launcher.runs.run_warnings import show_warnings, wrote_nothing
+from launcher.runs.status import RunStatus
+
+READS_OF_A_LIVE_RUN = 3
+
+
+class Fetched(msgspec.Struct, kw_only=True):
+    """What `fetch --json` prints."""
+
+    run_id: str
+    directory: str
+    files: list[str]
+    complete: bool
+    warnings: list[str] = []
+
+
+class _Listing(NamedTuple):
+    entries: list[Entry]
+    found: Collection[str] = ()  # the paths among them that the job wrote outside {output}
+    is_final: bool = True
+    checkpoint_files: int = 0
+
+
+def fetch_run(
+    fleet: Fleet, run: RunStatus, directory: Path, checkpoints: bool, unproven: bool
+) -> Fetched:
+    show_warnings([run])
+    earlier = None
+    with watched("Fetching") as progress:
+        for _ in range(READS_OF_A_LIVE_RUN):  # its agent deletes what it has replaced
+            listing = _checkpoints(fleet, run, unproven) if checkpoints else _outputs(fleet, run)
+            if listing == earlier:
+                break
+            entries, earlier = _pull(fleet, run, listing, directory, progress), listing
+            if not progress.damaged:
+                break
+    say(summary("Fetched", progress))
+    progress.raise_if_failed()
+
+    for entry in entries:
+        if entry.link and leaves_tree(os.path.dirname(entry.path), entry.link):
+            warn(f"{entry.path} is a link to {entry.link}, which was not saved.")
+    if not (complete := checkpoints or run.outputs_complete):
+        warn(f"These are the outputs as last synced, not all. See `launcher status {run.run_id}`.")
+    files = [entry.path for entry in entries if entry.kind == "file"]
+    if listing.checkpoint_files:
+        say(
+            f"{run.name} has {count(listing.checkpoint_files, 'file')} in {{checkpoints}}. Get "
+            f"that with `launcher fetch --checkpoints {run.run_id}`."
+        )
+    elif not files and not checkpoints and complete:
+        warn(wrote_nothing([run.name]))
+    return Fetched(
+        run_id=run.run_id,
+        directory=str(directory),
+        files=files,
+        complete=complete,
+        warnings=run.warnings,
+    )
+
+
+def _outputs(fleet: Fleet, run: RunStatus) -> _Listing:
+    parts = [read_inventory(each) for each in node_records(fleet.records(run.run_id), run.nodes)]
+    if not (stored := [part for part in parts if part]):
+        raise MayflyError(f"{run.run_id} ({run.status}) has saved no outputs. {run.detail}".strip())
+    in_checkpoints = {
+        kept.entry.path
+        for part in stored
+        for kept in part.files
+        if scope_of(kept.entry.path) == CHECKPOINTS and kept.entry.kind == "file"
+    }
+    return _Listing(
+        joined_outputs(parts),
+        found={at for part in stored for at, e in part.outputs().items() if is_found(e.path)},
+        is_final=all(part and part.outcome for part in parts),
+        checkpoint_files=len(in_checkpoints),
+    )
+
+
+def _checkpoints(fleet: Fleet, run: RunStatus, unproven: bool) -> _Listing:
+    """The whole saves and the files beside them; with `unproven`, also all that may be torn."""
+    inventory = read_joined(fleet.records(run.run_id), unproven) or Inventory()
+    left = [entry for entry in inventory.as_left() if scope_of(entry.path) == CHECKPOINTS]
+    whole = inventory.restorable(CHECKPOINTS, inventory.newest(CHECKPOINTS))
+    entries = {entry.path: entry for entry in (*(left if unproven else ()), *whole)}
+    has_more = any(e.kind == "file" and e.path not in entries for e in left)
+    hint = "--unproven also gets what may be torn."
+    if not any(entry.kind != "dir" for entry in entries.values()):
+        if not has_more:
+            hint = "`fetch` alone gets what it saved elsewhere." if inventory.can_resume else ""
+        what = f"{run.run_id} ({run.status}) has saved no checkpoints."
+        raise MayflyError(" ".join(filter(None, (what, hint, run.detail))))
+    if has_more:
+        say(hint)
+    return _Listing([replace(entry, path=inner(path)) for path, entry in entries.items()])
+
+
+def _pull(
+    fleet: Fleet, run: RunStatus, listing: _Listing, directory: Path, progress: Progress
+) -> list[Entry]:
+    directory.mkdir(parents=True, exist_ok=True)
+    target = directory.resolve()
+    own_files = OwnFiles(fleet.project.root, target, run.run_id)
+    entries = own_files.spared(listing.entries, listing.found)
+    progress.failed.clear()
+    progress.damaged.clear()
+    may_be_newer = () if listing.is_final else {entry.path for entry in entries}
+    pull_stored(
+        fleet.store, entries, target, progress, local_state.hash_cache(target), may_be_newer
+    )
+    own_files.note_fetched(progress.moved)
+    return entries

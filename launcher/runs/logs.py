@@ -1,0 +1,92 @@
+"""Reads a run's log from the store, a little more each time."""
+
+from collections.abc import Iterator, Sequence
+
+from agent.core import layout
+from agent.core.records.run import RunRecords
+from agent.core.store.base import Store
+from agent.logs.run_log import SEGMENT_BYTES, last_lines
+from launcher.runs.status import RunStatus
+
+MAX_PREFIX = 40
+
+
+class LogReader:
+    def __init__(self, store: Store, run_id: str) -> None:
+        self._store, self._run_id = store, run_id
+        self._number, self._offset = 1, 0
+
+    def read_new(self) -> Iterator[bytes]:
+        while True:
+            # Asked first: once the next segment exists, this one is final.
+            has_next = self._store.stat(layout.log_segment(self._run_id, self._number + 1))
+            data = self._store.get(layout.log_segment(self._run_id, self._number)) or b""
+            if len(data) > self._offset:
+                yield data[self._offset :]
+                self._offset = len(data)
+            if not has_next:
+                return
+            self._number, self._offset = self._number + 1, 0
+
+    def read_end(self) -> bytes:
+        listed = self._store.children(f"{layout.LOGS}/{self._run_id}")
+        segments = sorted(item.key for item in listed if item.key.endswith(".log"))
+        return b"".join(self._store.get(key) or b"" for key in segments[-2:])
+
+
+def log_of(run: RunStatus) -> str:
+    """A run that never got its turn on a shared pod has only that pod's log, with its setup."""
+    return run.run_id if run.phases else run.shared_pod or run.run_id
+
+
+def log_tail(store: Store, run: RunStatus) -> list[str]:
+    result = RunRecords(store, log_of(run)).result()
+    return result.log_tail if result else last_lines(LogReader(store, log_of(run)).read_end())
+
+
+class PrefixedLines:
+    """Whole lines only, so that several logs can share one screen."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix, self._partial = prefix.encode(), b""
+
+    def feed(self, data: bytes, final: bool = False) -> bytes:
+        *lines, self._partial = (self._partial + data).split(b"\n")
+        if self._partial and (final or len(self._partial) > SEGMENT_BYTES):
+            lines, self._partial = [*lines, self._partial], b""
+        shown = (line.rstrip(b"\r").rpartition(b"\r")[2] for line in lines)
+        return b"".join(self._prefix + line + b"\n" for line in shown)
+
+
+class LogsSideBySide:
+    """The logs of several runs, of their nodes and of their shared pods, each with its prefix."""
+
+    def __init__(self, store: Store, runs: Sequence[RunStatus]) -> None:
+        names = {log_id: name for run in runs for log_id, name in _logs_of(run).items()}
+        width = min(max(map(len, names.values()), default=0), MAX_PREFIX)
+        self._readers = {log_id: LogReader(store, log_id) for log_id in names}
+        self._lines = {
+            log_id: PrefixedLines(f"{name:{width}} | ") for log_id, name in names.items()
+        }
+
+    def read_new(self, runs: Sequence[RunStatus]) -> Iterator[bytes]:
+        is_final: dict[str, bool] = {}
+        for run in runs:
+            for log_id in _logs_of(run).keys() & self._readers.keys():
+                if (
+                    run.phases or log_id == run.shared_pod or not run.shared_pod
+                ):  # else it is queued
+                    is_final[log_id] = run.is_over and is_final.get(log_id, True)
+        for log_id in (log_id for log_id in self._readers if log_id in is_final):
+            lines = self._lines[log_id] if len(self._readers) > 1 else None
+            for data in self._readers[log_id].read_new():
+                yield lines.feed(data) if lines else data
+            if lines and is_final[log_id]:
+                yield lines.feed(b"", final=True)
+
+
+def _logs_of(run: RunStatus) -> dict[str, str]:
+    if run.nodes > 1:
+        return {layout.node(run.run_id, n): f"{run.name} node {n}" for n in range(run.nodes)}
+    pod = {run.shared_pod: "-".join(run.shared_pod.split("-")[2:4])} if run.shared_pod else {}
+    return pod | {run.run_id: run.name}

@@ -1,0 +1,1 @@
+"""Turns runs, offers and launches into text for people."""

@@ -1,0 +1,117 @@
+"""What spawn tells the user before, during and after a launch."""
+
+from collections.abc import Sequence
+
+from agent.core.records.budget import allowance
+from agent.core.records.run import now
+from launcher.base.console import count, dollars, duration, say, warn
+from launcher.launch.costs import Estimate, estimate
+from launcher.launch.plan import PlannedRun
+from launcher.launch.spawn import Spawn
+from launcher.providers.base import Request
+from launcher.runs.fleet import Fleet
+from launcher.runs.run_warnings import wrote_nothing
+from launcher.runs.status import RunStatus
+
+MAX_LISTED = 12
+RELIABLE_FROM = 0.95
+
+
+def announce(launch: Spawn) -> None:
+    if launch.skipped:
+        names = ", ".join(run.name for run in launch.skipped)
+        say(f"Leaving out {names}: the last launch got them pods. --again starts them all anew.")
+    store, runs = launch.fleet.store.name, count(len(launch.runs), "run")
+    shared = f" on {count(len(launch.pods), 'pod')}" if len(launch.pods) < len(launch.runs) else ""
+    say(f"{runs}{shared} with {launch.payload.describe()}, through {store}")
+    estimates = [estimate(pod, launch.requests[pod.name], launch.precedent) for pod in launch.pods]
+    for pod, guess in list(zip(launch.pods, estimates, strict=True))[:MAX_LISTED]:
+        say(f"{pod.name}: {_describe(pod, launch.requests[pod.name], guess)}")
+    if len(launch.pods) > MAX_LISTED:
+        say(f"and {len(launch.pods) - MAX_LISTED} more")
+    offers = [r.offer for requests in launch.requests.values() for r in requests if r.offer]
+    if traffic := max((offer.traffic_per_gb or 0 for offer in offers), default=0):
+        say(f"Traffic, at up to {dollars(traffic)} a GB, is in none of the sums or limits.")
+    if hourly := sum(guess.price_per_hour for guess in estimates):
+        expected = [guess.expected for guess in estimates if guess.expected is not None]
+        likely = f" Expected {dollars(sum(expected))}." if len(expected) == len(estimates) else ""
+        beyond = sum(guess.beyond for guess in estimates)
+        say(
+            f"Together {dollars(hourly)}/h.{likely} "
+            f"Worst case {dollars(sum(guess.worst for guess in estimates))}, and "
+            f"{dollars(beyond)} more if the store is down at the end."
+        )
+
+
+def _describe(pod: PlannedRun, requests: Sequence[Request], guess: Estimate) -> str:
+    if not requests:
+        return "no offer passes the filters now"
+    first, *others = requests
+    price = f", {first.gpu} at {dollars(first.price_per_hour)}/h" if first.gpu else ""
+    if first.offer and first.offer.traffic_per_gb:
+        price += f" plus {dollars(first.offer.traffic_per_gb)} a GB of traffic"
+    if first.offer and (first.offer.reliability or 1) < RELIABLE_FROM:
+        price += f", ONLY {first.offer.reliability:.0%} RELIABLE (see --min-reliability)"
+    if others:
+        dearest = max(request.price_per_hour for request in requests)
+        price += f" ({count(len(others), 'fallback')}, up to {dollars(dearest)}/h)"
+    allowed_s, reason = allowance(pod.limits.for_agent(), first.price_per_hour)
+    why = f" ({dollars(pod.limits.max_cost or 0)})" if reason == "max_cost" else ""
+    why = why or ("" if pod.limits.max_runtime else " (the default; see --max-runtime)")
+    runs = f"{count(len(pod.members), 'run')} on " if pod.members else ""
+    likely = f". Expect {dollars(guess.expected)}: {guess.basis}" if guess.expected else ""
+    return f"{runs}{first.place}{price}, for {duration(allowed_s)} at most{why}{likely}"
+
+
+def report_start(launch: Spawn) -> None:
+    alive = [c for c in launch.creations if c.pod and not c.launch.ended]
+    unproven = [c for c in alive if c.run.run_id not in launch.started]
+    if len(launch.runs) + len(launch.skipped) > 1:
+        say(f"The group is {launch.group}: `launcher status`, `wait` and `report` take that name.")
+    if unproven:
+        risk = "It would never report or end itself."
+        if billing := [c.launch.stop_at for c in unproven if not c.provider.site]:
+            risk = "Nothing would end it, and it could bill until you delete it."
+            if all(billing):
+                backstop = duration((max(filter(None, billing)) - now()).total_seconds())
+                risk = f"It could bill until the provider's backstop stops it in {backstop}."
+        warn(
+            f"No heartbeat was seen from {', '.join(c.run.name for c in unproven)}. The risk is "
+            f"a pod that never starts. {risk} Check `launcher status` in a few minutes, and end "
+            "a run that is still starting with `launcher down RUN`."
+        )
+    elif any(c.provider.site for c in alive):
+        say("The runs go on by themselves on this machine. Keep it awake; the terminal can close.")
+    elif alive:
+        say("Every pod now looks after itself. It is safe to close the laptop.")
+
+
+def report_end(fleet: Fleet, runs: Sequence[RunStatus]) -> None:
+    for run in runs:
+        if run.status != "succeeded":
+            say(f"{run.name} {run.status}: {run.detail} See `launcher logs {run.run_id}`.")
+    saved = [run for run in runs if run.outputs_complete]
+    results = [(run, fleet.records(run.run_id).result()) for run in saved if run.nodes == 1]
+    empty = [(run, result) for run, result in results if result and not result.output_files]
+    if len(saved) > len(empty):
+        name = saved[0].group if len(runs) > 1 else saved[0].run_id
+        say(f"Get the outputs with `launcher fetch {name}`.")
+    if only := [run for run, result in empty if result.checkpoint_files]:
+        say(
+            f"{', '.join(run.name for run in only)} saved only {{checkpoints}}. Get that with "
+            f"`launcher fetch --checkpoints {only[0].group if len(only) > 1 else only[0].run_id}`."
+        )
+    if names := [
+        run.name
+        for run, result in empty
+        if run.status == "succeeded" and not result.checkpoint_files
+    ]:
+        warn(wrote_nothing(names))
+
+
+def report_problems(launch: Spawn) -> None:
+    for pod in launch.pods:
+        if problem := launch.problems.get(pod.name):
+            say(f"Error: {pod.name}: {problem}")
+    if 0 < len(launch.problems) < len(launch.pods):
+        say("The others run on. The same command again starts only those that got no pod.")

@@ -1,0 +1,101 @@
+"""Runs as tables for people. Everything is plain text: a model's name is never markup."""
+
+import sys
+from collections.abc import Sequence
+
+import click
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from launcher.base.console import count, dollars, duration, local_time, say
+from launcher.runs.run_warnings import show_warnings
+from launcher.runs.status import RunStatus, total_cost
+from launcher.views import metrics as metrics_view
+
+MAX_PROGRESS = 80
+COLOURS = {"succeeded": "green", "failed": "red", "lost": "red", "cancelled": "yellow"}
+
+
+def print_table(
+    headers: Sequence[str], rows: Sequence[Sequence[str | Text]], err: bool = False
+) -> None:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for number, header in enumerate(headers):
+        table.add_column(header, no_wrap=number == 0, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
+    console = Console(width=None if (sys.stderr if err else sys.stdout).isatty() else 10_000)
+    with console.capture() as captured:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()), err=err)
+
+
+def print_runs(runs: Sequence[RunStatus]) -> None:
+    rows = [
+        (
+            run.run_id,
+            run.name,
+            Text(run.status, COLOURS.get(run.status, "")),
+            ", ".join(filter(None, (_note(run), metrics_view.headline(run.metrics)))),
+            run.pod_state,
+            _elapsed(run),
+            _cost(run),
+        )
+        for run in runs
+    ]
+    print_table(("RUN", "MODEL", "STATUS", "NOTE", "POD", "TIME", "COST"), rows)
+    if len(runs) > 1 and (total := total_cost(runs)):
+        say(f"Their pods cost {dollars(total)} in all.")
+    show_warnings(runs)
+
+
+def print_run(run: RunStatus, log_tail: Sequence[str]) -> None:
+    price = f" at {dollars(run.price_per_hour)}/h" if run.price_per_hour else ""
+    facts = {
+        "Run": run.run_id,
+        "Model": f"{run.name} (project {run.project})",
+        "Group": run.group,
+        "Status": ": ".join(filter(None, (run.status, _note(run)))),
+        "Why": run.detail,
+        "Attempts": str(run.attempts) if run.attempts > 1 else "",
+        "Exit code": "" if run.exit_code is None else str(run.exit_code),
+        "Pod": f"{run.pod_id or 'none'} on {run.provider}: {run.pod_state}",
+        "Shared as": run.shared_pod,
+        "Nodes": str(run.nodes) if run.nodes > 1 else "",
+        "GPU": f"{run.gpu}{price}" if run.gpu else "",
+        "Created": local_time(run.created_at),
+        "Time": _elapsed(run),
+        "Cost": _cost(run),
+        "Outputs": "complete" if run.outputs_complete else "incomplete" if run.is_over else "",
+        **metrics_view.facts(run.metrics),
+    }
+    for label, value in facts.items():
+        if value:
+            click.echo(f"{label:10} {value}")
+    for warning in run.warnings:
+        click.echo(f"{'Warning':10} {warning}")
+    if log_tail:
+        click.echo("\nThe log ends:\n" + "\n".join(f"  {line}" for line in log_tail))
+
+
+def _note(run: RunStatus) -> str:
+    notes = [run.phase or ("" if run.reason == run.status else run.reason)]
+    if run.reason == "exit_code":
+        notes = [f"exit code {run.exit_code}"]
+    notes.append(run.progress[:MAX_PROGRESS])
+    if run.silent_s:
+        notes.append(f"silent for {duration(run.silent_s)}")
+    if run.held_until and run.is_held:
+        notes.append(f"held until {run.held_until.astimezone():%H:%M}")
+    if run.warnings:
+        notes.append(count(len(run.warnings), "warning"))
+    return ", ".join(filter(None, notes))
+
+
+def _elapsed(run: RunStatus) -> str:
+    return duration(run.elapsed_s)
+
+
+def _cost(run: RunStatus) -> str:
+    return dollars(run.cost) if run.cost is not None and run.price_per_hour else "-"
