@@ -12,6 +12,7 @@ import structlog
 from agent.core.errors import MayflyError, RecordError
 from agent.core.masking import Masker
 from agent.core.records import pod_env
+from agent.core.records.model import Reason, Status
 from agent.core.records.pod_env import PodEnv
 from agent.core.records.run import Result, RunRecords, Spec, now
 from agent.logs.run_log import RunLog
@@ -50,7 +51,7 @@ def _live(
         history = load_history(pod, workspace.is_unsaved, stop)
     except MayflyError as error:
         log.error("run_abandoned", error=str(error))
-        _tell(pod, "", _failure("store_unreachable", str(error)), stop)
+        _tell(pod, "", _failure(Reason.STORE_UNREACHABLE, str(error)), stop)
         return
     records, result, spec = history.records, history.result, history.spec
 
@@ -64,7 +65,7 @@ def _live(
     if isinstance(spec, RecordError):
         log.error("bad_spec", error=str(spec))
         if not result:
-            _tell(pod, "", result := _failure("bad_spec", str(spec)), stop)
+            _tell(pod, "", result := _failure(Reason.BAD_SPEC, str(spec)), stop)
             records.write(result)
         return
 
@@ -75,7 +76,7 @@ def _live(
             workspace.mark_saved()
         else:
             result = Run(pod, history, spec, workspace, run_log, stop, company).to_the_end()
-            if not (pod.node or (spec.members and result.reason in (None, "run_failed"))):
+            if not (pod.node or (spec.members and result.reason in (None, Reason.RUN_FAILED))):
                 _tell(pod, spec.model, result, stop)
         if cluster:
             cluster.await_saved()
@@ -110,9 +111,9 @@ def _company(
         members.tidy()
 
 
-def _failure(reason: str, detail: str) -> Result:
+def _failure(reason: Reason, detail: str) -> Result:
     return Result(
-        status="failed",
+        status=Status.FAILED,
         reason=reason,
         detail=detail,
         outputs_complete=False,

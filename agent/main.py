@@ -14,16 +14,15 @@ from pathlib import Path
 import structlog
 
 from agent import __version__, lifecycle
-from agent.clouds import runpod as runpod_calls
-from agent.clouds import termination
-from agent.clouds import vast as vast_calls
+from agent.clouds import own_pod
 from agent.core.errors import MayflyError
 from agent.core.masking import Masker
 from agent.core.records import pod_env
 from agent.core.records.pod_env import EXIT_DONE, PodEnv
 from agent.core.records.run import Ending, RunRecords
+from agent.core.store.opening import open_store
 from agent.logs.run_log import RunLog
-from agent.pod.history import open_store
+from agent.pod.history import store_of
 from agent.pod.shared_pod import hear_from_pod
 from agent.runtime.stop import Stop
 from agent.runtime.workspace import Workspace
@@ -74,8 +73,7 @@ def end_pod(pod: PodEnv, workspace: Workspace, run_log: RunLog, stop: Stop) -> N
         log.error("terminating_pod_with_unsaved_results", why="its disk would not survive a stop")
     if pod.is_rented:
         run_log.console.drain()  # the container can be gone before the call returns
-        calls = {"runpod": runpod_calls, "vast": vast_calls}[pod.provider]
-        termination.climb(calls.ladder(pod, keep_disk), stop, _tracer(pod, stop))
+        own_pod.terminate(pod, keep_disk, stop, _tracer(pod, stop))
     elif not keep_disk:
         workspace.remove()  # on the user's own machine, where exiting ends the pod
 
@@ -87,7 +85,7 @@ def _tracer(pod: PodEnv, stop: Stop) -> Callable[[str], None]:
     def trace(rung: str) -> None:
         if pod.get(pod_env.TRACE_ENDING):
             tried.rungs = [*tried.rungs[-20:], rung]
-            note = stop.in_background(lambda: RunRecords(open_store(pod), pod.run_id).write(tried))
+            note = stop.in_background(lambda: RunRecords(store_of(pod), pod.run_id).write(tried))
             wait([note], TRACE_S)
 
     return trace
@@ -97,5 +95,5 @@ def check() -> None:
     """Load all that a run needs, to prove an image before it is pushed."""
     from agent.core.store.address import StoreAddress
 
-    StoreAddress("s3://check", access_key="none", secret_key="none").open()
+    open_store(StoreAddress("s3://check", access_key="none", secret_key="none"))
     print(f"mayfly agent {__version__} on Python {sys.version.split()[0]}")

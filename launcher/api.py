@@ -7,12 +7,14 @@ from pathlib import Path
 from agent.core.errors import MayflyError
 from agent.core.records.run import now
 from launcher.base.errors import ConfigError, WaitTimeoutError, did_you_mean
+from launcher.base.terminal import TerminalReporter
 from launcher.files.snapshot import RESULTS_DIRECTORY
 from launcher.launch.payload import Payload
 from launcher.launch.plan import plan_runs
 from launcher.launch.spawn import Spawn
 from launcher.launch.sweeps import Grid, several
 from launcher.project.project import SETTINGS, Project
+from launcher.providers.registry import region_of_volume
 from launcher.runs.fetch import Fetched, fetch_run
 from launcher.runs.fleet import Fleet, in_order
 from launcher.runs.status import RunStatus
@@ -40,7 +42,7 @@ class Mayfly:
             if not Path(file).is_file():
                 raise ConfigError(f"{file} is not a file.")
         config_file, keys = (Path(file) if file else None for file in (config, env_file))
-        self.fleet = Fleet(Project(config_file, keys, store))
+        self.fleet = Fleet(Project(config_file, keys, store, TerminalReporter(), region_of_volume))
 
     def plan(
         self,
@@ -138,7 +140,7 @@ def live_and_recent(runs: Sequence[RunStatus]) -> list[RunStatus]:
         run
         for run in runs
         if not run.is_over
-        or run.pod_state not in ("gone", "unknown")
+        or run.pod_state.exists
         or run.run_id in recent
         or (run.group or run.run_id) == (runs[-1].group or runs[-1].run_id)
     ]

@@ -6,9 +6,9 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Union
 
-from agent.core.records.run import Command
+Command = Union[str, list[str]]  # a shell line, or a program and its arguments
 
 PLACEHOLDERS = {
     "run_id": "MAYFLY_RUN_ID",

@@ -6,6 +6,7 @@ import re
 import signal
 from typing import NamedTuple
 
+from agent.core.records.model import Reason, Status
 from agent.core.records.run import Outcome
 
 FULL_BELOW_BYTES = 1024 * 1024
@@ -16,31 +17,31 @@ DISK_FULL = "The pod's disk is full. Raise --disk, or keep fewer checkpoints."
 # The first that matches decides: a full /dev/shm also says "No space left on device".
 _SYMPTOMS = (
     (
-        "shared_memory",
+        Reason.SHARED_MEMORY,
         r"insufficient shared memory|out of shared memory|unable to (?:write to file|allocate "
         r"shared memory).*torch_|No space left.*/dev/shm|/dev/shm.*No space left",
         "Shared memory (/dev/shm) ran out. Use fewer data loader workers or smaller batches.",
     ),
     (
-        "cuda_oom",
+        Reason.CUDA_OOM,
         r"CUDA out of memory|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|"
         r"cudaErrorMemoryAllocation|CUBLAS_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED.*(?:memory|OOM|alloc)",
         "CUDA ran out of memory. Lower the batch size, or choose a --gpu with more.",
     ),
     (
-        "driver_too_old",
+        Reason.DRIVER_TOO_OLD,
         r"driver version is insufficient|driver on your system is too old|"
         r"CUDA_ERROR_UNSUPPORTED_PTX_VERSION|PTX was compiled with an unsupported toolchain",
         "The host's driver is too old for the job's CUDA. Set [pod] min_cuda to that version.",
     ),
-    ("disk_full", r"No space left on device|Disk quota exceeded", DISK_FULL),
+    (Reason.DISK_FULL, r"No space left on device|Disk quota exceeded", DISK_FULL),
     (
-        "missing_library",
+        Reason.MISSING_LIBRARY,
         r"([\w.+-]+): cannot open shared object file|version `(\S+)' not found",
         f"The shared library {{}} is missing. {LIBRARY_ADVICE}",
     ),
     (
-        "missing_module",
+        Reason.MISSING_MODULE,
         r"No module named '?([\w.]+)",
         "The Python module {} is missing. Install it in `setup` or in the base image.",
     ),
@@ -57,35 +58,41 @@ class Evidence(NamedTuple):
 def diagnose(step: str, exit_code: int, evidence: Evidence) -> Outcome:
     """`step` is "setup" or "command"."""
     if exit_code == 0:
-        return Outcome("succeeded", exit_code=0)
+        return Outcome(Status.SUCCEEDED, exit_code=0)
     reason, detail = _known_cause(exit_code, evidence) or _plain_cause(step, exit_code)
-    return Outcome("failed", reason, detail, exit_code)
+    return Outcome.failed(reason, detail, exit_code)
 
 
-def _known_cause(exit_code: int, evidence: Evidence) -> tuple[str, str] | None:
+def _known_cause(exit_code: int, evidence: Evidence) -> tuple[Reason, str] | None:
     # The kernel often kills a worker, and the parent then reports that and exits by itself.
     was_killed = exit_code == 128 + signal.SIGKILL or re.search("Killed|SIGKILL", evidence.output)
     if evidence.oom_kills and was_killed:
         limit = evidence.memory_limit_bytes
         of = f" at the pod's limit of {limit / 2**30:.1f} GiB" if limit else ""
-        return "host_oom", f"Killed for host memory{of}. Use fewer workers, or load less at once."
+        return (
+            Reason.HOST_OOM,
+            f"Killed for host memory{of}. Use fewer workers, or load less at once.",
+        )
     if exit_code not in _SIGNAL_NAMES or exit_code - 128 in (signal.SIGABRT, signal.SIGBUS):
         for reason, pattern, advice in _SYMPTOMS:
             if found := list(re.finditer(pattern, evidence.output)):
                 return reason, advice.format(*filter(None, found[-1].groups()))
     if evidence.disk_free_bytes < FULL_BELOW_BYTES:
-        return "disk_full", DISK_FULL
+        return Reason.DISK_FULL, DISK_FULL
     return None
 
 
-def _plain_cause(step: str, exit_code: int) -> tuple[str, str]:
+def _plain_cause(step: str, exit_code: int) -> tuple[Reason, str]:
     if exit_code in _SIGNAL_NAMES:
-        reason, what = "signal", f"was killed by {_SIGNAL_NAMES[exit_code]}. See the log's end."
+        reason, what = (
+            Reason.SIGNAL,
+            f"was killed by {_SIGNAL_NAMES[exit_code]}. See the log's end.",
+        )
     elif exit_code == 127:
-        reason = "command_not_found"
+        reason = Reason.COMMAND_NOT_FOUND
         what = "names a program that is not in the image, the project or [inputs] binaries."
     elif exit_code == 126:
-        reason, what = "cannot_execute", "names a file that cannot be run. Check its mode."
+        reason, what = Reason.CANNOT_EXECUTE, "names a file that cannot be run. Check its mode."
     else:
-        reason, what = "exit_code", f"exited with code {exit_code}. The log says why."
-    return "setup_failed" if step == "setup" else reason, f"The {step} {what}"
+        reason, what = Reason.EXIT_CODE, f"exited with code {exit_code}. The log says why."
+    return Reason.SETUP_FAILED if step == "setup" else reason, f"The {step} {what}"

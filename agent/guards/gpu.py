@@ -9,6 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from agent.core.records.model import Reason
 from agent.core.records.run import Outcome
 
 PROBE_TIMEOUT_S = 120
@@ -65,7 +66,7 @@ def judge_host(driver: Driver, gpus: int, min_cuda: str | None) -> Outcome | Non
         problem = f"The driver runs CUDA {driver.cuda_major} at most, and the job needs {min_cuda}."
     else:
         return None
-    return Outcome("failed", "bad_host", f"{problem} {_HOST_ADVICE}")
+    return Outcome.failed(Reason.BAD_HOST, f"{problem} {_HOST_ADVICE}")
 
 
 def visible_gpus(env: Mapping[str, str]) -> list[int] | None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import structlog
 
+from agent.core.records.model import Reason
 from agent.core.records.run import Outcome
 from agent.guards.diagnosis import LIBRARY_ADVICE
 
@@ -32,5 +33,5 @@ def check_libraries(binaries: Path, command: str, env: Mapping[str, str]) -> Out
         is_named = re.search(rf"(?<![\w.-]){re.escape(binary.name)}(?![\w.-])", command)
         if is_named and "LD_LIBRARY_PATH" not in command:
             detail = f"{binary.name} needs {missing}, which the image lacks. {LIBRARY_ADVICE}"
-            return Outcome("failed", "missing_library", detail)
+            return Outcome.failed(Reason.MISSING_LIBRARY, detail)
     return None

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
+from agent.core.records.model import Reason
 from agent.core.records.run import Outcome
 from agent.guards.gpu import GpuLoad, GpuMeter
 from agent.runtime.background import keep_doing
@@ -82,9 +83,8 @@ class StallWatch:
             return None
         spinning = any(map(is_spinning, self._gpus))
         what = "a GPU spun at low power" if spinning else "it used neither CPU nor GPU"
-        return Outcome(
-            "failed",
-            "stall",
+        return Outcome.failed(
+            Reason.STALL,
             f"For {self._limit_s:g} s the job wrote nothing and {what}. See the stacks in the "
             "log, or raise [limits] stall.",
         )

@@ -10,18 +10,15 @@ from pathlib import Path
 import structlog
 
 from agent.core import layout
-from agent.core.condensing import Condenser, printable
+from agent.core.condensing import Condenser
 from agent.core.masking import Masker
+from agent.core.records.log import SEGMENT_BYTES, last_lines
 from agent.core.store.base import Store, put_bytes, put_confirmed
 from agent.logs.console import Console
 from agent.logs.rationing import END_BYTES, SAMPLE_BYTES, Ration
 
-# S3 cannot append, so the last segment is sent again until it is full.
-SEGMENT_BYTES = 256 * 1024
 TAIL_BYTES = 32 * 1024
-MAX_TAIL_LINE = 500
 SHOW_OPEN_LINE_S = 30.0
-TAIL_LINES = 30
 EVENT_PREFIX = "[mayfly]"
 
 
@@ -148,10 +145,6 @@ class RunLog:
                 with (self._spool / f"{self._number:06d}").open("ab", buffering=0) as segment:
                     written = segment.write(self._unwritten)
                 self._unwritten, self._size = self._unwritten[written:], self._size + written
-
-
-def last_lines(data: bytes) -> list[str]:
-    return [printable(line)[:MAX_TAIL_LINE] for line in data.splitlines()[-TAIL_LINES:]]
 
 
 class _EventLogger:

@@ -18,7 +18,8 @@ from agent.core.errors import RecordError, StoreError
 from agent.core.masking import Masker
 from agent.core.metrics.series import Series
 from agent.core.metrics.stored import Cursor, Metrics, metrics_key, read_metrics
-from agent.core.metrics.summary import Summary
+from agent.core.records.metrics_summary import Summary
+from agent.core.records.model import Reason
 from agent.core.records.run import Outcome, RunRecords
 from agent.core.store.base import put_bytes, put_confirmed
 from agent.metrics.collecting import Collector
@@ -97,7 +98,7 @@ class Recorder:
         if not (self._stop_on_nan and self._collector and self._collector.first_nan):
             return None
         advice = "Lower the learning rate or check the data, or turn off [limits] stop_on_nan."
-        return Outcome("failed", "nan", f"{self._collector.first_nan}. {advice}")
+        return Outcome.failed(Reason.NAN, f"{self._collector.first_nan}. {advice}")
 
     def finish(self) -> None:
         """Once the job has ended. Repeatable; StoreError when the metrics are not stored."""

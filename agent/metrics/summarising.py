@@ -10,7 +10,7 @@ import msgspec
 from agent.core.metrics.names import UNITS, headline_of, rank
 from agent.core.metrics.series import Series
 from agent.core.metrics.stored import Metrics
-from agent.core.metrics.summary import Summary
+from agent.core.records.metrics_summary import Summary
 
 MAX_BYTES = 1900
 HISTORY = 16

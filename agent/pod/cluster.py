@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 import structlog
 from msgspec.structs import replace
 
-from agent.clouds import runpod as runpod_calls
+from agent.clouds import own_pod
 from agent.core import layout
 from agent.core.errors import RecordError, StoreError
 from agent.core.records import pod_env
 from agent.core.records.budget import allowance
+from agent.core.records.model import Phase, Reason, Status, traits_of
 from agent.core.records.pod_env import PodEnv
 from agent.core.records.run import Control, Outcome, Result, RunRecords, Spec, State, now
 from agent.core.store.base import Store, takes_writes
@@ -28,10 +29,10 @@ LOOK_EVERY_S = 1.5
 ASK_PROVIDER_EVERY_S = 10.0
 # PyTorch notices a dead peer by itself, so this only has to catch what it misses.
 SILENT_AFTER_S = 600.0
-RESTARTED = Outcome("failed", "node_lost", "Its container died. Go on with `launcher resume RUN`.")
-LOST = Outcome("failed", "node_lost", "It is gone or silent. Go on with `launcher resume RUN`.")
-# What the other nodes die of once one has failed.
-_CONSEQUENCES = ("node_failed", "exit_code", "signal")
+RESTARTED = Outcome.failed(
+    Reason.NODE_LOST, "Its container died. Go on with `launcher resume RUN`."
+)
+LOST = Outcome.failed(Reason.NODE_LOST, "It is gone or silent. Go on with `launcher resume RUN`.")
 
 
 @dataclass
@@ -70,15 +71,17 @@ class Cluster:
             peer = self._peers[node]
             silent_s = time.monotonic() - max(peer.changed_at, self._outage_at)
             is_lost = peer.is_down or (peer.state and silent_s > SILENT_AFTER_S)
-            if (outcome := peer.outcome or (is_lost and LOST)) and outcome.status != "succeeded":
-                return Outcome("failed", "node_failed", f"Stopped because node {node} had ended.")
+            if (
+                outcome := peer.outcome or (is_lost and LOST)
+            ) and outcome.status != Status.SUCCEEDED:
+                return Outcome.failed(Reason.NODE_FAILED, f"Stopped because node {node} had ended.")
         return None
 
     def all_ready(self, start_timeout_s: float) -> Outcome | None:
         """Waits for the others to pull and set up, which torchrun's own timeout would not."""
-        began, awaited, ready = time.monotonic(), list(self._peers), ["waiting", "training"]
+        began, awaited, ready = time.monotonic(), list(self._peers), [Phase.WAITING, Phase.TRAINING]
         if self._pod.node:  # node 0 gives the word, by beginning
-            awaited, ready = [0], ["training"]
+            awaited, ready = [0], [Phase.TRAINING]
         while not (outcome := self._stop.outcome):
             states = {node: self._peers[node].state for node in awaited}
             if all(state and (state.outcome or state.phase in ready) for state in states.values()):
@@ -143,7 +146,11 @@ class Cluster:
             self._ask_provider()
             if self._store and not takes_writes(self._store):  # then a working node looks silent
                 self._outage_at = time.monotonic()
-        if self._pod.node and (outcome := self._peers[0].outcome) and outcome.status == "succeeded":
+        if (
+            self._pod.node
+            and (outcome := self._peers[0].outcome)
+            and outcome.status == Status.SUCCEEDED
+        ):
             self._watch_all()  # node 0 no longer passes on the others' failures
 
     def _watch_all(self) -> None:
@@ -175,18 +182,21 @@ class Cluster:
         return allowed_s - (now() - spec.created_at).total_seconds()
 
     def _find_nodes_that_are_down(self) -> None:
-        for node in runpod_calls.nodes_that_are_down(self._pod) & self._peers.keys():
+        for node in own_pod.nodes_that_are_down(self._pod) & self._peers.keys():
             # One that has never reported may be missing from the list because it is yet to come.
             self._peers[node].is_down |= self._peers[node].state is not None
 
 
 def first_cause(outcomes: Mapping[int, Outcome]) -> Outcome:
     """The failure that says the most, since one node's death makes every other one fail too."""
-    failures = {node: o for node, o in outcomes.items() if o.status != "succeeded"}
+    failures = {node: o for node, o in outcomes.items() if o.status != Status.SUCCEEDED}
     if not failures:
         return outcomes[0]
     node, cause = min(
         failures.items(),
-        key=lambda item: (item[1].reason == "node_failed", item[1].reason in _CONSEQUENCES),
+        key=lambda item: (
+            item[1].reason == Reason.NODE_FAILED,
+            traits_of(item[1].reason).may_be_an_echo,
+        ),
     )
     return replace(cause, detail=f"Node {node}: {cause.detail}") if node else cause

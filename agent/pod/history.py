@@ -15,11 +15,13 @@ import tenacity
 from agent.core import layout
 from agent.core.errors import RecordError, StoreError
 from agent.core.records import pod_env
+from agent.core.records.model import Reason
 from agent.core.records.pod_env import PodEnv
 from agent.core.records.run import Outcome, Result, RunRecords, Spec, State
 from agent.core.results.manifests import read_inventory
 from agent.core.store.base import Store
 from agent.core.store.directory import DirectoryStore
+from agent.core.store.opening import open_store
 from agent.runtime.stop import INTERRUPTED, Stop
 
 log = structlog.get_logger()
@@ -39,7 +41,7 @@ class History:
 
 
 def _read_history(pod: PodEnv, patience_s: float) -> History:
-    records = RunRecords(open_store(pod), layout.node(pod.run_id, pod.node))
+    records = RunRecords(store_of(pod), layout.node(pod.run_id, pod.node))
     return patiently(lambda: _read(records), patience_s)
 
 
@@ -65,14 +67,14 @@ def _read(records: RunRecords) -> History:
     return History(records, result, state, spec, inventory.outcome if inventory else None)
 
 
-def open_store(pod: PodEnv) -> Store:
+def store_of(pod: PodEnv) -> Store:
     """The mount when it really shows this run, since it is many times faster than S3."""
     if mount := pod.get(pod_env.MOUNT):
         spec = Path(mount, layout.record(pod.run_id, "spec"))
         if os.access(spec, os.R_OK) and os.access(spec.parent, os.W_OK):
             return DirectoryStore(Path(mount))
         log.warning("mount_unusable", path=mount, using="S3")
-    return pod.store.open()
+    return open_store(pod.store)
 
 
 def load_history(pod: PodEnv, holds_results: bool, stop: Stop) -> History:
@@ -96,10 +98,10 @@ def ending_of_earlier_attempt(
         return known
     if agent_exit:
         detail = f"The agent died with exit code {agent_exit}. Go on with `launcher resume RUN`."
-        return Outcome("failed", "agent_crashed", detail)
+        return Outcome.failed(Reason.AGENT_CRASHED, detail)
     if state and state.attempt > max_restarts:
         detail = (
             f"The container died {state.attempt} times. Try another host: `launcher resume RUN`."
         )
-        return Outcome("failed", "crash_loop", detail)
+        return Outcome.failed(Reason.CRASH_LOOP, detail)
     return None

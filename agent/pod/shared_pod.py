@@ -18,6 +18,7 @@ import structlog
 
 from agent.core.errors import StoreError
 from agent.core.records import pod_env
+from agent.core.records.model import Reason, Status
 from agent.core.records.pod_env import EXIT_DONE, PodEnv
 from agent.core.records.run import Member, Outcome, Result, RunRecords, Spec
 from agent.core.store.base import Store
@@ -65,8 +66,8 @@ class Members:
         for lane in lanes:
             lane.result()
         if self._halt or not self._failed:
-            return self._halt or Outcome("succeeded", exit_code=0)
-        return Outcome("failed", "run_failed", f"These runs failed: {', '.join(self._failed)}.")
+            return self._halt or Outcome(Status.SUCCEEDED, exit_code=0)
+        return Outcome.failed(Reason.RUN_FAILED, f"These runs failed: {', '.join(self._failed)}.")
 
     def save_leftovers(self, while_waiting: Callable[[], object]) -> None:
         """For runs whose agent died, or could not save. StoreError if any is left."""
@@ -113,14 +114,14 @@ class Members:
         log.info("run_ended", run=member.run_id, status=result.status if result else "unsaved")
         if result is None:
             detail = f"The pod gave up, since {member.run_id} could not be saved."
-            self._halt = self._halt or Outcome("failed", "store_unreachable", detail)
-        elif result.status == "failed":
+            self._halt = self._halt or Outcome.failed(Reason.STORE_UNREACHABLE, detail)
+        elif result.status == Status.FAILED:
             self._failed.append(member.run_id)
             if self._spec.fail_fast:
                 detail = f"The pod started no more runs after {member.run_id} had failed."
-                self._halt = self._halt or Outcome("failed", "fail_fast", detail)
+                self._halt = self._halt or Outcome.failed(Reason.FAIL_FAST, detail)
         is_kept = result is None or (
-            result.status == "failed" and self._spec.limits.keep_on_failure_s
+            result.status == Status.FAILED and self._spec.limits.keep_on_failure_s
         )
         if not is_kept:
             workspace.remove()  # the next run needs the room

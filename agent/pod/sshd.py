@@ -21,16 +21,15 @@ from agent.core import process_tree
 from agent.core.errors import MayflyError
 from agent.core.records import pod_env
 from agent.core.records.pod_env import PodEnv
+from agent.core.records.pod_layout import SSH_RUN_VARIABLE, SSHD_INSTALL_S
 from agent.core.records.run import RunRecords, Ssh, SshRequest
 from agent.runtime.background import keep_doing
 from agent.runtime.workspace import Workspace
 
 log = structlog.get_logger()
 
-RUN_VARIABLE = "MAYFLY_SSH_RUN"  # the client names the run of a shared pod in it
 LOOK_EVERY_S = 1.0
 START_S = 10.0
-INSTALL_S = 300
 _SFTP_SERVERS = ("/usr/lib/openssh/sftp-server", "/usr/libexec/sftp-server")
 _LOGGED_IN = re.compile(r"sshd\S*: [^\s\[]+\s*")  # until then its title has [a stage]
 _INSTALL = "apt-get update -qq && apt-get -o DPkg::Lock::Timeout=120 install -y -qq openssh-server"
@@ -119,7 +118,7 @@ class SshDoor:
         host, _, port = self._pod.get(pod_env.SSH_LISTEN, default).partition(":")
         with socket.create_server((host, int(port))) as probe:
             self._port = probe.getsockname()[1]
-        (folder / "session").write_text(_SESSION.format(variable=RUN_VARIABLE))
+        (folder / "session").write_text(_SESSION.format(variable=SSH_RUN_VARIABLE))
         (folder / "config").write_text(_config(folder, f"{host}:{self._port}"))
         if os.geteuid() == 0:
             os.makedirs("/run/sshd", exist_ok=True)
@@ -148,7 +147,7 @@ class SshDoor:
             # RUNLEVEL keeps the package from starting a server with its own settings.
             env = {**self._pod.variables, "DEBIAN_FRONTEND": "noninteractive", "RUNLEVEL": "1"}
             argv = ["sh", "-c", f"{_INSTALL} --no-install-recommends"]
-            subprocess.run(argv, env=env, capture_output=True, timeout=INSTALL_S, check=False)
+            subprocess.run(argv, env=env, capture_output=True, timeout=SSHD_INSTALL_S, check=False)
         if not (sshd := shutil.which("sshd", path=path)):
             raise MayflyError("The pod has no sshd and cannot install one. Add openssh-server.")
         return sshd
@@ -167,7 +166,7 @@ def _config(folder: Path, address: str) -> str:
         "PidFile": "none",
         "LogLevel": "ERROR",
         "ClientAliveInterval": "30",  # a closed laptop must not count as an open session
-        "AcceptEnv": RUN_VARIABLE,
+        "AcceptEnv": SSH_RUN_VARIABLE,
         "ForceCommand": f"bash {shlex.quote(f'{folder}/session')}",
         "Subsystem": f"sftp {next(filter(os.path.exists, _SFTP_SERVERS), 'false')}",
     }

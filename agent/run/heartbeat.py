@@ -11,11 +11,12 @@ from pathlib import Path
 import structlog
 from msgspec.structs import replace
 
-from agent.clouds import runpod as runpod_calls
+from agent.clouds import own_pod
 from agent.core.records import pod_env
 from agent.core.records.budget import age_clock
+from agent.core.records.model import Phase
 from agent.core.records.pod_env import PodEnv
-from agent.core.records.run import Control, Outcome, Phase, RunRecords, Spec, State, now
+from agent.core.records.run import Control, Outcome, PhaseStart, RunRecords, Spec, State, now
 from agent.guards.gpu import visible_gpus
 from agent.logs.run_log import RunLog
 from agent.metrics.recorder import Recorder
@@ -47,7 +48,7 @@ class Reporter:
         stop_on_nan, own_gpus = spec.limits.stop_on_nan, visible_gpus(pod.variables)
         self.metrics = Recorder(records, metrics_file, run_log.masker, stop_on_nan, own_gpus)
         self._records, self._pod, self._log, self._stop = records, pod, run_log, stop
-        first = State(pod_id=pod.pod_id, phase="starting", started_at=now(), heartbeat_at=now())
+        first = State(pod_id=pod.pod_id, phase=Phase.STARTING, started_at=now(), heartbeat_at=now())
         self.state = replace(earlier) if earlier else first
         born_at = self.state.started_at if pod.is_member else spec.created_at
         self.age_s = age_clock(born_at, self.state.started_at)
@@ -67,10 +68,10 @@ class Reporter:
             keep_doing("control", self.listen, TICK_S, self._closed)
             keep_doing("price", self.learn_price, TICK_S, self._closed)
 
-    def enter(self, phase: str, outcome: Outcome | None = None) -> None:
+    def enter(self, phase: Phase, outcome: Outcome | None = None) -> None:
         log.info("phase", name=phase)
         self.state.phase, self.state.outcome = phase, outcome
-        self.state.phases = [*self.state.phases, Phase(phase, now())]
+        self.state.phases = [*self.state.phases, PhaseStart(phase, now())]
         self._beat_soon()
 
     def _beat_soon(self) -> None:
@@ -122,7 +123,7 @@ class Reporter:
         price = launch.price_per_hour if launch and launch.pod_id else None
         # The launcher may have died before it could write the price down.
         if price is None and self._pod.provider == "runpod" and self._pod.nodes == 1:
-            price = runpod_calls.own_price(self._pod)
+            price = own_pod.own_price(self._pod)
         if price:
             self.price_per_hour, self._price_is_real = price, True
 

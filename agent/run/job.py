@@ -19,10 +19,12 @@ from msgspec.structs import replace
 
 from agent.core import process_tree
 from agent.core.masking import Masker
-from agent.core.placeholders import LAST_SAVE, variable_of, with_resume_args
+from agent.core.placeholders import LAST_SAVE, Command, variable_of, with_resume_args
 from agent.core.records import pod_env
+from agent.core.records.model import Reason
 from agent.core.records.pod_env import PodEnv
-from agent.core.records.run import Command, Outcome, Spec
+from agent.core.records.pod_layout import BIN
+from agent.core.records.run import Outcome, Spec
 from agent.guards.diagnosis import FULL_BELOW_BYTES, Evidence
 from agent.guards.gpu import visible_gpus
 from agent.guards.stacks import dump_stacks
@@ -33,7 +35,7 @@ from agent.run.shell_watch import ShellWatch, watch, without_watch
 from agent.runtime.background import Tolerant, keep_doing
 from agent.runtime.cgroup import read_memory
 from agent.runtime.stop import RunStoppedError, Stop
-from agent.runtime.workspace import BIN, Workspace
+from agent.runtime.workspace import Workspace
 from agent.sync.notices import Warn
 
 log = structlog.get_logger()
@@ -235,7 +237,7 @@ class Job:
         if self._shell:
             self._shell.note_stop()
         processes = process_tree.descendants()
-        if outcome.reason == "stall" and not self._spec.interactive:
+        if outcome.reason == Reason.STALL and not self._spec.interactive:
             self._log.end_output()  # the stacks start on a line of their own
             dump = self._stop.in_background(
                 lambda: self._log.write(dump_stacks(processes).encode())

@@ -16,7 +16,9 @@ from agent.core.errors import MayflyError, StoreError, is_outage
 from agent.core.placeholders import LAST_SAVE, as_line
 from agent.core.records import pod_env
 from agent.core.records.budget import over_budget
+from agent.core.records.model import Phase, Reason, Status
 from agent.core.records.pod_env import PodEnv
+from agent.core.records.pod_layout import BIN
 from agent.core.records.run import Outcome, Result, Spec
 from agent.core.transfer.manifest import read_entries
 from agent.core.transfer.progress import Progress
@@ -36,7 +38,7 @@ from agent.run.job import Job, job_environment
 from agent.run.save import MIN_SILENCE_S, Saver
 from agent.runtime.background import Tolerant
 from agent.runtime.stop import RunStoppedError, Stop, time_limit
-from agent.runtime.workspace import BIN, Workspace
+from agent.runtime.workspace import Workspace
 from agent.sync.assembly import Assembly
 from agent.sync.restoring import Restored
 from agent.sync.syncer import Syncer
@@ -95,12 +97,12 @@ class Run:
             self._history, workspace.recall(), agent_exit, max_restarts
         )
         if self._cluster and self._history.state:  # the other nodes cannot take this one back
-            ended = ended if ended and ended.reason != "crash_loop" else RESTARTED
+            ended = ended if ended and ended.reason != Reason.CRASH_LOOP else RESTARTED
         outcome = ended or self._attempt()
-        if self._spec.interactive and outcome.reason == "stall":
-            outcome = Outcome("succeeded", detail=f"Idle for {self._limits.stall_s:g} s.")
+        if self._spec.interactive and outcome.reason == Reason.STALL:
+            outcome = Outcome(Status.SUCCEEDED, detail=f"Idle for {self._limits.stall_s:g} s.")
         workspace.remember(outcome)
-        reporter.enter("saving", outcome)
+        reporter.enter(Phase.SAVING, outcome)
         reporter.start()
         parts = (workspace, self._syncer, self._log, reporter, self._stop)
         saver = Saver(
@@ -119,22 +121,24 @@ class Run:
         except (MayflyError, OSError) as error:
             detail = self._log.masker.mask(str(error))
             if os.strerror(errno.ENOSPC) in detail and not isinstance(error, StoreError):
-                return Outcome("failed", "disk_full", DISK_FULL)
-            at_start = self._reporter.state.phase == "starting"
-            return Outcome("failed", "store_unwritable" if at_start else "pull_failed", detail)
+                return Outcome.failed(Reason.DISK_FULL, DISK_FULL)
+            at_start = self._reporter.state.phase == Phase.STARTING
+            return Outcome.failed(
+                Reason.STORE_UNWRITABLE if at_start else Reason.PULL_FAILED, detail
+            )
         except Exception as error:
             log.exception("agent_error")
-            return Outcome("failed", "agent_crashed", f"A bug in Mayfly: {type(error).__name__}.")
+            return Outcome.failed(Reason.AGENT_CRASHED, f"A bug in Mayfly: {type(error).__name__}.")
         finally:
             self._syncer.halt()
 
     def _report_for_duty(self) -> None:
         reporter, stop = self._reporter, self._stop
         reporter.state.attempt += self._history.state is not None
-        reporter.enter("starting")
+        reporter.enter(Phase.STARTING)
         self._workspace.forget()
         patience_s = min(self._pod.upload_timeout_s, START_PATIENCE_S)
-        with stop.guarded(time_limit("pull", self._limits.pull_timeout_s)):
+        with stop.guarded(time_limit("pull", self._limits.pull_timeout_s, Reason.PULL_TIMEOUT)):
             # The heartbeat proves the store writable, and counts this attempt before it can die.
             stop.unless_stopped(lambda: patiently(reporter.beat, patience_s))
             stop.unless_stopped(lambda: patiently(reporter.listen, patience_s))
@@ -160,7 +164,7 @@ class Run:
             raise RunStoppedError(fault)
 
     def _pull(self) -> Restored:
-        self._reporter.enter("pulling")
+        self._reporter.enter(Phase.PULLING)
         store, spec, workspace = self._history.records.store, self._spec, self._workspace
 
         def pull(progress: Progress) -> Restored:
@@ -196,9 +200,14 @@ class Run:
         def is_stuck() -> Outcome | None:
             if time.monotonic() - progress.last_activity < max(self._limits.stall_s, MIN_SILENCE_S):
                 return None
-            return Outcome("failed", "pull_timeout", "The download stopped moving. Spawn it again.")
+            return Outcome.failed(
+                Reason.PULL_TIMEOUT, "The download stopped moving. Spawn it again."
+            )
 
-        stop, deadline = self._stop, time_limit("pull", self._limits.pull_timeout_s)
+        stop, deadline = (
+            self._stop,
+            time_limit("pull", self._limits.pull_timeout_s, Reason.PULL_TIMEOUT),
+        )
         try:
             with stop.guarded(deadline), stop.guarded(is_stuck):
                 return stop.unless_stopped(attempt)
@@ -214,21 +223,23 @@ class Run:
         job = Job(env, spec, workspace, self._log, stop, lambda: self._door.active_at, self._warn)
         with job:
             if spec.setup and not self._pod.is_member:
-                reporter.enter("setup")
-                with stop.guarded(time_limit("setup", self._limits.setup_timeout_s)):
+                reporter.enter(Phase.SETUP)
+                with stop.guarded(
+                    time_limit("setup", self._limits.setup_timeout_s, Reason.SETUP_TIMEOUT)
+                ):
                     exit_code = job.set_up(spec.setup)
             if exit_code and spec.interactive:
                 log.warning("setup_failed", exit_code=exit_code, going_on="so that it can be seen")
             if exit_code == 0 or spec.interactive:
                 if spec.members:
                     workspace.pass_on(reporter.warnings.sentences)
-                    reporter.enter("training")
+                    reporter.enter(Phase.TRAINING)
                     Tolerant("price", reporter.learn_price)()
                     return self._members.run_all(reporter.price_per_hour)
                 step, exit_code = "command", self._train(job)
         evidence = job.evidence()
         outcome = diagnose(step, exit_code, evidence)
-        if outcome.status == "failed" and (hint := explain(spec, evidence.output, workspace)):
+        if outcome.status == Status.FAILED and (hint := explain(spec, evidence.output, workspace)):
             self._warn("left_out", hint)
             return replace(outcome, detail=f"{outcome.detail} {hint}")
         return outcome
@@ -241,17 +252,17 @@ class Run:
             log.info("checkpoints_restored", last_save=last_save)
             job.env[LAST_SAVE] = last_save
         if self._cluster and not fault:
-            self._reporter.enter("waiting")
+            self._reporter.enter(Phase.WAITING)
             fault = self._cluster.all_ready(self._limits.start_timeout_s)
         if fault:
             raise RunStoppedError(fault)
-        self._reporter.enter("ready" if spec.interactive else "training")
+        self._reporter.enter(Phase.READY if spec.interactive else Phase.TRAINING)
         self._syncer.start(self._log.job_output)
         metrics = self._reporter.metrics
         metrics.start(self._syncer.earlier if LAST_SAVE in job.env else None)
         with stop.guarded(metrics.check):
             exit_code = job.train(when_frozen=self._syncer.note_stop, at_exit=self._syncer.halt)
         if exit_code == 0:  # at once: from here on, a restart must not train again
-            workspace.remember(Outcome("succeeded", exit_code=0))
+            workspace.remember(Outcome(Status.SUCCEEDED, exit_code=0))
         job.name_leftovers()
         return exit_code

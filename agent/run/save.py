@@ -13,6 +13,7 @@ from msgspec.structs import asdict, replace
 
 from agent.core.records import pod_env
 from agent.core.records.budget import hold_s
+from agent.core.records.model import Reason, Status, traits_of
 from agent.core.records.pod_env import PodEnv
 from agent.core.records.run import Limits, Outcome, Result, RunRecords, now
 from agent.core.results.places import CHECKPOINTS, scope_of
@@ -102,9 +103,9 @@ class Saver:
         inventory = self.syncer.inventory
         complete = inventory.outcome is not None and not unsaveable
         self.reporter.finish_metrics()
-        if outcome.status == "succeeded" and unsaveable:
+        if outcome.status == Status.SUCCEEDED and unsaveable:
             outcome = _not_all_saved(outcome, f"No retry would store {unsaveable[0]}.")
-        elif outcome.status == "succeeded" and not complete:
+        elif outcome.status == Status.SUCCEEDED and not complete:
             outcome = _not_all_saved(outcome, "A restart wiped the disk during the upload.")
         if self.cluster and self.pod.node == 0:  # its result speaks for every node
             self.cluster.await_saved(self._progress.advance)
@@ -125,15 +126,15 @@ class Saver:
         return result
 
     def _held_until(self, outcome: Outcome) -> datetime | None:
-        if outcome.status != "failed" or outcome.reason == "bad_host" or self.stop.signalled:
+        if outcome.status != Status.FAILED or self.stop.signalled:
+            return None
+        if not traits_of(outcome.reason).may_hold:
             return None
         if self.pod.is_member or self.pod.node:  # the pod's own agent, or node 0, decides
             return None
         limits, reporter = self.reporter.control.applied_to(self.limits), self.reporter
         seconds = hold_s(limits, reporter.price_per_hour, reporter.age_s())
-        return (
-            now() + timedelta(seconds=seconds) if seconds and outcome.reason != "max_cost" else None
-        )
+        return now() + timedelta(seconds=seconds) if seconds else None
 
     def _last_word(self, result: Result) -> None:
         """A full store may still take a small record."""
@@ -158,4 +159,4 @@ class Saver:
 
 def _not_all_saved(outcome: Outcome, why: str) -> Outcome:
     detail = f"The job ended as {outcome.status}, but its results were not all saved. {why}"
-    return Outcome("failed", "upload_failed", detail, outcome.exit_code)
+    return Outcome.failed(Reason.UPLOAD_FAILED, detail, outcome.exit_code)

@@ -16,8 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from agent.core.placeholders import end_of_code, operators, shell_in, to_argv
-from agent.core.records.run import Command
+from agent.core.placeholders import Command, end_of_code, operators, shell_in, to_argv
 
 MAX_WARNINGS = 5
 MAX_SHOWN_CHARACTERS = 200

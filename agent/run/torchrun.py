@@ -10,8 +10,8 @@ from collections.abc import Mapping
 
 import psutil
 
+from agent.core.placeholders import Command
 from agent.core.records.pod_env import PodEnv
-from agent.core.records.run import Command
 
 CLUSTER_INTERFACE = "ens1"  # RunPod's private network; over eth0 the nodes cannot meet
 _LAUNCHES_ITSELF = re.compile(r"(?<![\w.-])(torchrun|torch\.distributed\.(run|launch))(?![\w.-])")

@@ -11,14 +11,15 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Optional, TypeVar
 
+from agent.core.records.model import Reason, Status
 from agent.core.records.run import Outcome
 
 T = TypeVar("T")
 
-INTERRUPTED = Outcome(
-    "failed", "interrupted", "The pod was told to shut down. Go on with `launcher resume RUN`."
+INTERRUPTED = Outcome.failed(
+    Reason.INTERRUPTED, "The pod was told to shut down. Go on with `launcher resume RUN`."
 )
-CANCELLED = Outcome("cancelled", "cancelled", "Stopped by `launcher down`.")
+CANCELLED = Outcome(Status.CANCELLED, Reason.CANCELLED, "Stopped by `launcher down`.")
 POLL_S = 0.5
 
 Guard = Callable[[], Optional[Outcome]]
@@ -110,8 +111,8 @@ class Stop:
         return future.result()
 
 
-def time_limit(step: str, limit_s: float) -> Guard:
-    """For a step that starts now. `step` also names its key in [limits]."""
+def time_limit(step: str, limit_s: float, reason: Reason) -> Guard:
+    """For a step that starts now. The reason also names its key in [limits]."""
     end = time.monotonic() + (limit_s or float("inf"))
-    detail = f"The {step} took over {limit_s:g} s. Raise [limits] {step}_timeout if it needs more."
-    return lambda: Outcome("failed", f"{step}_timeout", detail) if time.monotonic() > end else None
+    detail = f"The {step} took over {limit_s:g} s. Raise [limits] {reason} if it needs more."
+    return lambda: Outcome.failed(reason, detail) if time.monotonic() > end else None

@@ -10,16 +10,10 @@ from pathlib import Path
 
 import msgspec
 
+from agent.core.records.pod_layout import OWN_NAMES
 from agent.core.records.run import Outcome
 
-BIN = ".mayfly/bin"  # inside the project directory
 BALLAST_BYTES = 4 * 1024 * 1024
-# What the agent keeps beside the project's copy.
-OWN_NAMES = (
-    *("project", "output", "checkpoints", "metrics.jsonl", "logs", "log-numbering", "transfers"),
-    *("baseline", "shell-report", "unsaved", "outcome.json", "ballast", "owns-job-root", "ssh"),
-    "setup-warnings",
-)
 
 
 class Workspace:

@@ -16,13 +16,14 @@ from agent.core.masking import Masker
 from agent.core.placeholders import as_line, fill_in
 from agent.core.records import pod_env
 from agent.core.records.pod_env import PodEnv
+from agent.core.records.pod_layout import OWN_NAMES
 from agent.core.records.run import RunRecords, Spec
 from agent.core.results import places
 from agent.core.results.places import Place
 from agent.core.store.directory import DirectoryStore
 from agent.core.transfer.journal import Journal
 from agent.core.transfer.scan import is_within
-from agent.runtime.workspace import OWN_NAMES, Workspace
+from agent.runtime.workspace import Workspace
 from agent.sync.activity import OpenFiles
 from agent.sync.elsewhere import Elsewhere
 from agent.sync.engine import Engine, Options

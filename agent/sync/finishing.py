@@ -11,6 +11,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from agent.core.errors import StoreError, StoreFullError, TransferError, is_outage
+from agent.core.records.model import Status
 from agent.core.records.run import Outcome
 from agent.core.results.formats import Verdict
 from agent.core.results.inventory import is_same_state
@@ -41,7 +42,7 @@ class Finish:
     def __init__(self, engine: Engine, outcome: Outcome | None, progress: Progress) -> None:
         self._engine, self._outcome, self._progress = engine, outcome, progress
         self._ledger, self._transfers = engine.ledger, engine.transfers
-        self._has_succeeded = outcome is not None and outcome.status == "succeeded"
+        self._has_succeeded = outcome is not None and outcome.status == Status.SUCCEEDED
         self._tried: set[str] = set()  # paths
         self._tried_saves: set[str] = set()
         self._write_error: StoreError | None = None

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from functools import cached_property
 
+from agent.core.records.model import Status
 from agent.core.records.run import Outcome
 from agent.core.results.inventory import Kept
 from agent.core.results.places import SHARED, fetched_paths, scope_of
@@ -37,7 +38,7 @@ class Plan:
     def after(self, outcome: Outcome | None) -> Plan:
         """The job is gone."""
         self._is_final = True
-        self._has_succeeded = outcome is not None and outcome.status == "succeeded"
+        self._has_succeeded = outcome is not None and outcome.status == Status.SUCCEEDED
         return self
 
     @cached_property

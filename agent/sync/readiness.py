@@ -6,6 +6,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from agent.core.records.model import Status
 from agent.core.records.run import Outcome
 from agent.core.results.formats import TRAINER_STATE, Verdict, judge_markers
 from agent.core.results.inventory import Generation, is_same_state
@@ -119,7 +120,7 @@ class Readiness:
         self, tree: Tree, generation: Generation | None, outcome: Outcome | None
     ) -> list[Save]:
         """Once the job is gone. After a kill or a crash, closed and quiet prove nothing."""
-        if outcome and outcome.status == "succeeded":
+        if outcome and outcome.status == Status.SUCCEEDED:
             self.bystanders = set()
             saves = (tree.in_place, *tree.numbered.values(), tree.notes)
             saves_with_news = [save for save in saves if any(map(self.is_new, save.members))]

@@ -13,14 +13,12 @@ import structlog
 from msgspec.structs import replace
 
 from agent.core.errors import TransferError
+from agent.core.results.download import pull_stored
 from agent.core.results.inventory import Generation, Inventory, Kept, is_same_state
 from agent.core.results.names import has_data_format
 from agent.core.results.places import CHECKPOINTS, DECLARED, FOUND, SHARED, Place, scope_of
-from agent.core.store.base import Store
-from agent.core.transfer.hash_cache import HashCache
 from agent.core.transfer.manifest import Entry
 from agent.core.transfer.progress import Progress
-from agent.core.transfer.pull import Pull
 from agent.core.transfer.scan import is_within
 from agent.sync.copies import sidecars_of
 from agent.sync.engine import Engine
@@ -35,29 +33,6 @@ log = structlog.get_logger()
 class Restored(NamedTuple):
     has_checkpoints: bool = False  # a save in {checkpoints}
     last_save: str = ""  # the newest save's path, if any was restored
-
-
-def pull_stored(
-    store: Store,
-    entries: Sequence[Entry],
-    target: Path,
-    progress: Progress,
-    cache: HashCache | None = None,
-    may_be_newer: Collection[str] = (),
-) -> None:
-    """A pod that died between replacing a plain file and its record left a newer, whole file."""
-    Pull(store, target, progress, cache or HashCache()).run(entries)
-    newer = []
-    for entry in entries:
-        if entry.path in progress.damaged and entry.path in may_be_newer:
-            found = store.stat(entry.key)
-            if found and not found.still_is(entry.size, entry.version):
-                del progress.failed[entry.path]
-                progress.damaged.remove(entry.path)
-                unhashed = replace(entry, hash="", chunks=(), pieces=())
-                newer.append(replace(unhashed, size=found.size, version=found.version))
-    if newer:
-        Pull(store, target, progress, cache or HashCache()).run(newer)
 
 
 def inherited(earlier: Inventory) -> Inventory:

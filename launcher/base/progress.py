@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 import click
 
 from agent.core.transfer.progress import Progress
-from launcher.base.console import count, duration, print_json, say, size
+from launcher.base.console import print_json, say
+from launcher.base.text import count, duration, size
 
 BAR_EVERY_S = 0.2
 LINE_EVERY_S = 5.0
@@ -18,12 +19,18 @@ MAX_FAILURES_SHOWN = 20
 
 @contextlib.contextmanager
 def watched(label: str) -> Iterator[Progress]:
-    progress, finished = Progress(), threading.Event()
+    with shown(label, progress := Progress()):
+        yield progress
+
+
+@contextlib.contextmanager
+def shown(label: str, progress: Progress) -> Iterator[None]:
+    finished = threading.Event()
     show = _show_bar if sys.stderr.isatty() else _show_lines
     thread = threading.Thread(target=show, args=(label, progress, finished.wait), daemon=True)
     thread.start()
     try:
-        yield progress
+        yield
     finally:
         finished.set()
         thread.join()

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from agent.core.records.model import Status
 from launcher.base.console import print_json, say
 from launcher.cli.filters import filter_options
 from launcher.cli.options import json_option, project_options, stacked
@@ -98,7 +99,9 @@ def chosen_settings(fleet: Fleet, flags: dict[str, Any]) -> dict[str, Any]:
         settings["provider"] = "any"
     if flags["pick_template"]:
         headers, row = offers_view.TEMPLATE_HEADERS, offers_view.template_row
-        (template,) = offers_view.pick(find_templates(fleet, provider), headers, row, several=False)
+        (template,) = offers_view.pick(
+            find_templates(fleet.pods, provider), headers, row, several=False
+        )
         settings |= {"template": template.id, "provider": template.provider}
     return settings
 
@@ -128,7 +131,7 @@ def run_launch(launch: Spawn, flags: dict[str, Any]) -> None:
             spawn_view.report_end(fleet, ended)
         except KeyboardInterrupt:
             say(f"No longer waiting. The runs go on; `launcher down {launch.group}` ends them.")
-        failed |= any(run.status != "succeeded" for run in runs)
+        failed |= any(run.status != Status.SUCCEEDED for run in runs)
 
     if as_json:
         print_json(runs)

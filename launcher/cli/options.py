@@ -54,9 +54,12 @@ def project_options(command: F) -> F:
 
 
 def current_project() -> "Project":
+    from launcher.base.terminal import TerminalReporter
     from launcher.project.project import Project
+    from launcher.providers.registry import region_of_volume
 
-    return Project(*_given())
+    config, env_file, store = _given()
+    return Project(config, env_file, store, TerminalReporter(), region_of_volume)
 
 
 def current_client() -> "Mayfly":

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from launcher.base.console import count, dollars
+from launcher.base.text import count, dollars
 from launcher.doctor.findings import Finding
 from launcher.doctor.subject import Subject
-from launcher.providers import CLOUDS, clouds_with_keys
 from launcher.providers.market import find_offers
+from launcher.providers.pod_finder import PodFinder
+from launcher.providers.registry import CLOUDS, clouds_with_keys
 from launcher.providers.runpod import api as runpod_api
 from launcher.providers.vast import api as vast_api
-from launcher.runs.fleet import Fleet
 
 LOW_CREDIT = 1.0
 
@@ -49,7 +49,7 @@ def check_gpus(subject: Subject) -> Iterator[Finding]:
         return
     if pod.provider in CLOUDS and pod.provider not in clouds_with_keys(subject.project):
         return
-    offers = [o for o in find_offers(Fleet(subject.project), pod, rows=8) if not o.is_sold_out]
+    offers = [o for o in find_offers(PodFinder(subject.project), pod, rows=8) if not o.is_sold_out]
     names = " or ".join(pod.gpu)
     if offers:
         price = dollars(min(offer.price_per_hour for offer in offers))

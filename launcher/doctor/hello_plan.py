@@ -12,7 +12,7 @@ from launcher.image import record
 from launcher.init.guess import PLAIN_IMAGE
 from launcher.launch.spawn import Spawn
 from launcher.project.project import CONFIG_FILE, SETTINGS, STATE_DIRECTORY
-from launcher.providers import CLOUDS
+from launcher.providers.registry import CLOUDS
 
 PROJECT = "mayfly-doctor"
 WORKING_S = 300  # after the time that the pod may take to start

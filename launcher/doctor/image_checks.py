@@ -11,10 +11,10 @@ from launcher.doctor.subject import Subject
 from launcher.image.builder import split_repository
 from launcher.image.daemon import connect, daemon_errors
 from launcher.image.inspection import inspect_image
+from launcher.image.older_agent import OLD_AGENT
 from launcher.image.record import image_for
 from launcher.image.registry import RemoteImage
-from launcher.providers import clouds_with_keys
-from launcher.runs.status import OLD_AGENT
+from launcher.providers.registry import clouds_with_keys
 
 _SILENT_FIX = "Check the name and the network, and try again."
 

@@ -10,11 +10,13 @@ from typing import Any
 
 from agent.core.errors import MayflyError
 from agent.core.records import pod_env
+from agent.core.records.model import PodState, Reason, Status
 from agent.core.records.run import Outcome, now
-from launcher.base.console import dollars, duration, say
+from launcher.base.console import say
 from launcher.base.errors import NoCapacityError
 from launcher.base.prompts import agrees
 from launcher.base.signals import on_signals
+from launcher.base.text import dollars, duration
 from launcher.doctor.findings import Finding, guarded
 from launcher.doctor.hello_plan import UPLOAD_S, plan_hello
 from launcher.doctor.subject import Subject
@@ -31,7 +33,7 @@ from launcher.runs.wait import wait_for_runs
 SELF_TERMINATION_S = 120.0
 POLL_S = 0.3
 
-_REMOVED = Outcome("cancelled", "cancelled", "Removed by `launcher doctor --live`.")
+_REMOVED = Outcome(Status.CANCELLED, Reason.CANCELLED, "Removed by `launcher doctor --live`.")
 _AGAIN = "Mend that, and run `launcher doctor --live` again."
 
 
@@ -80,7 +82,7 @@ def _links(launch: Spawn, outputs: Path) -> Iterator[Finding]:
     (creation,), fleet = launch.creations, launch.fleet
     record, pod = creation.launch, creation.run
     if not launch.started:
-        is_gpus_fault = record.ended and record.ended.reason == "bad_host"
+        is_gpus_fault = record.ended and record.ended.reason == Reason.BAD_HOST
         is_gpus_fault = is_gpus_fault and creation.records.state() is not None
         problem = launch.problems.get(pod.name, "The pod did not start.")
         yield Finding("live gpu" if is_gpus_fault else "live start", "failed", problem, _AGAIN)
@@ -96,12 +98,12 @@ def _links(launch: Spawn, outputs: Path) -> Iterator[Finding]:
     env = creation.request.body[creation.request.env_field]
     yield judge_gpu(report, record.gpu or "", pod_env.RUNPOD_API in env or pod_env.VAST_API in env)
     yield store
-    if run.status != "lost":
+    if run.status != Status.LOST:
         yield judge_ending(*_await_ending(creation), pod.settings.pod.send_account_key)
 
 
 def _fetch_report(launch: Spawn, run: RunStatus, outputs: Path) -> tuple[Any, Finding]:
-    if run.status != "succeeded":
+    if run.status != Status.SUCCEEDED:
         name = "live job" if run.outputs_complete else "live store"
         detail = f"The hello job ended as {run.status}: {run.detail}"
         return None, Finding(name, "failed", detail, f"See `launcher logs {run.run_id}`.")
@@ -120,9 +122,9 @@ def _await_ending(creation: Creation) -> tuple[str, list[str]]:
     while True:
         pod = creation.fleet.pods.find(creation.launch, None)
         ending = creation.records.ending()
-        state, rungs = pod.state if pod else "gone", ending.rungs if ending else []
-        is_settled = state in ("gone", "stopped") or has_tried_everything(rungs)
-        if state == "stopped" and rungs and not rungs[-1].startswith("stop"):
+        state, rungs = pod.state if pod else PodState.GONE, ending.rungs if ending else []
+        is_settled = state.is_down or has_tried_everything(rungs)
+        if state == PodState.STOPPED and rungs and not rungs[-1].startswith("stop"):
             is_settled = False  # on its way to being deleted
         if is_settled or time.monotonic() > deadline:
             return state, rungs

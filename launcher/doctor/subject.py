@@ -7,13 +7,14 @@ from pathlib import Path
 from agent.core.errors import MayflyError
 from agent.core.masking import Masker
 from agent.core.records.pod_env import is_key
+from launcher.base.terminal import TerminalReporter
 from launcher.launch.plan import plan_run
 from launcher.launch.sweeps import Variant
 from launcher.project.config_file import read_env_file
 from launcher.project.project import CONFIG_FILE, ENV_FILE, Project
 from launcher.project.schema import Config
 from launcher.project.store_location import DEFAULT_DIRECTORY
-from launcher.providers import CLOUDS
+from launcher.providers.registry import CLOUDS, region_of_volume
 
 
 class Subject:
@@ -36,12 +37,14 @@ class Subject:
         except (MayflyError, OSError) as error:
             self.env_error, env_file = str(error), Path(os.devnull)
         try:
-            self.project = Project(config, env_file, store)
+            self.project = Project(config, env_file, store, TerminalReporter(), region_of_volume)
         except (MayflyError, OSError) as error:
             self.config_error, config = str(error), self.config_file.with_name(".no-config")
-            self.project = Project(config, env_file, store)
+            self.project = Project(config, env_file, store, TerminalReporter(), region_of_volume)
         # For what has nothing to do with the store, and should not fail with it.
-        self.storeless = Project(config, env_file, str(self.project.root / DEFAULT_DIRECTORY))
+        self.storeless = Project(
+            config, env_file, str(self.project.root / DEFAULT_DIRECTORY), TerminalReporter()
+        )
         self.project.env_file = self.storeless.env_file = self.env_file
         try:
             self.settings = self.project.settings(flags)

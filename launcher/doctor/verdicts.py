@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from launcher.base.console import count
+from agent.core.records.model import PodState
+from launcher.base.text import count
 from launcher.doctor.findings import Finding
 
 _SEND_KEY = (
@@ -34,8 +35,8 @@ def judge_gpu(report: Mapping[str, Any] | None, rented: str, is_stand_in: bool) 
 def judge_ending(pod_state: str, rungs: Sequence[str], sends_key: bool) -> Finding:
     """`pod_state` is from before the launcher deleted anything."""
     name, fix = "live ending", _IT_HAS_THE_KEY if sends_key else _SEND_KEY
-    if pod_state != "gone":
-        what = "ONLY STOPPED" if pod_state == "stopped" else "DID NOT END ITSELF"
+    if pod_state != PodState.GONE:
+        what = "ONLY STOPPED" if pod_state == PodState.STOPPED else "DID NOT END ITSELF"
         tried = ", ".join(dict.fromkeys(rungs)) or "nothing that it recorded"
         detail = f"THE POD {what}, so a real run's pod would go on billing. It tried {tried}."
         return Finding(name, "failed", detail, fix)

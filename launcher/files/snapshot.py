@@ -7,8 +7,9 @@ from pathlib import Path
 
 from agent.core.store.directory import STAGING
 from agent.core.transfer.scan import Source, leaves_tree, scan
-from launcher.base.console import size, warn
+from launcher.base.console import warn
 from launcher.base.errors import ConfigError
+from launcher.base.text import size
 from launcher.files.ignores import Ignores
 from launcher.files.local_inputs import is_private
 from launcher.project.project import STATE_DIRECTORY, Project

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent.core.errors import MayflyError
-from launcher.base.console import say, size, warn
+from launcher.base.console import say, warn
+from launcher.base.text import size
 from launcher.project.project import Project
 from launcher.project.schema import SAVES_OF_A_LAUNCH_BYTES
 

@@ -13,8 +13,9 @@ from agent.core.errors import StoreError
 from agent.core.store.base import Store, Stored
 from agent.core.transfer.manifest import Entry
 from agent.core.transfer.scan import is_within
-from launcher.base.console import count, warn
+from launcher.base.console import warn
 from launcher.base.errors import ConfigError
+from launcher.base.text import count
 from launcher.files.folder_index import FolderIndex
 
 

@@ -10,10 +10,10 @@ from agent.core.records.run import SPEC_FORMAT
 from launcher.base.console import warn
 from launcher.base.errors import ConfigError
 from launcher.image.cuda import cuda_in_environment, cuda_in_name
+from launcher.image.older_agent import OLD_AGENT
 from launcher.image.record import last_build
 from launcher.image.registry import RemoteImage
 from launcher.project.project import Project
-from launcher.runs.status import OLD_AGENT
 
 RENEW_AGENT = "Run `launcher build-push`, and give `resume` the new --image."
 

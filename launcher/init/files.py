@@ -7,7 +7,7 @@ from launcher.base.console import say, warn
 from launcher.init.config_text import config_text, guess_project
 from launcher.project import git as git_ignore
 from launcher.project.project import Project
-from launcher.providers import clouds_with_keys
+from launcher.providers.registry import clouds_with_keys
 
 KEYS_TEMPLATE = """\
 # Mayfly's keys. Keep this file out of git. Fill in what you use: an empty value counts as unset.

@@ -7,9 +7,10 @@ from typing import Any
 import click
 from dotenv import set_key
 
-from launcher.base.console import dollars, say, warn
+from launcher.base.console import say, warn
 from launcher.base.errors import ConfigError, did_you_mean
 from launcher.base.prompts import agrees, has_terminal
+from launcher.base.text import dollars
 from launcher.init.files import has_store
 from launcher.project.project import Project
 from launcher.providers.runpod.api import find_api_key

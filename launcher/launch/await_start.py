@@ -7,10 +7,12 @@ import time
 
 from agent.core import layout
 from agent.core.errors import MayflyError, StoreError
+from agent.core.records.log import last_lines
+from agent.core.records.model import Phase, PodState, Reason, Status
 from agent.core.records.run import SPEC_FORMAT, Outcome, Result, State
 from agent.core.results.joining import node_records
-from agent.logs.run_log import last_lines
-from launcher.base.console import duration, say
+from launcher.base.console import say
+from launcher.base.text import duration
 from launcher.image.inspection import would_ignore
 from launcher.launch.create import Creation
 
@@ -39,8 +41,8 @@ def await_first_heartbeat(creation: Creation, interrupted: threading.Event) -> b
         waited_s = time.monotonic() - started
         if waited_s > timeout_s:
             what = f"No heartbeat came within {duration(timeout_s)}"
-            failure = Outcome(
-                "failed", "start_timeout", f"{what}, so the pod was deleted. {_ADVICE}"
+            failure = Outcome.failed(
+                Reason.START_TIMEOUT, f"{what}, so the pod was deleted. {_ADVICE}"
             )
         elif time.monotonic() - asked > ASK_PROVIDER_EVERY_S:
             with contextlib.suppress(MayflyError):
@@ -52,12 +54,12 @@ def await_first_heartbeat(creation: Creation, interrupted: threading.Event) -> b
             what = (
                 "Interrupted, so the cluster was deleted: nothing else ends one that never starts."
             )
-            failure = Outcome("cancelled", "cancelled", what)
+            failure = Outcome(Status.CANCELLED, Reason.CANCELLED, what)
 
     # An error here leaves the pod alone: with the store unreadable, it may well be training.
     if _have_checked_in(reports := _reports(creation)):
         return _is_on_sound_hosts(creation, reports)
-    if failure.reason == "start_timeout" and all(reports):
+    if failure.reason == Reason.START_TIMEOUT and all(reports):
         return True  # still checking its host, under deadlines of its own
     creation.discard(failure)
     return False
@@ -69,28 +71,28 @@ def _reports(creation: Creation) -> list[Report]:
 
 
 def _have_checked_in(reports: list[Report]) -> bool:
-    return all(r and not (isinstance(r, State) and r.phase == "starting") for r in reports)
+    return all(r and not (isinstance(r, State) and r.phase == Phase.STARTING) for r in reports)
 
 
 def _bad_news(creation: Creation, listed_since: float) -> Outcome | None:
     pod = creation.fleet.pods.find(creation.launch, listed_since, confirm=True)
     if words := creation.records.store.get(layout.last_words(creation.run.run_id)):
-        return Outcome("failed", "bootstrap_failed", " ".join(last_lines(words)))
-    if pod and pod.state == "stopped":
-        return Outcome("failed", "bad_host", "The host stopped the pod before it had started.")
+        return Outcome.failed(Reason.BOOTSTRAP_FAILED, " ".join(last_lines(words)))
+    if pod and pod.state == PodState.STOPPED:
+        return Outcome.failed(Reason.BAD_HOST, "The host stopped the pod before it had started.")
     if pod is None:
         what = "The pod ended before its agent had reported"
-        return Outcome("failed", "never_started", f"{what}. {_ADVICE}")
+        return Outcome.failed(Reason.NEVER_STARTED, f"{what}. {_ADVICE}")
     if pod.trouble:
-        reason = "never_started" if _NOT_THE_HOST.search(pod.trouble) else "bad_host"
-        return Outcome("failed", reason, f"The host says: {pod.trouble}")
+        reason = Reason.NEVER_STARTED if _NOT_THE_HOST.search(pod.trouble) else Reason.BAD_HOST
+        return Outcome.failed(reason, f"The host says: {pod.trouble}")
     return None
 
 
 def _is_on_sound_hosts(creation: Creation, reports: list[Report]) -> bool:
     endings = [r.outcome if isinstance(r, State) else r for r in reports]
     for ending in endings:
-        if ending and ending.reason in ("bad_host", "bad_spec"):
+        if ending and ending.reason in (Reason.BAD_HOST, Reason.BAD_SPEC):
             detail = ending.detail
             if f"has format {SPEC_FORMAT}," in detail:  # an older agent cannot say what it lacks
                 detail = would_ignore(creation.run.new_settings)

@@ -9,6 +9,7 @@ from agent.core.placeholders import (
     BRACED,
     PLACEHOLDERS,
     RESUME_ARGS,
+    Command,
     braces_in_shell,
     end_of_code,
     is_simple,
@@ -17,7 +18,6 @@ from agent.core.placeholders import (
     shell_in,
     variable_of,
 )
-from agent.core.records.run import Command
 from launcher.base.console import warn
 from launcher.base.errors import ConfigError, did_you_mean
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from agent.core.records.budget import allowance, hold_s
-from launcher.base.console import count, duration
+from launcher.base.text import count, duration
 from launcher.launch.past_runs import Precedent
 from launcher.launch.placement import highest_price
 from launcher.launch.plan import PlannedRun

@@ -11,14 +11,16 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from agent.core.errors import MayflyError
+from agent.core.records.model import PodState, Reason, Status
 from agent.core.records.run import Control, Outcome, RunRecords, now
-from launcher.base.console import dollars, duration, say, warn
+from launcher.base.console import say, warn
 from launcher.base.errors import (
     CreateUncertainError,
     NoCapacityError,
     NotAllowedError,
     ProviderError,
 )
+from launcher.base.text import dollars, duration
 from launcher.launch.placement import Placement
 from launcher.launch.plan import FilesOf, PlannedRun
 from launcher.launch.record import describe_request, new_launch
@@ -74,7 +76,7 @@ class Creation:
         self.save()
         if (cap := self.run.settings.pod.max_price) and launch.price_per_hour > cap + 1e-6:
             what = f"It costs {dollars(launch.price_per_hour)}/h, over --max-price"
-            self.discard(Outcome("failed", "over_price", f"{what}. So it was deleted."))
+            self.discard(Outcome.failed(Reason.OVER_PRICE, f"{what}. So it was deleted."))
 
     def discard(self, outcome: Outcome) -> None:
         """Delete a pod on which no job has begun."""
@@ -108,7 +110,7 @@ class Creation:
             if pod.id != keep:
                 remove_pod(self.provider, pod.name, pod.id)
         if keep != self.pod.id:
-            self.pod, self.launch.pod_id = Pod(keep, self.launch.pod_name, "running"), keep
+            self.pod, self.launch.pod_id = Pod(keep, self.launch.pod_name, PodState.RUNNING), keep
             self.save()
 
     def _write_members(self) -> None:
@@ -212,7 +214,7 @@ class Creation:
             if pods := self._namesakes():
                 return pods[0]
             if state := self.records.state():  # a short job has come and gone
-                return Pod(state.pod_id, self.launch.pod_name, "running")
+                return Pod(state.pod_id, self.launch.pod_name, PodState.RUNNING)
         return None
 
     def _namesakes(self) -> list[Pod]:
@@ -227,10 +229,12 @@ class Creation:
                 f"it starts. Make sure with `launcher down {self.run.run_id}`."
             )
         if isinstance(error, InterruptedLaunchError):
-            self.end(Outcome("cancelled", "cancelled", detail))
+            self.end(Outcome(Status.CANCELLED, Reason.CANCELLED, detail))
         else:
-            reason = "no_capacity" if isinstance(error, NoCapacityError) else "create_failed"
-            self.end(Outcome("failed", reason, detail))
+            reason = (
+                Reason.NO_CAPACITY if isinstance(error, NoCapacityError) else Reason.CREATE_FAILED
+            )
+            self.end(Outcome.failed(reason, detail))
 
 
 class InterruptedLaunchError(MayflyError):

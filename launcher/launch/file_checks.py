@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agent.core.transfer.scan import Source
-from launcher.base.console import size, warn
+from launcher.base.console import warn
 from launcher.base.errors import ConfigError
+from launcher.base.text import size
 from launcher.launch.plan import PlannedRun
 
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe", b"\xca\xfe\xba\xbe")

@@ -4,9 +4,9 @@ import os
 import posixpath
 
 from agent.core.records import pod_env
+from agent.core.records.pod_layout import OWN_NAMES
 from agent.core.results.places import label_of
 from agent.core.transfer.scan import is_within
-from agent.runtime.workspace import OWN_NAMES
 from launcher.base import local_state
 from launcher.base.errors import ConfigError
 from launcher.files.ignores import patterns

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 from datetime import timedelta
 
+from agent.core.records.model import Reason, Status, traits_of
 from agent.core.records.run import now
 from launcher.launch.plan import PlannedRun
 from launcher.runs.fleet import Fleet, latest_attempts
@@ -12,14 +13,12 @@ from launcher.runs.status import RunStatus
 RECENT_RUNS = 200
 AVOID_HOST_FOR = timedelta(hours=1)
 FINISH_LAUNCH_WITHIN = timedelta(days=1)
-_HOST_FAULTS = ("bad_host", "start_timeout", "over_price")
-_NO_POD = (*_HOST_FAULTS, "no_capacity", "create_failed", "never_started", "bootstrap_failed")
 _BAD_NETWORK = ("pip ", "The agent could not be read")  # as entrypoint/bootstrap.py words it
 
 
-def is_hosts_fault(reason: str | None, detail: str, machine: str | None) -> bool:
-    is_cut_off = machine and reason == "bootstrap_failed" and detail.startswith(_BAD_NETWORK)
-    return reason in _HOST_FAULTS or bool(is_cut_off)
+def is_hosts_fault(reason: Reason | None, detail: str, machine: str | None) -> bool:
+    is_cut_off = machine and reason == Reason.BOOTSTRAP_FAILED and detail.startswith(_BAD_NETWORK)
+    return traits_of(reason).blames_host or bool(is_cut_off)
 
 
 class Precedent:
@@ -38,7 +37,7 @@ class Precedent:
     def seconds_for(self, run: PlannedRun, gpu: str | None) -> tuple[float, int] | None:
         """The median of the model's successes, on this GPU if any were, and their number."""
         earlier = [
-            r for r in self._ours if r.model == run.model and r.status == "succeeded" and r.gpu
+            r for r in self._ours if r.model == run.model and r.status == Status.SUCCEEDED and r.gpu
         ]
         alike = [r for r in earlier if r.gpu == gpu] or earlier
         return (statistics.median(r.elapsed_s for r in alike), len(alike)) if alike else None
@@ -52,9 +51,13 @@ class Precedent:
         if last is None or now() - last.created_at > FINISH_LAUNCH_WITHIN:
             return []
         earlier = latest_attempts([r for r in self._ours if r.group == last.group])
-        unplaced = (r for r in earlier if r.reason in _NO_POD or (r.is_over and not r.pod_id))
+        unplaced = (
+            r for r in earlier if traits_of(r.reason).never_ran or (r.is_over and not r.pod_id)
+        )
         if not any(run.name in jobs for run in unplaced):
             return []
         ids = [r.run_id for r in earlier if r.name in jobs]
         same = [i for i, x in self._fleet.launches(ids).items() if x.job == jobs[x.name or x.model]]
-        return [r for r in self._fleet.statuses(same) if not r.is_over or r.status == "succeeded"]
+        return [
+            r for r in self._fleet.statuses(same) if not r.is_over or r.status == Status.SUCCEEDED
+        ]

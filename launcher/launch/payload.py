@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from agent.core.errors import MayflyError
 from agent.core.placeholders import BRACED, as_line
+from agent.core.records.pod_layout import BIN
 from agent.core.records.run import Archive
 from agent.core.transfer.manifest import Entry, pin
 from agent.core.transfer.scan import Source, is_within
-from agent.runtime.workspace import BIN
-from launcher.base.console import count, say, size
+from launcher.base.console import say
 from launcher.base.errors import ConfigError
 from launcher.base.progress import summary, watched
+from launcher.base.text import count, size
 from launcher.files.folder_index import FolderIndex, UploadOptions, folder_of, upload_by_folder
 from launcher.files.git_version import version_variables
 from launcher.files.left_out import list_left_out, warn_of_left_out

@@ -12,10 +12,10 @@ from agent.core.records.run import now
 from launcher.base.errors import ConfigError
 from launcher.launch.plan import PlannedRun
 from launcher.project.schema import Pod
-from launcher.providers import provider_for
 from launcher.providers.base import Provider, Request
 from launcher.providers.market import clouds_for, gather
 from launcher.providers.offers import Offer, ranking
+from launcher.providers.registry import provider_for
 from launcher.runs.fleet import Fleet
 
 ANY_PRICE = 1e6
@@ -113,4 +113,4 @@ class Placement:
     def _names(self, run: PlannedRun) -> list[str]:
         if run.provider != "any":
             return [run.provider]
-        return clouds_for(self._fleet, None, run.settings.pod)
+        return clouds_for(self._fleet.pods, None, run.settings.pod)

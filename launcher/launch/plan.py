@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from agent.core.codec import FORMAT
 from agent.core.masking import MIN_SECRET_BYTES
+from agent.core.placeholders import Command
 from agent.core.records import pod_env
 from agent.core.records.run import (
     SPEC_FORMAT,
     Archive,
-    Command,
     Download,
     Member,
     Resumes,
@@ -37,8 +37,8 @@ from launcher.launch.output_checks import check_outputs
 from launcher.launch.sweeps import Grid, Variant, name_of, variants
 from launcher.project.project import Project
 from launcher.project.schema import Config, Limits, Outputs
-from launcher.providers import clouds_with_keys
 from launcher.providers.base import POD_PREFIX, Order
+from launcher.providers.registry import clouds_with_keys
 
 _SECRET_REFERENCE = re.compile(r"\{\{\s*RUNPOD_SECRET_[\w.-]+\s*\}\}")
 

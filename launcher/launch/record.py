@@ -10,8 +10,8 @@ from agent.core.records.run import SPEC_FORMAT, Launch, now
 from launcher.launch.plan import PlannedRun, is_secret_reference
 from launcher.project.project import Project
 from launcher.project.schema import Duration, Size
-from launcher.providers import CLOUDS, clouds_with_keys
 from launcher.providers.base import POD_PREFIX, Request
+from launcher.providers.registry import CLOUDS, clouds_with_keys
 
 
 def new_launch(project: Project, run: PlannedRun) -> Launch:

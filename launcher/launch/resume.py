@@ -10,12 +10,14 @@ from msgspec.structs import replace
 from agent.core import layout
 from agent.core.errors import MayflyError
 from agent.core.records import pod_env
+from agent.core.records.model import PodState, Reason, Status
 from agent.core.records.run import Launch, Outcome, OutputRules, Resumes, Spec
 from agent.core.results.inventory import Inventory
 from agent.core.results.joining import read_joined
 from agent.core.results.places import CHECKPOINTS, PATHS, PROJECT, SHARED
-from launcher.base.console import local_time, say, warn
+from launcher.base.console import say, warn
 from launcher.base.errors import ConfigError
+from launcher.base.text import local_time
 from launcher.image.record import last_build
 from launcher.launch.command_checks import as_shell_text
 from launcher.launch.payload import Payload
@@ -72,7 +74,7 @@ def plan_resume(
     if selected[0].is_pod:
         name = selected[0].group or name
         selected = fleet.select([name])
-    earlier = [run for run in selected if run.status != "succeeded"]
+    earlier = [run for run in selected if run.status != Status.SUCCEEDED]
     if len(selected) > 1 and not (earlier := [run for run in earlier if run.is_over]):
         raise ConfigError(f"Every run of {name} has succeeded or still runs: nothing to resume.")
     if not earlier:
@@ -99,7 +101,9 @@ def plan_resume(
         runs = [dataclasses.replace(run, settings=by_model[run.model]) for run in runs]
         files = Payload(fleet.project, runs)
     spawn = Spawn(fleet, runs, files, manifest, earlier[0].group)
-    for pod_run in {run.shared_pod or run.run_id for run in earlier if run.pod_state == "stopped"}:
+    for pod_run in {
+        run.shared_pod or run.run_id for run in earlier if run.pod_state == PodState.STOPPED
+    }:
         if outbid := _must_go(fleet, fleet.status(pod_run)):
             spawn.first.append(partial(_destroy, fleet, outbid))
     return spawn
@@ -185,7 +189,7 @@ def _require_ended(fleet: Fleet, lineages: set[str]) -> None:
 def _must_go(fleet: Fleet, run: RunStatus) -> RunStatus | None:
     """An outbid instance can start again by itself, and would train beside its successor."""
     launch = fleet.launch(run.run_id)
-    if run.reason != "outbid":
+    if run.reason != Reason.OUTBID:
         newer = " Its disk may hold newer results." * may_hold_only_copy(run, launch)
         warn(f"The stopped pod {run.pod_id} is left as it is; see `launcher reap`.{newer}")
         return None
@@ -201,7 +205,7 @@ def _must_go(fleet: Fleet, run: RunStatus) -> RunStatus | None:
 def _destroy(fleet: Fleet, run: RunStatus) -> None:
     launch = fleet.launch(run.run_id)
     remove_pod(fleet.provider_of(launch), run.pod_name, run.pod_id)
-    record_ending(fleet, run.run_id, launch, Outcome("failed", "outbid", "Outbid, then resumed."))
+    record_ending(fleet, run.run_id, launch, Outcome.failed(Reason.OUTBID, "Outbid, then resumed."))
     say(f"Destroyed the outbid instance {run.pod_id}.")
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from agent.core.errors import MayflyError
+from agent.core.records.model import PodState
 from agent.core.records.run import now
 from launcher.base.console import say
 from launcher.base.errors import ConfigError
@@ -173,5 +174,5 @@ class Spawn:
 
 def _as_created(run: PlannedRun, creation: Creation) -> RunStatus:
     launch = replace(creation.launch, model=run.model, name=run.name, params=run.params, members=[])
-    pod_state = creation.pod.state if creation.pod and not launch.ended else "unknown"
+    pod_state = creation.pod.state if creation.pod and not launch.ended else PodState.UNKNOWN
     return derive_status(run.run_id, Records(launch), pod_state, now())

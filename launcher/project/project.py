@@ -2,14 +2,15 @@
 
 import os
 import unicodedata
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from pathlib import Path
 
 from agent.core.store.address import StoreAddress
 from agent.core.store.base import Store
-from launcher.base.console import warn
+from agent.core.store.opening import open_store
 from launcher.base.errors import ConfigError
+from launcher.base.reporter import Reporter
 from launcher.project.config_file import (
     Table,
     merge,
@@ -19,7 +20,7 @@ from launcher.project.config_file import (
     to_config,
 )
 from launcher.project.schema import Config, Group, Pod
-from launcher.project.store_location import StoreLocation, locate_store
+from launcher.project.store_location import StoreLocation, StoreSettings, locate_store
 
 CONFIG_FILE = "launcher.toml"
 ENV_FILE = ".env.runpod"
@@ -41,8 +42,16 @@ SETTINGS["image"] = ("image", "reference")
 
 class Project:
     def __init__(
-        self, config: Path | None = None, env_file: Path | None = None, store: str | None = None
+        self,
+        config: Path | None = None,
+        env_file: Path | None = None,
+        store: str | None = None,
+        reporter: Reporter | None = None,
+        region_of_volume: Callable[["Project", str], str | None] = lambda project, volume: None,
     ) -> None:
+        """`region_of_volume` asks the provider, which a project knows nothing of."""
+        self.reporter = reporter or Reporter()
+        self._region_of_volume = region_of_volume
         self.root = (config.absolute().parent if config else Path.cwd()).resolve()
         self.config_file = config or self.root / CONFIG_FILE
         self.env_file = env_file or self.root / ENV_FILE
@@ -50,7 +59,9 @@ class Project:
         if not (self.has_config or store):
             above = next((f for f in self.root.parents if (f / CONFIG_FILE).is_file()), None)
             if above:
-                warn(f"{above / CONFIG_FILE} is not used from here. Go there, or give --config.")
+                self.reporter.warn(
+                    f"{above / CONFIG_FILE} is not used from here. Go there, or give --config."
+                )
         self._table = read_config_file(self.config_file) if self.has_config else {}
         self._store_flag = store
         from_file = read_env_file(self.env_file) if self.env_file.exists() else {}
@@ -101,9 +112,16 @@ class Project:
 
     @cached_property
     def location(self) -> StoreLocation:
+        keys = StoreSettings(
+            self.root,
+            self.env_file,
+            self.variable,
+            lambda: self.config.pod.volume,
+            partial(self._region_of_volume, self),
+        )
         if given := self._store_flag or self.variables.get("MAYFLY_STORE"):
-            return locate_store(self, given, Path.cwd() if self._store_flag else self.root)
-        return locate_store(self, self.config.store, self.root)
+            return locate_store(keys, given, Path.cwd() if self._store_flag else self.root)
+        return locate_store(keys, self.config.store, self.root)
 
     @property
     def address(self) -> StoreAddress:
@@ -111,7 +129,7 @@ class Project:
 
     @cached_property
     def store(self) -> Store:
-        return self.address.open()
+        return open_store(self.address)
 
     def state_directory(self) -> Path:
         """Created on first use, and hidden from git."""

@@ -8,9 +8,9 @@ import humanfriendly
 import msgspec
 import pytimeparse2
 
+from agent.core.placeholders import Command
 from agent.core.records import run as records
 from agent.core.records.pod_env import DEFAULT_UPLOAD_TIMEOUT_S
-from agent.core.records.run import Command
 
 MAX_DURATION_S = 365 * 24 * 3600
 DEFAULT_HOLD = "30m"

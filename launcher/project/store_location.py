@@ -2,15 +2,13 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from agent.core.store.address import StoreAddress
 from launcher.base.errors import ConfigError
-
-if TYPE_CHECKING:
-    from launcher.project.project import Project
 
 DEFAULT_DIRECTORY = ".mayfly/store"
 _VOLUME_KEYS = ("RUNPOD_S3_ACCESS_KEY", "RUNPOD_S3_SECRET")
@@ -22,7 +20,18 @@ class StoreLocation(NamedTuple):
     volume: str | None = None  # set when the store is a RunPod network volume
 
 
-def locate_store(project: "Project", given: str | None, base: Path) -> StoreLocation:
+class StoreSettings(NamedTuple):
+    """What a project says that bears on its store."""
+
+    root: Path
+    env_file: Path
+    variable: Callable[[str], str]
+    configured_volume: Callable[[], str | None]
+    # None without a key for the provider. Given no volume, it only checks for that key.
+    region_of_volume: Callable[[str], str | None]
+
+
+def locate_store(project: StoreSettings, given: str | None, base: Path) -> StoreLocation:
     given = (given or "").strip()
     if given.lower().startswith("s3://"):
         return StoreLocation(_bucket(project, given[len("s3://") :]))
@@ -37,8 +46,8 @@ def locate_store(project: "Project", given: str | None, base: Path) -> StoreLoca
     return StoreLocation(StoreAddress(str(directory)))
 
 
-def _volume(project: "Project") -> StoreLocation:
-    volume = project.variable("RUNPOD_VOLUME_ID") or project.config.pod.volume or ""
+def _volume(project: StoreSettings) -> StoreLocation:
+    volume = project.variable("RUNPOD_VOLUME_ID") or project.configured_volume() or ""
     endpoint, region = (
         _endpoint(project, "RUNPOD_S3_ENDPOINT"),
         project.variable("RUNPOD_S3_REGION"),
@@ -46,12 +55,10 @@ def _volume(project: "Project") -> StoreLocation:
     missing = [name for name in _VOLUME_KEYS if not project.variable(name)]
     missing += [] if volume else ["RUNPOD_VOLUME_ID"]
     if not (endpoint or region):
-        from launcher.providers.runpod.api import RunPodApi, find_api_key
-
-        if not find_api_key(project):
+        found = project.region_of_volume("" if missing else volume)
+        if found is None:
             missing.append("RUNPOD_S3_ENDPOINT (or RUNPOD_S3_REGION, or RUNPOD_API_KEY)")
-        elif not missing:
-            region = RunPodApi(project).data_center_of(volume)
+        region = found or ""
     if missing:
         raise ConfigError(
             f"The RunPod volume needs {', '.join(missing)}. "
@@ -72,7 +79,7 @@ def _volume(project: "Project") -> StoreLocation:
     return StoreLocation(address, volume)
 
 
-def _bucket(project: "Project", path: str) -> StoreAddress:
+def _bucket(project: StoreSettings, path: str) -> StoreAddress:
     url = _url(path)
     endpoint = _endpoint(project, "AWS_ENDPOINT_URL_S3") or _endpoint(project, "AWS_ENDPOINT_URL")
     region = project.variable("AWS_REGION") or project.variable("AWS_DEFAULT_REGION")
@@ -114,7 +121,7 @@ def _url(path: str) -> str:
     return "s3://" + "/".join([bucket, *folders])
 
 
-def _endpoint(project: "Project", name: str) -> str:
+def _endpoint(project: StoreSettings, name: str) -> str:
     value = project.variable(name).rstrip("/")
     if value and "://" not in value:
         value = f"https://{value}"

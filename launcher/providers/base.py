@@ -3,10 +3,11 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 from agent.core.masking import MASK
 from agent.core.records.budget import allowance
+from agent.core.records.model import PodState
 from agent.core.records.pod_env import is_key
 from launcher.project.schema import Config
 from launcher.providers.offers import Offer
@@ -69,7 +70,7 @@ class Pod:
 
     id: str
     name: str
-    state: Literal["starting", "running", "stopped"]
+    state: PodState
     price_per_hour: float = 0
     host: str | None = None
     port: int | None = None

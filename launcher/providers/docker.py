@@ -3,13 +3,14 @@
 import contextlib
 import socket
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 from docker.errors import APIError, ImageNotFound, NotFound
 from docker.models.containers import Container
 from docker.types import DeviceRequest
 
 from agent.core.records import pod_env
+from agent.core.records.model import PodState
 from agent.core.store.address import StoreAddress
 from launcher.base import local_state
 from launcher.base.console import say, warn
@@ -100,7 +101,7 @@ class DockerProvider:
             except BaseException:
                 self.terminate(container.short_id)
                 raise
-        return Pod(container.short_id, request.body["name"], "running")
+        return Pod(container.short_id, request.body["name"], PodState.RUNNING)
 
     def pods(self) -> list[Pod]:
         with daemon_errors():
@@ -132,7 +133,5 @@ class DockerProvider:
 
 def _pod(container: Container) -> Pod:
     # An exited container is about to remove itself, so none is ever "stopped".
-    state: Literal["starting", "running"] = (
-        "starting" if container.status == "created" else "running"
-    )
+    state: PodState = PodState.STARTING if container.status == "created" else PodState.RUNNING
     return Pod(container.short_id, container.name or "", state)

@@ -13,6 +13,7 @@ import psutil
 
 from agent.core import process_tree
 from agent.core.records import pod_env
+from agent.core.records.model import PodState
 from launcher.base import local_state
 from launcher.base.assets import asset
 from launcher.base.errors import ProviderError
@@ -98,4 +99,4 @@ class LocalProvider:
 
 
 def _pod(name: str) -> Pod:
-    return Pod(name, name, "running")
+    return Pod(name, name, PodState.RUNNING)

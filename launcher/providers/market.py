@@ -10,22 +10,22 @@ from agent.core.errors import MayflyError
 from launcher.base.console import warn
 from launcher.base.errors import ConfigError
 from launcher.project.schema import Pod
-from launcher.providers import CLOUDS, clouds_with_keys
 from launcher.providers.cloud import Cloud
 from launcher.providers.offers import Offer, Template, ranking
+from launcher.providers.pod_finder import PodFinder
 from launcher.providers.regions import countries_in
-from launcher.runs.fleet import Fleet
+from launcher.providers.registry import CLOUDS, clouds_with_keys
 
 T = TypeVar("T")
 
 
-def clouds_for(fleet: Fleet, provider: str | None, pod: Pod) -> list[str]:
+def clouds_for(pods: PodFinder, provider: str | None, pod: Pod) -> list[str]:
     if provider in CLOUDS:
         return [provider]
-    names = clouds_with_keys(fleet.project)
+    names = clouds_with_keys(pods.project)
     if not names:
         raise ConfigError(
-            f"Set RUNPOD_API_KEY, VAST_API_KEY or both, in {fleet.project.env_file} or the "
+            f"Set RUNPOD_API_KEY, VAST_API_KEY or both, in {pods.project.env_file} or the "
             "environment."
         )
     only = "vast" if pod.interruptible else "runpod" if pod.data_center or pod.volume else None
@@ -55,16 +55,16 @@ def gather(clouds: Sequence[str], pod: Pod, ask: Callable[[str, Pod], list[T]]) 
     return gathered
 
 
-def find_offers(fleet: Fleet, pod: Pod, rows: int) -> list[Offer]:
-    clouds = clouds_for(fleet, pod.provider, pod)
-    found = gather(clouds, pod, lambda name, wanted: cloud(fleet, name).offers(wanted, rows))
+def find_offers(pods: PodFinder, pod: Pod, rows: int) -> list[Offer]:
+    clouds = clouds_for(pods, pod.provider, pod)
+    found = gather(clouds, pod, lambda name, wanted: cloud(pods, name).offers(wanted, rows))
     return sorted(dict.fromkeys(o for offers in found for o in offers), key=ranking(pod.sort))
 
 
-def find_templates(fleet: Fleet, provider: str | None) -> list[Template]:
-    clouds = clouds_for(fleet, provider, Pod())
-    return gather(clouds, Pod(), lambda name, _: cloud(fleet, name).templates())[0]
+def find_templates(pods: PodFinder, provider: str | None) -> list[Template]:
+    clouds = clouds_for(pods, provider, Pod())
+    return gather(clouds, Pod(), lambda name, _: cloud(pods, name).templates())[0]
 
 
-def cloud(fleet: Fleet, name: str) -> Cloud:
-    return cast(Cloud, fleet.provider(name))
+def cloud(pods: PodFinder, name: str) -> Cloud:
+    return cast(Cloud, pods.provider(name))

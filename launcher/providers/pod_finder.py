@@ -9,8 +9,8 @@ from agent.core.errors import MayflyError
 from agent.core.records.run import Launch
 from launcher.base.errors import ProviderError
 from launcher.project.project import Project
-from launcher.providers import open_provider, provider_for
 from launcher.providers.base import Pod, Provider
+from launcher.providers.registry import open_provider, provider_for
 
 
 def is_visible_here(launch: Launch) -> bool:
@@ -19,7 +19,7 @@ def is_visible_here(launch: Launch) -> bool:
 
 class PodFinder:
     def __init__(self, project: Project) -> None:
-        self._project = project
+        self.project = project
         self._providers: dict[str, Provider] = {}
         self._listings: dict[str, tuple[float, dict[str, list[Pod]] | MayflyError]] = {}
         self._opening = threading.Lock()
@@ -28,7 +28,7 @@ class PodFinder:
     def provider(self, name: str) -> Provider:
         with self._opening:
             if name not in self._providers:
-                self._providers[name] = open_provider(name, self._project)
+                self._providers[name] = open_provider(name, self.project)
             return self._providers[name]
 
     def provider_of(self, launch: Launch) -> Provider:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from agent.core import layout
 from agent.core.errors import RecordError
 from agent.core.metrics.stored import Metrics, read_metrics
+from agent.core.records.model import Status
 from launcher.base.console import warn
 from launcher.runs.fleet import READERS, Fleet
 from launcher.runs.logs import log_tail
@@ -31,7 +32,7 @@ class Entry:
 
 
 def went_wrong(run: RunStatus) -> bool:
-    return run.status in ("failed", "lost")
+    return run.status in (Status.FAILED, Status.LOST)
 
 
 def gather(fleet: Fleet, runs: Sequence[RunStatus]) -> list[Entry]:

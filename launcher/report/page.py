@@ -12,7 +12,7 @@ from plotly.offline import get_plotlyjs
 
 from agent.core.metrics.names import is_lower_better
 from agent.core.records.run import now
-from launcher.base.console import count, dollars, duration
+from launcher.base.text import count, dollars, duration
 from launcher.report.charts import metric_charts, system_charts
 from launcher.report.comparison import Column, as_number, columns, metric_names
 from launcher.report.gathering import Entry, went_wrong

@@ -59,7 +59,7 @@ def _pod_time(entries: Sequence[Entry]) -> PodTime:
 
 
 def _spans(run: RunStatus, origin: datetime) -> list[Span]:
-    starts = [(phase.name, phase.began_at) for phase in run.phases]
+    starts = [(str(phase.name), phase.began_at) for phase in run.phases]
     if not run.shared_pod:
         starts.insert(0, ("boot", run.created_at))
     spans, reached_s = [], 0.0

@@ -6,10 +6,12 @@ import time
 from msgspec.structs import replace
 
 from agent.core.errors import MayflyError, StoreError
+from agent.core.records.model import Phase, PodState, Reason, Status
 from agent.core.records.run import Control, Launch, Outcome, State, now
 from agent.core.results.joining import node_records
-from launcher.base.console import duration, say, warn
+from launcher.base.console import say, warn
 from launcher.base.errors import ProviderError
+from launcher.base.text import duration
 from launcher.providers.base import Provider
 from launcher.runs.fleet import Fleet
 from launcher.runs.status import SILENT_AFTER_S, RunStatus, may_hold_only_copy
@@ -18,8 +20,12 @@ CONFIRM_TIMEOUT_S = 30.0
 POLL_S = 0.5
 # A pod on this machine removes its own work directory, if it is left to end itself.
 TIDY_UP_S = 6.0
-FORCED = Outcome("cancelled", "forced", "Removed by `launcher down --force`, without saving.")
-NEVER_STARTED = Outcome("cancelled", "cancelled", "Removed by `launcher down` before it started.")
+FORCED = Outcome(
+    Status.CANCELLED, Reason.FORCED, "Removed by `launcher down --force`, without saving."
+)
+NEVER_STARTED = Outcome(
+    Status.CANCELLED, Reason.CANCELLED, "Removed by `launcher down` before it started."
+)
 
 
 def remove_pod(provider: Provider, pod_name: str, pod_id: str | None) -> None:
@@ -60,18 +66,18 @@ def bring_down(fleet: Fleet, run_id: str, force: bool, timeout_s: float) -> None
         _end_pod_if_unused(fleet, run_id, launch.shared_pod, force, timeout_s)
         return
 
-    if run.pod_state != "gone" and may_hold_only_copy(run, launch) and not force:
+    if run.pod_state != PodState.GONE and may_hold_only_copy(run, launch) and not force:
         raise MayflyError(
             f"The pod {run.pod_id} may hold the only copy of the results. Start it again and it "
             f"saves them and ends, or discard them with `launcher down --force {run_id}`."
         )
-    if run.status == "lost":
+    if run.status == Status.LOST:
         warn(f"{run_id} was lost. {run.detail}")
     provider = fleet.provider_of(launch)
     if launch.site and run.outputs_complete and run.pod_id:
         _gone_within(provider, [run.pod_id], TIDY_UP_S)
     remove_pod(provider, launch.pod_name, run.pod_id)
-    if outcome or (run.held_until and run.pod_state != "gone"):
+    if outcome or (run.held_until and run.pod_state != PodState.GONE):
         try:
             record_ending(fleet, run_id, launch, outcome)
         except StoreError as error:
@@ -109,7 +115,7 @@ def _wait_until_saved(fleet: Fleet, run_id: str, timeout_s: float) -> None:
         going = [member for member in fleet.statuses(members) if not member.is_over]
         members = [member.run_id for member in going]
         agents: list[RunStatus | State] = [run, *going, *nodes]
-        beats = [agent.heartbeat_at for agent in agents if agent.phase == "saving"]
+        beats = [agent.heartbeat_at for agent in agents if agent.phase == Phase.SAVING]
         if beats and beats != last_beats:
             deadline, last_beats = time.monotonic() + timeout_s, beats
         if time.monotonic() > deadline:

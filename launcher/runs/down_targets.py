@@ -1,10 +1,12 @@
 """Which pods `down` is to end, also when the store cannot tell."""
 
 from agent.core.errors import MayflyError
-from launcher.base.console import count, say, warn
-from launcher.providers import CLUSTERS, clouds_with_keys
+from agent.core.records.model import PodState
+from launcher.base.console import say, warn
+from launcher.base.text import count
 from launcher.providers.base import POD_PREFIX, Pod, Provider
 from launcher.providers.pod_finder import is_visible_here
+from launcher.providers.registry import CLUSTERS, clouds_with_keys
 from launcher.runs.down import remove_pod
 from launcher.runs.fleet import Fleet
 from launcher.runs.status import RunStatus
@@ -34,7 +36,7 @@ def _that_need_ending(fleet: Fleet, run_ids: list[str]) -> tuple[dict[str, RunSt
         # A finished run on somebody else's machine cannot be seen, and costs nothing.
         and (
             not run.is_over
-            or (run.pod_state != "gone" and is_visible_here(fleet.launch(run.run_id)))
+            or (run.pod_state != PodState.GONE and is_visible_here(fleet.launch(run.run_id)))
         )
     }
     return runs, sorted(set(run_ids) - {run.run_id for run in statuses})

@@ -4,9 +4,10 @@ from datetime import timedelta
 
 from agent.core.errors import MayflyError
 from agent.core.records.budget import allowance
+from agent.core.records.model import Phase, Reason, Status
 from agent.core.records.run import Control, Launch, Limits
-from launcher.base.console import dollars, duration, local_time
 from launcher.base.errors import ConfigError, ProviderError
+from launcher.base.text import dollars, duration, local_time
 from launcher.runs.fleet import Fleet
 
 
@@ -26,8 +27,8 @@ def extend_run(
         control.hold_until = launch.held_until = run.held_until + timedelta(seconds=by_s)
         _apply(fleet, run_id, launch, control, by_s)
         return f"The pod of {run_id} is held until {local_time(launch.held_until)}."
-    if run.is_over or run.phase == "saving" or control.cancel or spec is None:
-        advice = f" Go on with `launcher resume {run_id}`." * (run.status != "succeeded")
+    if run.is_over or run.phase == Phase.SAVING or control.cancel or spec is None:
+        advice = f" Go on with `launcher resume {run_id}`." * (run.status != Status.SUCCEEDED)
         raise MayflyError(f"{run_id} is ending or over.{advice}")
 
     price, before = run.price_per_hour, control.applied_to(spec.limits)
@@ -36,7 +37,7 @@ def extend_run(
     pod_ends_first = pod and _time_left_s(fleet, pod) < allowed.seconds - run.elapsed_s
     if pod_ends_first and not by_s:
         raise ConfigError(f"Its pod's limit comes first. Use --by, or `launcher extend {pod}`.")
-    if by_s and allowed.reason == "max_cost":
+    if by_s and allowed.reason == Reason.MAX_COST:
         max_cost = max_cost or before.max_cost + by_s * (price or 0) / 3600
     elif by_s:
         max_runtime_s = allowed.seconds + by_s

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from agent.core.errors import MayflyError
+from agent.core.results.download import pull_stored
 from agent.core.results.inventory import Inventory
 from agent.core.results.joining import joined_outputs, node_records, read_joined
 from agent.core.results.manifests import read_inventory
@@ -16,10 +17,10 @@ from agent.core.results.places import CHECKPOINTS, inner, is_found, scope_of
 from agent.core.transfer.manifest import Entry
 from agent.core.transfer.progress import Progress
 from agent.core.transfer.scan import leaves_tree
-from agent.sync.restoring import pull_stored
 from launcher.base import local_state
-from launcher.base.console import count, say, warn
+from launcher.base.console import say, warn
 from launcher.base.progress import summary, watched
+from launcher.base.text import count
 from launcher.files.own_files import OwnFiles
 from launcher.runs.fleet import Fleet
 from launcher.runs.run_warnings import show_warnings, wrote_nothing

@@ -11,7 +11,9 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from agent.core import layout
+from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.errors import MayflyError, RecordError
+from agent.core.records.model import PodState
 from agent.core.records.run import Launch, RunRecords, now
 from agent.core.store.base import Store
 from launcher.base.console import warn
@@ -19,7 +21,7 @@ from launcher.base.errors import ConfigError, did_you_mean
 from launcher.project.project import Project
 from launcher.providers.base import Pod
 from launcher.providers.pod_finder import PodFinder
-from launcher.runs.status import PodState, Records, RunStatus, derive_member_status, derive_status
+from launcher.runs.status import Records, RunStatus, derive_member_status, derive_status
 from launcher.runs.status_cache import StatusCache
 
 T = TypeVar("T")
@@ -46,8 +48,9 @@ def in_order(runs: Iterable[RunStatus]) -> list[RunStatus]:
 
 
 class Fleet:
-    def __init__(self, project: Project) -> None:
-        self.project, self.pods = project, PodFinder(project)
+    def __init__(self, project: Project, clock: Clock = SYSTEM_CLOCK) -> None:
+        self.project, self.clock, self.reporter = project, clock, project.reporter
+        self.pods = PodFinder(project)
         self.provider, self.provider_of = self.pods.provider, self.pods.provider_of
         self._opening = threading.Lock()
 
@@ -181,9 +184,7 @@ class Fleet:
         if not (settled := self._cache.runs.get(run_id)):
             return None
         pod_state = _state_of(settled.launch, look, is_over=True)[1]
-        return (
-            replace(settled.run, pod_state=pod_state) if pod_state in ("gone", "unknown") else None
-        )
+        return replace(settled.run, pod_state=pod_state) if not pod_state.exists else None
 
     def _status(
         self, run_id: str, launch: Launch, shared_pod: RunStatus | None, look: Look | None
@@ -199,12 +200,12 @@ class Fleet:
             launch.pod_id = state.pod_id
         pod, pod_state = _state_of(launch, look, is_over=bool(result or launch.ended))
         last_words = None
-        if result is None and pod_state in ("gone", "stopped"):
+        if result is None and pod_state.is_down:
             result = records.result()  # it may have finished between the two questions
             last_words = (
                 None if result or launch.ended else self.store.get(layout.last_words(run_id))
             )
-        is_unsaved = result and not result.outputs_complete and pod_state == "running"
+        is_unsaved = result and not result.outputs_complete and pod_state == PodState.RUNNING
         if is_unsaved and result and state and state.heartbeat_at > result.finished_at:
             result = None  # started again, to save what the store would not take before
         run = derive_status(run_id, Records(launch, state, result, last_words), pod_state, now())
@@ -225,11 +226,11 @@ def _state_of(launch: Launch, look: Look | None, is_over: bool) -> tuple[Pod | N
     try:
         if look:
             pod = look(launch, not is_over)
-            return pod, pod.state if pod else "gone"
+            return pod, pod.state if pod else PodState.GONE
     except MayflyError as error:
         if not is_over:
             warn(f"Cannot tell whether {launch.provider} pods still exist. {error}")
-    return None, "unknown"
+    return None, PodState.UNKNOWN
 
 
 def _each(

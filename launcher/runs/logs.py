@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from agent.core import layout
+from agent.core.records.log import SEGMENT_BYTES, last_lines
 from agent.core.records.run import RunRecords
 from agent.core.store.base import Store
-from agent.logs.run_log import SEGMENT_BYTES, last_lines
 from launcher.runs.status import RunStatus
 
 MAX_PREFIX = 40

@@ -6,12 +6,13 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from agent.core.errors import MayflyError
+from agent.core.records.model import Phase, PodState, Reason
 from agent.core.records.run import Launch, Outcome, now
 from agent.core.store.base import takes_writes
 from launcher.base.console import warn
-from launcher.providers import clouds_with_keys, provider_for
 from launcher.providers.base import POD_PREFIX, Pod, Provider
 from launcher.providers.pod_finder import is_visible_here
+from launcher.providers.registry import clouds_with_keys, provider_for
 from launcher.runs.down import nodes_at_work, record_ending, remove_pod
 from launcher.runs.fleet import RUN_ID, Fleet
 from launcher.runs.status import RunStatus, may_hold_only_copy
@@ -43,7 +44,7 @@ def judge(
 ) -> Judgement | None:
     """None for a pod that is doing its work."""
     quiet_s = (moment - (run.heartbeat_at or launch.created_at)).total_seconds()
-    if run.pod_state == "stopped":
+    if run.pod_state == PodState.STOPPED:
         why = "stopped"
     elif run.is_over:
         if run.held_until and run.held_until > moment:
@@ -60,7 +61,7 @@ def judge(
     if may_hold_only_copy(run, launch):
         return Judgement(why, "keep" if why == "stopped" else "stop")
     # Its job has ended and its agent is still trying the store, which a stop would cut short.
-    return Judgement(why, "keep" if why == "silent" and run.phase == "saving" else "remove")
+    return Judgement(why, "keep" if why == "silent" and run.phase == Phase.SAVING else "remove")
 
 
 def reap_pods(
@@ -110,7 +111,9 @@ def _reap(
     owner = state and (state.pod_id if launch.nodes == 1 else run.pod_id)
     if owner and pod.id != owner:  # a second pod of one create: it holds nothing
         judgement: Judgement | None = Judgement("duplicate", "remove")
-    elif run.pod_state == "unknown" or (run.pod_state == "gone" and not run.outputs_complete):
+    elif run.pod_state == PodState.UNKNOWN or (
+        run.pod_state == PodState.GONE and not run.outputs_complete
+    ):
         judgement = None
     else:
         judgement = judge(run, launch, silent_after_s, force, now())
@@ -144,5 +147,7 @@ def _act(
         remove_pod(provider, pod.name, pod.id)
         if judgement.why in ("never_started", "silent"):
             what = judgement.why.replace("_", " ")
-            outcome = Outcome("failed", judgement.why, f"Removed by `launcher reap` as {what}.")
+            outcome = Outcome.failed(
+                Reason(judgement.why), f"Removed by `launcher reap` as {what}."
+            )
             record_ending(fleet, run.run_id, launch, outcome)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from agent.core import layout
 from agent.core.errors import MayflyError, MissingObjectError
+from agent.core.records.model import Status
 from agent.core.results.joining import node_records
 from agent.core.results.manifests import read_inventory
 from agent.core.results.places import parents
@@ -77,7 +78,9 @@ def plan_removal(fleet: Fleet, prefixes: Sequence[str], unused: bool) -> Removal
     # A run that did not succeed may be run again, so it keeps its code and packs.
     runs = fleet.statuses(fleet.run_ids())
     needs = {
-        run.run_id: _keys_needed(fleet, run.run_id) for run in runs if run.status != "succeeded"
+        run.run_id: _keys_needed(fleet, run.run_id)
+        for run in runs
+        if run.status != Status.SUCCEEDED
     }
     for run in runs:
         _refuse_if_in_use(removal, run, needs.get(run.run_id, ()))
@@ -156,7 +159,7 @@ def _folders_of(run: RunStatus) -> list[str]:
 
 
 def _refuse_if_in_use(removal: Removal, run: RunStatus, inputs: Collection[str]) -> None:
-    if run.is_over and run.pod_state not in ("starting", "running", "stopped"):
+    if run.is_over and not run.pod_state.exists:
         return
     own = _folders_of(run)
     overlaps = any(is_within(a, b) or is_within(b, a) for a in own for b in removal.prefixes)

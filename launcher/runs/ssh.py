@@ -12,8 +12,9 @@ import platformdirs
 
 from agent.core import layout
 from agent.core.errors import MayflyError
+from agent.core.records.model import PodState
+from agent.core.records.pod_layout import SSH_RUN_VARIABLE, SSHD_INSTALL_S
 from agent.core.records.run import Control, Launch, Ssh, SshRequest
-from agent.pod.sshd import INSTALL_S, RUN_VARIABLE
 from launcher.base import local_state
 from launcher.base.console import say, warn
 from launcher.base.errors import ConfigError
@@ -24,7 +25,7 @@ from launcher.runs.fleet import Fleet
 from launcher.runs.status import RunStatus
 
 POLL_S = 0.3
-ANSWER_S = INSTALL_S + 60
+ANSWER_S = SSHD_INSTALL_S + 60
 _USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
 
 
@@ -74,7 +75,7 @@ def ssh_command(
         "StrictHostKeyChecking": "yes",
         "IdentitiesOnly": "yes",
         "ServerAliveInterval": "30",
-        "SetEnv": f"{RUN_VARIABLE}={run.run_id if run.shared_pod else ''}",
+        "SetEnv": f"{SSH_RUN_VARIABLE}={run.run_id if run.shared_pod else ''}",
     }
     argv += [f"-o{name}={value}" for name, value in options.items()]
     host, port = ("127.0.0.1", answer.port) if launch.site else (pod.host, pod.port)
@@ -97,7 +98,7 @@ def _find_pod(fleet: Fleet, launch: Launch, run: RunStatus, node: int) -> Pod:
         pod = cast(RunPodClusterProvider, provider).members(run.pod_id or "").get(node)
     else:
         pod = provider.get(run.pod_id) if run.pod_id else None
-    if pod is None or pod.state != "running":
+    if pod is None or pod.state != PodState.RUNNING:
         raise MayflyError(f"The pod of {run.run_id} is not running yet. Try again in a moment.")
     return pod
 

@@ -2,24 +2,19 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
-from agent.core.metrics.summary import Summary
-from agent.core.records.run import Launch, Outcome, Phase, Result, State, now
-from agent.logs.run_log import last_lines
-
-Status = Literal["starting", "running", "succeeded", "failed", "cancelled", "lost"]
-PodState = Literal["starting", "running", "stopped", "gone", "unknown"]
+from agent.core.records.log import last_lines
+from agent.core.records.metrics_summary import Summary
+from agent.core.records.model import Phase, PodState, Reason, Status
+from agent.core.records.run import Launch, Outcome, PhaseStart, Result, State, now
+from launcher.image.older_agent import OLD_AGENT
 
 # How long a run without a pod may be one whose launcher is still creating it.
 CREATION_WINDOW = timedelta(minutes=3)
 SILENT_AFTER_S = 120
-OLD_AGENT = (
-    "The image holds an older agent, which saves only {output} and {checkpoints}, keeps three "
-    "numbered saves, and sees no failure inside a pipeline."
-)
 
 
 class RunStatus(msgspec.Struct, kw_only=True):
@@ -40,10 +35,10 @@ class RunStatus(msgspec.Struct, kw_only=True):
     machine: str | None = None
     price_per_hour: float | None
     status: Status
-    phase: str | None = None
+    phase: Phase | None = None
     progress: str = ""
     attempts: int = 1
-    reason: str | None = None
+    reason: Reason | None = None
     detail: str = ""
     exit_code: int | None = None
     cost: float | None = None
@@ -51,7 +46,7 @@ class RunStatus(msgspec.Struct, kw_only=True):
     pod_cost: float | None = None  # of the whole pod, which several runs may share
     is_pod: bool = False  # a shared pod's own run, which lists do not show
     nodes: int = 1
-    phases: list[Phase] = []
+    phases: list[PhaseStart] = []
     metrics: Summary | None = None
     created_at: datetime
     heartbeat_at: datetime | None = None
@@ -62,7 +57,7 @@ class RunStatus(msgspec.Struct, kw_only=True):
 
     @property
     def has_live_pod(self) -> bool:
-        return self.pod_state in ("starting", "running")
+        return self.pod_state.is_live
 
     @property
     def is_held(self) -> bool:
@@ -70,12 +65,14 @@ class RunStatus(msgspec.Struct, kw_only=True):
 
     @property
     def is_over(self) -> bool:
-        return self.status not in ("starting", "running")
+        return self.status.is_over
 
     @property
     def was_saving(self) -> bool:
         """Whether its job had ended, and its results were not yet all in the store."""
-        return bool(self.phases) and self.phases[-1].name == "saving" and not self.outputs_complete
+        return (
+            bool(self.phases) and self.phases[-1].name == Phase.SAVING and not self.outputs_complete
+        )
 
     @property
     def silent_s(self) -> float:
@@ -124,7 +121,7 @@ def derive_status(
         pod_state=pod_state,
         gpu=launch.gpu,
         price_per_hour=launch.price_per_hour,
-        status="running" if state else "starting",
+        status=Status.RUNNING if state else Status.STARTING,
         created_at=launch.created_at,
         heartbeat_at=state.heartbeat_at if state else None,
     )
@@ -138,12 +135,12 @@ def derive_status(
         )
         run.finished_at = result.finished_at if result else launch.ended_at
     elif last_words:
-        run.status, run.reason = "failed", "agent_crashed" if state else "bootstrap_failed"
+        run.status = Status.FAILED
+        run.reason = Reason.AGENT_CRASHED if state else Reason.BOOTSTRAP_FAILED
         run.detail = " ".join(last_lines(last_words))
         run.finished_at = run.heartbeat_at or launch.created_at
-    elif pod_state in ("gone", "stopped") and not being_created:
-        is_outbid = launch.interruptible and pod_state == "stopped"
-        run.status, run.reason = "lost", "outbid" if is_outbid else f"pod_{pod_state}"
+    elif pod_state.is_down and not being_created:
+        run.status, run.reason = Status.LOST, _reason_for_loss(launch, pod_state)
         run.detail = _why_lost(launch, state, pod_state).replace("RUN", run_id)
         run.finished_at = run.heartbeat_at or launch.created_at
     elif state:
@@ -172,7 +169,7 @@ def derive_member_status(
 ) -> RunStatus:
     """A run that shares a pod costs its part of the price, for the time that it ran."""
     launch, state, result, _ = records
-    run = derive_status(run_id, records, "running", moment)
+    run = derive_status(run_id, records, PodState.RUNNING, moment)
     run.shared_pod, run.pod_state, run.pod_cost = pod.run_id, pod.pod_state, pod.cost
     run.gpu, run.machine, run.held_until = pod.gpu, pod.machine, pod.held_until
     run.warnings = list(dict.fromkeys([*pod.warnings, *run.warnings]))  # the pod ran `setup`
@@ -180,25 +177,31 @@ def derive_member_status(
     if not (result or launch.ended) and pod.is_over:
         run.status, run.reason, run.phase = pod.status, pod.reason, None
         run.detail, run.finished_at = pod.detail.replace(pod.run_id, launch.group), pod.finished_at
-        if pod.reason == "fail_fast":
-            run.status = "cancelled"
-        elif state and pod.status != "lost":
-            run.status, run.reason = "lost", "pod_gone"
+        if pod.reason == Reason.FAIL_FAST:
+            run.status = Status.CANCELLED
+        elif state and pod.status != Status.LOST:
+            run.status, run.reason = Status.LOST, Reason.POD_GONE
     elif not (run.is_over or state):
-        run.phase = "queued" if pod.phase == "training" else pod.phase
+        run.phase = Phase.QUEUED if pod.phase == Phase.TRAINING else pod.phase
     run.cost = run.price_per_hour and round(run.price_per_hour * run.elapsed_s / 3600, 6)
     return run
 
 
 def may_hold_only_copy(run: RunStatus, launch: Launch) -> bool:
     """Whether the pod's disk outlives a stop and can have results that the store lacks."""
-    never_ran = run.heartbeat_at is None and run.reason != "upload_failed"
+    never_ran = run.heartbeat_at is None and run.reason != Reason.UPLOAD_FAILED
     return launch.keeps_disk and not (never_ran or run.outputs_complete)
+
+
+def _reason_for_loss(launch: Launch, pod_state: PodState) -> Reason:
+    if pod_state == PodState.GONE:
+        return Reason.POD_GONE
+    return Reason.OUTBID if launch.interruptible else Reason.POD_STOPPED
 
 
 def _why_lost(launch: Launch, state: State | None, pod_state: PodState) -> str:
     when = f"while {state.phase}" if state else "before its agent had reported"
-    if pod_state == "gone":
+    if pod_state == PodState.GONE:
         return f"The pod disappeared {when}, with no result. Go on with `launcher resume RUN`."
     if launch.interruptible:
         return (

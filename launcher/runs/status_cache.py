@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from agent import __version__
+from agent.core.records.model import PodState
 from agent.core.records.run import Launch, now
 from launcher.base import local_state
 from launcher.runs.status import RunStatus
@@ -33,9 +34,7 @@ class StatusCache:
     def note(self, launch: Launch, run: RunStatus) -> None:
         is_old = run.finished_at and now() - run.finished_at > UNEXPLAINED_FOR
         is_whole = run.outputs_complete and not run.held_until and launch.pod_id
-        if run.pod_state in ("gone", "unknown") and (
-            is_whole or (run.pod_state == "gone" and is_old)
-        ):
+        if not run.pod_state.exists and (is_whole or (run.pod_state == PodState.GONE and is_old)):
             with self._lock:
                 brief = msgspec.structs.replace(launch, settings={})
                 self.runs[run.run_id], self._is_dirty = Settled(brief, run), True

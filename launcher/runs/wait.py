@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable, Sequence
 
 from agent.core.errors import RecordError, StoreError
-from launcher.base.console import count, duration, warn
+from launcher.base.console import warn
 from launcher.base.errors import WaitTimeoutError
+from launcher.base.text import count, duration
 from launcher.runs.down import remove_pod
 from launcher.runs.fleet import Fleet
 from launcher.runs.logs import LogsSideBySide

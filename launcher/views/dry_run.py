@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from agent.core.records import pod_env
-from launcher.base.console import dollars, print_json
+from launcher.base.console import print_json
+from launcher.base.text import dollars
 from launcher.launch.costs import estimate
 from launcher.launch.plan import PlannedRun
 from launcher.launch.spawn import Spawn

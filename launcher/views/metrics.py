@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from agent.core.condensing import printable
-from agent.core.metrics.summary import Summary
-from launcher.base.console import count, duration, size
+from agent.core.records.metrics_summary import Summary
+from launcher.base.text import count, duration, size
 
 MAX_HEADLINE_NAME = 24
 _BARS = "▁▂▃▄▅▆▇█"

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from agent.core.records.budget import allowance
+from agent.core.records.model import Reason, Status
 from agent.core.records.run import now
-from launcher.base.console import count, dollars, duration, say, warn
+from launcher.base.console import say, warn
+from launcher.base.text import count, dollars, duration
 from launcher.launch.costs import Estimate, estimate
 from launcher.launch.plan import PlannedRun
 from launcher.launch.spawn import Spawn
@@ -56,7 +58,7 @@ def _describe(pod: PlannedRun, requests: Sequence[Request], guess: Estimate) -> 
         dearest = max(request.price_per_hour for request in requests)
         price += f" ({count(len(others), 'fallback')}, up to {dollars(dearest)}/h)"
     allowed_s, reason = allowance(pod.limits.for_agent(), first.price_per_hour)
-    why = f" ({dollars(pod.limits.max_cost or 0)})" if reason == "max_cost" else ""
+    why = f" ({dollars(pod.limits.max_cost or 0)})" if reason == Reason.MAX_COST else ""
     why = why or ("" if pod.limits.max_runtime else " (the default; see --max-runtime)")
     runs = f"{count(len(pod.members), 'run')} on " if pod.members else ""
     likely = f". Expect {dollars(guess.expected)}: {guess.basis}" if guess.expected else ""
@@ -88,7 +90,7 @@ def report_start(launch: Spawn) -> None:
 
 def report_end(fleet: Fleet, runs: Sequence[RunStatus]) -> None:
     for run in runs:
-        if run.status != "succeeded":
+        if run.status != Status.SUCCEEDED:
             say(f"{run.name} {run.status}: {run.detail} See `launcher logs {run.run_id}`.")
     saved = [run for run in runs if run.outputs_complete]
     results = [(run, fleet.records(run.run_id).result()) for run in saved if run.nodes == 1]
@@ -104,7 +106,7 @@ def report_end(fleet: Fleet, runs: Sequence[RunStatus]) -> None:
     if names := [
         run.name
         for run, result in empty
-        if run.status == "succeeded" and not result.checkpoint_files
+        if run.status == Status.SUCCEEDED and not result.checkpoint_files
     ]:
         warn(wrote_nothing(names))
 

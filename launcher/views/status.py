@@ -8,13 +8,20 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from launcher.base.console import count, dollars, duration, local_time, say
+from agent.core.records.model import Reason, Status
+from launcher.base.console import say
+from launcher.base.text import count, dollars, duration, local_time
 from launcher.runs.run_warnings import show_warnings
 from launcher.runs.status import RunStatus, total_cost
 from launcher.views import metrics as metrics_view
 
 MAX_PROGRESS = 80
-COLOURS = {"succeeded": "green", "failed": "red", "lost": "red", "cancelled": "yellow"}
+COLOURS = {
+    Status.SUCCEEDED: "green",
+    Status.FAILED: "red",
+    Status.LOST: "red",
+    Status.CANCELLED: "yellow",
+}
 
 
 def print_table(
@@ -80,8 +87,8 @@ def print_run(run: RunStatus, log_tail: Sequence[str]) -> None:
 
 
 def _note(run: RunStatus) -> str:
-    notes = [run.phase or ("" if run.reason == run.status else run.reason)]
-    if run.reason == "exit_code":
+    notes = [run.phase or ("" if run.reason == Reason.CANCELLED else run.reason)]
+    if run.reason == Reason.EXIT_CODE:
         notes = [f"exit code {run.exit_code}"]
     notes.append(run.progress[:MAX_PROGRESS])
     if run.silent_s:

@@ -13,8 +13,9 @@ from rich.table import Table
 from rich.text import Text
 
 from agent.core.errors import StoreError
-from agent.core.metrics.summary import Summary
-from launcher.base.console import dollars
+from agent.core.records.metrics_summary import Summary
+from agent.core.records.model import Reason, Status
+from launcher.base.text import dollars
 from launcher.runs.status import RunStatus, total_cost
 from launcher.views.metrics import eta, headline, plain, position, shortened, sparkline
 from launcher.views.status import COLOURS
@@ -25,7 +26,14 @@ PLAIN_WIDTH = 160
 ROOMY_FROM = 120
 MIN_NAME = 8
 _HEADERS = ("RUN", "STATUS", "PROGRESS", "METRIC", "", "GPU", "COST")
-_URGENCY = ("running", "failed", "lost", "starting", "cancelled", "succeeded")
+_URGENCY = (
+    Status.RUNNING,
+    Status.FAILED,
+    Status.LOST,
+    Status.STARTING,
+    Status.CANCELLED,
+    Status.SUCCEEDED,
+)
 _TQDM = re.compile(r"(\d{1,3})%\|.*\[[\d:]+<(\d{1,4}(?::\d\d){1,2})")
 
 
@@ -105,7 +113,7 @@ def _status(run: RunStatus) -> Text:
 
 def _progress(run: RunStatus, summary: Summary, width: int) -> Text:
     if run.is_over:
-        words = run.reason if run.reason and run.reason != run.status else position(summary)
+        words = run.reason if run.reason and run.reason != Reason.CANCELLED else position(summary)
     elif summary.step is not None and summary.total:
         words = f"{int(100 * summary.step / summary.total)}% {eta(summary.eta_s)}"
     elif bar := _TQDM.search(run.progress):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from agent.core.errors import TransferError
 from agent.core.store.base import put_bytes
 from agent.core.store.directory import DirectoryStore
+from agent.core.store.opening import open_store
 from agent.core.transfer import hashing
 from agent.core.transfer.hash_cache import HashCache
 from agent.core.transfer.manifest import Entry
@@ -25,7 +26,7 @@ LARGE = hashing.CHUNK_BYTES + 1000
 def store(request, tmp_path):
     if request.param == "directory":
         return DirectoryStore(tmp_path / "store")
-    return request.getfixturevalue("s3").address(request.getfixturevalue("bucket")).open()
+    return open_store(request.getfixturevalue("s3").address(request.getfixturevalue("bucket")))
 
 
 names = st.text("aZ #+%?&=~'\"\\\né漢😀.", min_size=1, max_size=6).filter(lambda n: n.strip("."))
@@ -121,7 +122,7 @@ def test_a_file_that_changes_under_the_upload_fails_alone(store, tmp_path):
 def test_only_old_unfinished_uploads_are_aborted(s3, bucket):
     if not s3.is_minio:
         pytest.skip("moto gives every upload the same starting time")
-    store = s3.address(bucket).open()
+    store = open_store(s3.address(bucket))
     store.begin_parts("tree/big")
     assert abort_abandoned(store) == 0
     assert abort_abandoned(store, older_than_s=-60) == 1

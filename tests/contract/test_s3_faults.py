@@ -5,6 +5,7 @@ import re
 import pytest
 
 from agent.core.errors import StoreError
+from agent.core.store.opening import open_store
 from agent.core.transfer.hashing import CHUNK_BYTES
 from agent.core.transfer.journal import Journal
 from launcher.files.stored_tree import stored_tree
@@ -32,7 +33,7 @@ PASSING = {
 @pytest.fixture
 def store(s3, bucket, proxy, quick_retries, monkeypatch):
     monkeypatch.setattr("agent.core.store.s3.STALL_TIMEOUT_S", 2)
-    return s3.address(bucket, proxy.url).open()
+    return open_store(s3.address(bucket, proxy.url))
 
 
 def round_trip(store, tmp_path, files, known=()):

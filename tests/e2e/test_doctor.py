@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from agent.core.store.address import StoreAddress
+from agent.core.store.opening import open_store
 from launcher.doctor.verdicts import judge_ending
 from tests.support.processes import LoopbackServer, until
 from tests.support.s3_server import ACCESS_KEY, SECRET_KEY
@@ -52,7 +53,7 @@ def test_one_failure_hides_no_other_check(user, runpod, vast, volume, proxy):
     assert checks["vast balance"]["detail"] == "$0.00 of credit."
     assert checks["keys file"]["fix"].startswith("chmod 600 ")
     assert {"vast key", "store", "store for pods", "ssh"} <= set(with_status("ok", checks))
-    assert list(StoreAddress(*store).open().walk("")) == []
+    assert list(open_store(StoreAddress(*store)).walk("")) == []
 
 
 def test_the_registry_is_asked_about_pulls_and_pushes(user, runpod):

@@ -9,6 +9,7 @@ import pytest
 
 from agent.core import process_tree
 from agent.core.records.budget import allowance, hold_s, over_budget
+from agent.core.records.model import Reason
 from agent.core.records.run import Limits, Outcome
 from agent.guards.gpu import GpuLoad
 from agent.guards.stall import Usage, is_working
@@ -132,7 +133,7 @@ def test_a_silent_job_lives_only_while_it_works(user, fake_driver, command, gpu,
 
 
 def test_a_broken_guard_does_not_disarm_the_others():
-    stop, verdict = Stop(), Outcome("failed", "max_cost")
+    stop, verdict = Stop(), Outcome.failed(Reason.MAX_COST)
     stop.guard(lambda: 1 / 0)
     stop.guard(lambda: verdict)
     assert stop.outcome == verdict

@@ -19,10 +19,11 @@ from agent.core.errors import StoreError
 from agent.core.masking import Masker
 from agent.core.metrics.series import MAX_MARKS, MAX_POINTS, Series
 from agent.core.metrics.stored import Metrics, metrics_key, read_metrics
-from agent.core.metrics.summary import Summary
+from agent.core.records.metrics_summary import Summary
 from agent.core.records.run import RunRecords
 from agent.core.store.base import put_bytes
 from agent.core.store.directory import DirectoryStore
+from agent.core.store.opening import open_store
 from agent.metrics import recorder as recording
 from agent.metrics.collecting import Collector
 from agent.metrics.parsing import Parser
@@ -254,7 +255,7 @@ def test_a_hung_store_holds_up_only_the_upload(pod, s3, bucket, proxy, monkeypat
     monkeypatch.setattr(recording, "BUSY_STORE_S", 0.05)
     released = []
     proxy.faults.add("PUT", lambda x: (until(lambda: released), s3_proxy.pass_on(x)), times=1)
-    pod.records = RunRecords(s3.address(bucket, proxy.url).open(), "run")
+    pod.records = RunRecords(open_store(s3.address(bucket, proxy.url)), "run")
     recorder = pod.agent(stop_on_nan=True)
     pod.log_steps([1])
     until(proxy.bytes_put)
@@ -270,9 +271,9 @@ def test_a_hung_store_holds_up_only_the_upload(pod, s3, bucket, proxy, monkeypat
 
 SAMPLING = """
 import pathlib, subprocess, sys, time
-from agent.logs.masking import Masker
-from agent.metrics import recorder, stored
-from agent.records import RunRecords
+from agent.core.masking import Masker
+from agent.metrics import recorder
+from agent.core.records.run import RunRecords
 from agent.core.store.directory import DirectoryStore
 
 recorder.FIRST_SAMPLES_S, recorder.SAMPLE_EVERY_S = (), 0.1

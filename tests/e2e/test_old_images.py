@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from launcher.image.inspection import facts_of
-from launcher.runs.status import OLD_AGENT
+from launcher.image.older_agent import OLD_AGENT
 from tests.support.processes import REPOSITORY, LoopbackServer, until
 from tests.support.release import Release, image_variables
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import pytest
 
 from agent.core.records.run import Control, RunRecords
+from agent.core.store.opening import open_store
 from tests.support.processes import REPOSITORY, until
 from tests.support.user import User, files_of
 from tests.support.whole_saves import wait_until_whole
@@ -186,7 +187,7 @@ class Training:
 
 @pytest.fixture
 def training(user, runpod, s3, volume, job):
-    return Training(user, runpod, s3.address(volume).open(), job)
+    return Training(user, runpod, open_store(s3.address(volume)), job)
 
 
 def trials_in(database):

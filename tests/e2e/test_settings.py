@@ -9,6 +9,7 @@ from launcher.base.errors import ConfigError
 from launcher.launch.plan import plan_runs
 from launcher.project.project import Project
 from launcher.project.schema import Duration
+from launcher.providers.registry import region_of_volume
 
 VOLUME = "RUNPOD_VOLUME_ID=vol1\nRUNPOD_S3_ACCESS_KEY=user_1\nRUNPOD_S3_SECRET=rps_1\n"
 
@@ -75,7 +76,10 @@ def test_an_env_file_as_people_save_it(user, saved):
 def test_the_endpoint_is_derived_from_the_volume(user, runpod, volume, as_user, monkeypatch):
     as_user()
     monkeypatch.delenv("RUNPOD_S3_ENDPOINT")
-    assert Project().address.endpoint == "https://s3api-eu-ro-1.runpod.io"
+    assert (
+        Project(region_of_volume=region_of_volume).address.endpoint
+        == "https://s3api-eu-ro-1.runpod.io"
+    )
 
 
 def test_an_aws_profile_serves_an_s3_store(user):

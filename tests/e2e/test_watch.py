@@ -6,7 +6,7 @@ import pytest
 from rich.console import Console
 
 from agent.core.errors import StoreError
-from agent.core.metrics.summary import Summary
+from agent.core.records.metrics_summary import Summary
 from launcher.views import watch as watch_view
 from launcher.views.metrics import facts, headline, sparkline
 from launcher.views.watch import render, watch

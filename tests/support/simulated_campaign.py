@@ -5,6 +5,7 @@ import shutil
 from dataclasses import dataclass, field
 
 from agent.core.errors import MayflyError, StoreError
+from agent.core.records.model import Reason
 from agent.core.records.run import Outcome
 from tests.jobs.generated import SOURCE, HalfFirstSaveError, Job, TornSaveError
 from tests.support.bare_job import differences, results_in, run_bare, tree_of
@@ -13,7 +14,7 @@ from tests.support.simulated_pod import KILLED, SUCCEEDED, SimulatedPod
 
 FAULTS = ("host lost", "job killed", "stopped", "restart", "restart, disk wiped")
 LOSE_THE_DISK = ("host lost", "restart, disk wiped")
-STOPPED = Outcome("failed", "max_runtime", exit_code=143)
+STOPPED = Outcome.failed(Reason.MAX_RUNTIME, exit_code=143)
 # A save that has stood this long, with the store well, is one that a job must not fall behind.
 STORED_WITHIN_S, DATABASE_STORED_WITHIN_S = 6, 60
 

@@ -10,8 +10,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from agent.core.errors import StoreError
+from agent.core.records.model import Reason, Status
 from agent.core.records.run import Outcome, RunRecords
 from agent.core.results import places
+from agent.core.results.download import pull_stored
 from agent.core.results.manifests import read_inventory
 from agent.core.results.places import Place
 from agent.core.transfer.journal import Journal
@@ -21,13 +23,13 @@ from agent.sync.finder import Finder
 from agent.sync.finishing import Finish
 from agent.sync.lanes import Lanes
 from agent.sync.ledger import Ledger
-from agent.sync.restoring import Restorer, pull_stored
+from agent.sync.restoring import Restorer
 from agent.sync.scanning import Rules
 from agent.sync.syncer import POLL_S
 from agent.sync.uploads import Uploader
 
-KILLED = Outcome("failed", "signal", exit_code=137)
-SUCCEEDED = Outcome("succeeded", exit_code=0)
+KILLED = Outcome.failed(Reason.SIGNAL, exit_code=137)
+SUCCEEDED = Outcome(Status.SUCCEEDED, exit_code=0)
 SECRET = b"hunter2-hunter2"
 PLACE_NAMES = {
     "project": places.PROJECT,

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
 
+from agent.core.records.model import Reason
 from agent.core.records.run import Limits, Outcome, now
 
 DEFAULT_MAX_RUNTIME_S = 24 * 3600.0
@@ -17,17 +18,17 @@ MAX_RESERVE = 0.1
 
 class Allowance(NamedTuple):
     seconds: float  # from the pod's creation
-    reason: str
+    reason: Reason
 
 
 def allowance(limits: Limits, price_per_hour: float | None) -> Allowance:
     """Whichever limit comes first. It is always finite."""
     choices = []
     if limits.max_runtime_s:
-        choices.append(Allowance(limits.max_runtime_s, "max_runtime"))
+        choices.append(Allowance(limits.max_runtime_s, Reason.MAX_RUNTIME))
     if limits.max_cost and price_per_hour:
-        choices.append(Allowance(3600 * limits.max_cost / price_per_hour, "max_cost"))
-    return min(choices, default=Allowance(DEFAULT_MAX_RUNTIME_S, "max_runtime"))
+        choices.append(Allowance(3600 * limits.max_cost / price_per_hour, Reason.MAX_COST))
+    return min(choices, default=Allowance(DEFAULT_MAX_RUNTIME_S, Reason.MAX_RUNTIME))
 
 
 def over_budget(
@@ -38,10 +39,10 @@ def over_budget(
     needed_s = limits.stop_grace_s + SAVING_S + unsaved_bytes / SAVING_BYTES_PER_S
     if age_s < allowed_s - min(needed_s, MAX_RESERVE * allowed_s):
         return None
-    limit = f"${limits.max_cost:g}" if reason == "max_cost" else f"{allowed_s:g} s"
+    limit = f"${limits.max_cost:g}" if reason == Reason.MAX_COST else f"{allowed_s:g} s"
     flag = f"--{reason.replace('_', '-')}"
     advice = f"Go on with `launcher resume RUN {flag} ...`."
-    return Outcome("failed", reason, f"Stopped at its budget of {limit}. {advice}")
+    return Outcome.failed(reason, f"Stopped at its budget of {limit}. {advice}")
 
 
 def hold_s(limits: Limits, price_per_hour: float | None, age_s: float) -> float:

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from datetime import datetime, timezone
-from typing import Any, ClassVar, Literal, Union
+from typing import Any, ClassVar
 
 import msgspec
 
 from agent.core import layout
 from agent.core.codec import Record
-from agent.core.metrics.summary import Summary
+from agent.core.placeholders import Command
+from agent.core.records.metrics_summary import Summary
+from agent.core.records.model import Phase, Reason, Status
 from agent.core.store.base import Store, load, save
-
-Command = Union[str, list[str]]  # a shell line, or a program and its arguments
-FinalStatus = Literal["succeeded", "failed", "cancelled"]
 
 DEFAULT_MAX_FOUND_BYTES = 5 * 10**9
 # Marks a spec with settings that an agent of format 1 would ignore, so that it refuses the run.
@@ -49,16 +48,20 @@ class OutputRules(msgspec.Struct, kw_only=True):
     max_bytes: int = DEFAULT_MAX_FOUND_BYTES
 
 
-class Phase(msgspec.Struct, frozen=True, array_like=True):
-    name: str
+class PhaseStart(msgspec.Struct, frozen=True, array_like=True):
+    name: Phase
     began_at: datetime
 
 
 class Outcome(msgspec.Struct, frozen=True):
-    status: FinalStatus
-    reason: str | None = None  # a word for programs; docs/troubleshooting.md lists them
+    status: Status
+    reason: Reason | None = None
     detail: str = ""  # a sentence for people
     exit_code: int | None = None
+
+    @classmethod
+    def failed(cls, reason: Reason, detail: str = "", exit_code: int | None = None) -> Outcome:
+        return cls(Status.FAILED, reason, detail, exit_code)
 
 
 class Download(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -187,14 +190,14 @@ class State(Record, kw_only=True):
     """The agent's heartbeat."""
 
     pod_id: str
-    phase: str
+    phase: Phase
     started_at: datetime
     heartbeat_at: datetime
     cost: float | None = None
     attempt: int = 1  # which start of the container this is
     job_started: bool = False
     progress: str = ""  # what the job showed last
-    phases: list[Phase] = []
+    phases: list[PhaseStart] = []
     metrics: Summary | None = None
     outcome: Outcome | None = None  # known once the job has ended, while its results are saved
     warnings: list[str] | None = None  # None from an agent of format 1
@@ -203,8 +206,8 @@ class State(Record, kw_only=True):
 class Result(Record, kw_only=True):
     """The agent writes it last: if it says that the outputs are complete, they are."""
 
-    status: FinalStatus
-    reason: str | None = None
+    status: Status
+    reason: Reason | None = None
     detail: str = ""
     exit_code: int | None = None
     outputs_complete: bool
@@ -217,7 +220,7 @@ class Result(Record, kw_only=True):
     log_tail: list[str] = []
     checkpoint_files: int = 0
     warnings: list[str] | None = None  # None from an agent of format 1
-    phases: list[Phase] = []
+    phases: list[PhaseStart] = []
     metrics: Summary | None = None
 
 

@@ -4,10 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from pathlib import Path
-
-from agent.core.store.base import Store
-from agent.core.store.directory import DirectoryStore
 
 VARIABLE_PREFIX = "MAYFLY_STORE_"
 SECRET_VARIABLES = [
@@ -34,10 +30,3 @@ class StoreAddress:
     @classmethod
     def from_env(cls, env: Mapping[str, str]) -> StoreAddress:
         return cls(**{f.name: env.get(VARIABLE_PREFIX + f.name.upper(), "") for f in fields(cls)})
-
-    def open(self) -> Store:
-        if not self.is_s3:
-            return DirectoryStore(Path(self.url))
-        from agent.core.store.s3 import S3Store
-
-        return S3Store(self)

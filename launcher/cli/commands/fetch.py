@@ -4,6 +4,7 @@ import click
 
 from agent.core import layout
 from agent.core.errors import MayflyError
+from agent.core.records.model import Status
 from launcher.base.console import print_json, say
 from launcher.cli.options import current_client, json_option, project_options
 from launcher.files.snapshot import RESULTS_DIRECTORY
@@ -37,7 +38,7 @@ def fetch(run: str, output: Path | None, checkpoints: bool, unproven: bool, as_j
         )
         try:
             fetched.append(client.fetch(each, target, checkpoints=checkpoints, unproven=unproven))
-            failed |= each.is_over and each.status != "lost" and not fetched[-1].complete
+            failed |= each.is_over and each.status != Status.LOST and not fetched[-1].complete
         except MayflyError as error:
             if not is_group:
                 raise

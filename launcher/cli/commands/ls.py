@@ -4,7 +4,8 @@ import click
 
 from agent.core import layout
 from agent.core.errors import MayflyError
-from launcher.base.console import count, print_json, say, size
+from launcher.base.console import print_json, say
+from launcher.base.text import count, size
 from launcher.cli.options import current_project, json_option, project_options
 from launcher.files.stored_tree import clean_prefix, stored_tree
 

@@ -5,9 +5,9 @@ import click
 from launcher.base.console import print_json, say
 from launcher.cli.filters import filter_options
 from launcher.cli.options import ListsCommand, current_project, json_option, project_options
-from launcher.providers import CLOUDS
 from launcher.providers.market import find_offers
-from launcher.runs.fleet import Fleet
+from launcher.providers.pod_finder import PodFinder
+from launcher.providers.registry import CLOUDS
 from launcher.views.offers import OFFER_HEADERS, offer_row, print_fitted, regions_of
 from launcher.views.status import print_table
 
@@ -28,7 +28,7 @@ def offers(limit: int, regions: bool, as_json: bool, **flags: Any) -> None:
     """
     project = current_project()
     pod = project.settings(flags, earlier={"pod": {}}, with_variables=False).pod
-    found = find_offers(Fleet(project), pod, ROWS_FOR_REGIONS if regions else limit)
+    found = find_offers(PodFinder(project), pod, ROWS_FOR_REGIONS if regions else limit)
     if as_json:
         print_json(regions_of(found) if regions else found[:limit])
     elif regions and found:

@@ -1,6 +1,7 @@
 import click
 
-from launcher.base.console import dollars, print_json, say
+from launcher.base.console import print_json, say
+from launcher.base.text import dollars
 from launcher.cli.options import DURATION, current_project, json_option, project_options
 from launcher.runs.fleet import Fleet
 from launcher.runs.reap import Reaped, reap_pods

@@ -2,7 +2,8 @@ from collections import Counter
 
 import click
 
-from launcher.base.console import count, say, size
+from launcher.base.console import say
+from launcher.base.text import count, size
 from launcher.cli.options import current_project, project_options
 from launcher.files.stored_tree import clean_prefix
 from launcher.runs.fleet import Fleet

@@ -4,7 +4,8 @@ from functools import partial
 import click
 
 from launcher.api import Mayfly, live_and_recent
-from launcher.base.console import count, print_json, say
+from launcher.base.console import print_json, say
+from launcher.base.text import count
 from launcher.cli.options import current_client, json_option, project_options
 from launcher.runs.fleet import latest_attempts
 from launcher.runs.logs import log_tail

@@ -2,9 +2,9 @@ import click
 
 from launcher.base.console import print_json, say
 from launcher.cli.options import current_project, json_option, project_options
-from launcher.providers import CLOUDS
 from launcher.providers.market import find_templates
-from launcher.runs.fleet import Fleet
+from launcher.providers.pod_finder import PodFinder
+from launcher.providers.registry import CLOUDS
 from launcher.views.offers import TEMPLATE_HEADERS, template_row
 from launcher.views.status import print_table
 
@@ -16,7 +16,7 @@ from launcher.views.status import print_table
 @project_options
 def templates(word: str, provider: str | None, as_json: bool) -> None:
     """List the templates for `spawn --template`; with WORD, those whose name or image has it."""
-    found = find_templates(Fleet(current_project()), provider)
+    found = find_templates(PodFinder(current_project()), provider)
     found = [t for t in found if word.lower() in f"{t.name} {t.image}".lower()]
     if as_json:
         print_json(found)

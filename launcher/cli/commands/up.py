@@ -4,7 +4,8 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from launcher.base.console import duration, say
+from launcher.base.console import say
+from launcher.base.text import duration
 from launcher.cli.launching import chosen_settings, pod_options, run_launch
 from launcher.cli.options import ListsCommand, current_project
 from launcher.launch.payload import Payload

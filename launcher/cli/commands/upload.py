@@ -4,8 +4,9 @@ from pathlib import Path
 import click
 
 from agent.core import layout
-from launcher.base.console import count, print_json, say, size
+from launcher.base.console import print_json, say
 from launcher.base.progress import report, watched
+from launcher.base.text import count, size
 from launcher.cli.options import current_project, json_option, project_options
 from launcher.files.folder_index import UploadOptions, upload_by_folder
 from launcher.files.upkeep import tidying

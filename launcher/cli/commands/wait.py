@@ -1,5 +1,6 @@
 import click
 
+from agent.core.records.model import Status
 from launcher.base.console import print_json, say
 from launcher.base.errors import WaitTimeoutError
 from launcher.cli.options import DURATION, current_client, json_option, project_options
@@ -18,7 +19,7 @@ def wait(names: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
     client = current_client()
     try:
         runs = client.wait(*names, timeout_s=timeout)
-        code = int(any(run.status != "succeeded" for run in runs))
+        code = int(any(run.status != Status.SUCCEEDED for run in runs))
     except WaitTimeoutError as error:
         say(str(error))
         runs, code = client.fleet.select(names), EXIT_TIMED_OUT

@@ -3,9 +3,10 @@
 import contextlib
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import quote
 
+from agent.core.records.model import PodState
 from launcher.base.errors import ConfigError, CreateUncertainError, ProviderError
 from launcher.project.project import Project
 from launcher.providers.base import POD_PREFIX, Order, Pod, Request
@@ -99,10 +100,10 @@ def _as_cluster(pod: dict[str, Any], nodes: int) -> dict[str, Any]:
 
 def _as_pod(reply: dict[str, Any]) -> Pod:
     statuses = set(reply["pods"]["byStatus"])
-    state: Literal["starting", "running", "stopped"] = "starting"
+    state: PodState = PodState.STARTING
     if "RUNNING" in statuses:
-        state = "running"
+        state = PodState.RUNNING
     elif statuses and statuses <= {"EXITED", "ERROR", "TERMINATED"}:
-        state = "stopped"
+        state = PodState.STOPPED
     host, _, port = (reply.get("primary") or {}).get("sshEndpoint", "").rpartition(":")
     return Pod(reply["id"], reply["name"], state, 0, host or None, int(port) if port else None)

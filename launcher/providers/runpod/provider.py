@@ -4,9 +4,10 @@ import contextlib
 import re
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import quote
 
+from agent.core.records.model import PodState
 from launcher.base.console import say, warn
 from launcher.base.errors import (
     CreateUncertainError,
@@ -24,10 +25,10 @@ from launcher.providers.runpod.orders import RunPodOrders, rfc3339
 
 STOPPED_DISK_PER_GB_HOUR = 0.20 / 730  # the list price is by the month
 
-_STATES: dict[str, Literal["starting", "running", "stopped"]] = {
-    "RUNNING": "running",
-    "EXITED": "stopped",
-    "ERROR": "stopped",
+_STATES: dict[str, PodState] = {
+    "RUNNING": PodState.RUNNING,
+    "EXITED": PodState.STOPPED,
+    "ERROR": PodState.STOPPED,
 }
 
 
@@ -116,9 +117,9 @@ def as_pod(reply: dict[str, Any]) -> Pod | None:
     if reply["status"] == "TERMINATED":
         return None
     direct, proxy = ((reply.get("ssh") or {}).get(way) or {} for way in ("direct", "proxy"))
-    state = _STATES.get(reply["status"], "starting")
+    state = _STATES.get(reply["status"], PodState.STARTING)
     price = reply.get("cost") or 0
-    if state == "stopped":  # the API says 0, but a volume disk bills on
+    if state == PodState.STOPPED:  # the API says 0, but a volume disk bills on
         disk = (reply.get("mounts") or {}).get("persistent") or {}
         price = price or disk.get("size", 0) * STOPPED_DISK_PER_GB_HOUR
     return Pod(

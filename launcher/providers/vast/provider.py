@@ -5,12 +5,13 @@ import re
 import statistics
 from datetime import datetime
 from functools import cache, partial
-from typing import Any, Literal
+from typing import Any
 
 from cachetools.func import ttl_cache
 from msgspec.structs import replace
 
 from agent.core.records import pod_env
+from agent.core.records.model import PodState
 from launcher.base.console import say
 from launcher.base.errors import ConfigError, CreateUncertainError, NoCapacityError, ProviderError
 from launcher.image import bootstrap
@@ -97,7 +98,7 @@ class VastProvider:
             raise (NoCapacityError(str(error)) if is_taken else error) from None
         instance = reply.get("new_contract") if isinstance(reply, dict) else None
         if instance and reply.get("success"):
-            return Pod(str(instance), body["label"], "starting", request.price_per_hour)
+            return Pod(str(instance), body["label"], PodState.STARTING, request.price_per_hour)
         # It may have rented all the same: an instance that waits for the GPU, and bills its disk.
         try:
             left = [str(instance)] if instance else self._ids_labelled(body["label"])
@@ -244,13 +245,13 @@ def _image_of(template: dict[str, Any]) -> str:
 
 
 def _pod(row: dict[str, Any]) -> Pod:
-    state: Literal["starting", "running", "stopped"] = "starting"
+    state: PodState = PodState.STARTING
     price, actual = row.get("dph_total") or 0, row.get("actual_status")
     # An exited container that is meant to run is restarted, and bills all the while.
     if row.get("intended_status") == "stopped" and actual != "running":
-        state, price = "stopped", row.get("storage_total_cost") or 0
+        state, price = PodState.STOPPED, row.get("storage_total_cost") or 0
     elif actual in ("running", "exited"):
-        state = "running"
+        state = PodState.RUNNING
     ports = row.get("ports")
     mappings = (ports.get("22/tcp") if isinstance(ports, dict) else None) or [{}]
     port, message = mappings[0].get("HostPort"), (row.get("status_msg") or "").strip()
@@ -261,5 +262,5 @@ def _pod(row: dict[str, Any]) -> Pod:
         price,
         row["public_ipaddr"].strip() if port else None,
         int(port) if port else None,
-        trouble=message[:300] if state == "starting" and _TROUBLE.search(message) else "",
+        trouble=message[:300] if state == PodState.STARTING and _TROUBLE.search(message) else "",
     )

@@ -7,6 +7,7 @@ import sqlite3
 import pytest
 
 from agent.core.errors import TransferError
+from agent.core.records.model import Reason
 from agent.core.records.run import Outcome
 from agent.core.results.manifests import read_inventory
 from tests.support.bare_job import tree_of
@@ -308,7 +309,7 @@ def test_a_save_in_the_grace_period_counts_if_the_job_left_in_order(
         saves.write({"model.bin": b"x"})
     saves.pod.engine.note_stop({str(saves.root / "model.bin")} if open_at_signal else set())
     saves.write({"model.bin": noise(99, 2)})
-    saves.pod.finish(Outcome("failed", "max_cost", exit_code=exit_code))
+    saves.pod.finish(Outcome.failed(Reason.MAX_COST, exit_code=exit_code))
     assert saves.restored() == {"model.bin": noise(99, kept)}
 
 

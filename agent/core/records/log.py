@@ -1,0 +1,14 @@
+"""A run's log as the store holds it: numbered segments, and a tail in the result."""
+
+from __future__ import annotations
+
+from agent.core.condensing import printable
+
+# S3 cannot append, so the last segment is sent again until it is full.
+SEGMENT_BYTES = 256 * 1024
+TAIL_LINES = 30
+MAX_TAIL_LINE = 500
+
+
+def last_lines(data: bytes) -> list[str]:
+    return [printable(line)[:MAX_TAIL_LINE] for line in data.splitlines()[-TAIL_LINES:]]

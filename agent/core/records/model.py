@@ -1,0 +1,198 @@
+"""The words for a run's state, and what follows from each. The docs' tables are tested on these."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, NamedTuple
+
+
+class OpenEnum(str, enum.Enum):
+    """Each member equals its stored text. A text that only a newer version knows still reads."""
+
+    __str__ = str.__str__
+    __repr__ = str.__repr__
+
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return type(self), (self.value,)
+
+    @classmethod
+    def _missing_(cls, value: object) -> Any:
+        if not isinstance(value, str):
+            return None
+        unknown = str.__new__(cls, value)
+        unknown._name_, unknown._value_ = value.upper(), value
+        return unknown
+
+
+class Status(OpenEnum):
+    """How a run stands. An agent writes only the three in which a run can end by itself."""
+
+    STARTING = "starting"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    LOST = "lost"
+
+    @property
+    def is_over(self) -> bool:
+        return self not in (Status.STARTING, Status.RUNNING)
+
+
+class PodState(OpenEnum):
+    """What the provider says of a pod."""
+
+    STARTING = "starting"
+    RUNNING = "running"
+    STOPPED = "stopped"  # its GPU is released, but its disk is kept and still bills
+    GONE = "gone"
+    UNKNOWN = "unknown"  # the provider was not asked, or did not answer
+
+    @property
+    def is_live(self) -> bool:
+        return self in (PodState.STARTING, PodState.RUNNING)
+
+    @property
+    def is_down(self) -> bool:
+        """Whether it is certain that no agent runs there."""
+        return self in (PodState.STOPPED, PodState.GONE)
+
+    @property
+    def exists(self) -> bool:
+        """Whether it is certain that the pod is there, and so bills."""
+        return self.is_live or self == PodState.STOPPED
+
+
+class Phase(OpenEnum):
+    """What a running run is doing, in the order in which the phases come."""
+
+    QUEUED = "queued"  # waits for its turn on a shared pod; only the launcher derives it
+    STARTING = "starting"
+    PULLING = "pulling"
+    SETUP = "setup"
+    WAITING = "waiting"  # for the other nodes of its cluster
+    READY = "ready"  # for `launcher ssh`, in place of training
+    TRAINING = "training"
+    SAVING = "saving"
+
+
+class Source(enum.Enum):
+    """Where the cause of an ending lies."""
+
+    JOB = "The job"
+    GUARD = "A guard"
+    POD = "The pod"
+    STORE = "The store"
+    MAYFLY = "Mayfly"
+    UNKNOWN = "A newer version"
+
+
+class Traits(NamedTuple):
+    source: Source
+    blames_host: bool = False  # another host may do better, so the launcher tries one
+    never_ran: bool = False  # the job did not begin, so the same launch again starts it
+    may_hold: bool = True  # `keep_on_failure` may hold the pod afterwards
+    may_be_an_echo: bool = False  # in a cluster, another node's failure can be the real cause
+
+
+class Reason(OpenEnum):
+    """Why a run did not succeed."""
+
+    EXIT_CODE = "exit_code"
+    SETUP_FAILED = "setup_failed"
+    SIGNAL = "signal"
+    COMMAND_NOT_FOUND = "command_not_found"
+    CANNOT_EXECUTE = "cannot_execute"
+    MISSING_MODULE = "missing_module"
+    MISSING_LIBRARY = "missing_library"
+    CUDA_OOM = "cuda_oom"
+    HOST_OOM = "host_oom"
+    SHARED_MEMORY = "shared_memory"
+    DISK_FULL = "disk_full"
+    DRIVER_TOO_OLD = "driver_too_old"
+    MAX_RUNTIME = "max_runtime"
+    MAX_COST = "max_cost"
+    STALL = "stall"
+    NAN = "nan"
+    FAIL_FAST = "fail_fast"
+    RUN_FAILED = "run_failed"
+    PULL_TIMEOUT = "pull_timeout"
+    SETUP_TIMEOUT = "setup_timeout"
+    NO_CAPACITY = "no_capacity"
+    CREATE_FAILED = "create_failed"
+    START_TIMEOUT = "start_timeout"
+    NEVER_STARTED = "never_started"
+    BOOTSTRAP_FAILED = "bootstrap_failed"
+    OVER_PRICE = "over_price"
+    OUTBID = "outbid"
+    NODE_LOST = "node_lost"
+    NODE_FAILED = "node_failed"
+    BAD_HOST = "bad_host"
+    INTERRUPTED = "interrupted"
+    CRASH_LOOP = "crash_loop"
+    SILENT = "silent"
+    POD_GONE = "pod_gone"
+    POD_STOPPED = "pod_stopped"
+    CANCELLED = "cancelled"
+    FORCED = "forced"
+    PULL_FAILED = "pull_failed"
+    STORE_UNWRITABLE = "store_unwritable"
+    STORE_UNREACHABLE = "store_unreachable"
+    UPLOAD_FAILED = "upload_failed"
+    BAD_SPEC = "bad_spec"
+    AGENT_CRASHED = "agent_crashed"
+
+
+TRAITS: dict[Reason | None, Traits] = {
+    Reason.EXIT_CODE: Traits(Source.JOB, may_be_an_echo=True),
+    Reason.SETUP_FAILED: Traits(Source.JOB),
+    Reason.SIGNAL: Traits(Source.JOB, may_be_an_echo=True),
+    Reason.COMMAND_NOT_FOUND: Traits(Source.JOB),
+    Reason.CANNOT_EXECUTE: Traits(Source.JOB),
+    Reason.MISSING_MODULE: Traits(Source.JOB),
+    Reason.MISSING_LIBRARY: Traits(Source.JOB),
+    Reason.CUDA_OOM: Traits(Source.JOB),
+    Reason.HOST_OOM: Traits(Source.JOB),
+    Reason.SHARED_MEMORY: Traits(Source.JOB),
+    Reason.DISK_FULL: Traits(Source.JOB),
+    Reason.DRIVER_TOO_OLD: Traits(Source.JOB),
+    Reason.MAX_RUNTIME: Traits(Source.GUARD),
+    Reason.MAX_COST: Traits(Source.GUARD, may_hold=False),
+    Reason.STALL: Traits(Source.GUARD),
+    Reason.NAN: Traits(Source.GUARD),
+    Reason.FAIL_FAST: Traits(Source.GUARD),
+    Reason.RUN_FAILED: Traits(Source.GUARD),
+    Reason.PULL_TIMEOUT: Traits(Source.GUARD),
+    Reason.SETUP_TIMEOUT: Traits(Source.GUARD),
+    Reason.NO_CAPACITY: Traits(Source.POD, never_ran=True),
+    Reason.CREATE_FAILED: Traits(Source.POD, never_ran=True),
+    Reason.START_TIMEOUT: Traits(Source.POD, blames_host=True, never_ran=True),
+    Reason.NEVER_STARTED: Traits(Source.POD, never_ran=True),
+    Reason.BOOTSTRAP_FAILED: Traits(Source.POD, never_ran=True),
+    Reason.OVER_PRICE: Traits(Source.POD, blames_host=True, never_ran=True),
+    Reason.OUTBID: Traits(Source.POD),
+    Reason.NODE_LOST: Traits(Source.POD),
+    Reason.NODE_FAILED: Traits(Source.POD, may_be_an_echo=True),
+    Reason.BAD_HOST: Traits(Source.POD, blames_host=True, never_ran=True, may_hold=False),
+    Reason.INTERRUPTED: Traits(Source.POD),
+    Reason.CRASH_LOOP: Traits(Source.POD),
+    Reason.SILENT: Traits(Source.POD),
+    Reason.POD_GONE: Traits(Source.POD),
+    Reason.POD_STOPPED: Traits(Source.POD),
+    Reason.CANCELLED: Traits(Source.POD),
+    Reason.FORCED: Traits(Source.POD),
+    Reason.PULL_FAILED: Traits(Source.STORE),
+    Reason.STORE_UNWRITABLE: Traits(Source.STORE),
+    Reason.STORE_UNREACHABLE: Traits(Source.STORE),
+    Reason.UPLOAD_FAILED: Traits(Source.STORE),
+    Reason.BAD_SPEC: Traits(Source.MAYFLY),
+    Reason.AGENT_CRASHED: Traits(Source.MAYFLY),
+}
+
+
+def traits_of(reason: Reason | None) -> Traits:
+    """No reason, and one from a newer version, have the default of each trait."""
+    return TRAITS.get(reason, Traits(Source.UNKNOWN))

@@ -1,0 +1,17 @@
+"""Opens the store at an address."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from agent.core.store.address import StoreAddress
+from agent.core.store.base import Store
+from agent.core.store.directory import DirectoryStore
+
+
+def open_store(address: StoreAddress) -> Store:
+    if not address.is_s3:
+        return DirectoryStore(Path(address.url))
+    from agent.core.store.s3 import S3Store  # boto3 is slow to import
+
+    return S3Store(address)
