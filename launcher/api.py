@@ -7,6 +7,7 @@ from pathlib import Path
 from agent.core.errors import MayflyError
 from agent.core.records.run import now
 from launcher.base.errors import ConfigError, WaitTimeoutError, did_you_mean
+from launcher.base.reporter import Reporter
 from launcher.base.terminal import TerminalReporter
 from launcher.files.snapshot import RESULTS_DIRECTORY
 from launcher.launch.payload import Payload
@@ -20,7 +21,15 @@ from launcher.runs.fleet import Fleet, in_order
 from launcher.runs.status import RunStatus
 from launcher.runs.wait import wait_for_runs
 
-__all__ = ["ConfigError", "Fetched", "Mayfly", "MayflyError", "RunStatus", "WaitTimeoutError"]
+__all__ = [
+    "ConfigError",
+    "Fetched",
+    "Mayfly",
+    "MayflyError",
+    "Reporter",
+    "RunStatus",
+    "WaitTimeoutError",
+]
 
 RECENT_RUNS = 20
 RECENT_FOR = timedelta(days=7)
@@ -37,12 +46,15 @@ class Mayfly:
         config: str | Path | None = None,
         env_file: str | Path | None = None,
         store: str | None = None,
+        *,
+        reporter: Reporter | None = None,
     ) -> None:
         for file in filter(None, (config, env_file)):
             if not Path(file).is_file():
                 raise ConfigError(f"{file} is not a file.")
         config_file, keys = (Path(file) if file else None for file in (config, env_file))
-        self.fleet = Fleet(Project(config_file, keys, store, TerminalReporter(), region_of_volume))
+        reporter = reporter or TerminalReporter()
+        self.fleet = Fleet(Project(config_file, keys, store, reporter, region_of_volume))
 
     def plan(
         self,

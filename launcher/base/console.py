@@ -1,13 +1,12 @@
 """Words for people go to stderr, so that stdout holds only what was asked for."""
 
 import contextlib
-import threading
+from collections.abc import Callable
 
 import click
 import msgspec
 
-_said: set[str] = set()
-_lock = threading.Lock()
+latest_warn: Callable[[str], None] | None = None
 
 
 def say(message: str) -> None:
@@ -16,11 +15,11 @@ def say(message: str) -> None:
 
 
 def warn(message: str) -> None:
-    """Once, however many runs it applies to."""
-    with _lock:
-        if message not in _said:
-            _said.add(message)
-            say(f"Warning: {message}")
+    """For code that has no reporter yet: warns through the newest TerminalReporter."""
+    if latest_warn:
+        latest_warn(message)
+    else:
+        say(f"Warning: {message}")
 
 
 def print_json(document: object) -> None:

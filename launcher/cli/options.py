@@ -9,6 +9,7 @@ import click
 
 if TYPE_CHECKING:
     from launcher.api import Mayfly
+    from launcher.base.reporter import Reporter
     from launcher.project.project import Project
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -53,19 +54,30 @@ def project_options(command: F) -> F:
     return command
 
 
-def current_project() -> "Project":
+def current_reporter() -> "Reporter":
+    """The command's one reporter, so that no warning is printed twice."""
     from launcher.base.terminal import TerminalReporter
+
+    meta = click.get_current_context().meta
+    if "mayfly.reporter" not in meta:
+        meta["mayfly.reporter"] = TerminalReporter()
+    reporter: Reporter = meta["mayfly.reporter"]
+    return reporter
+
+
+def current_project() -> "Project":
     from launcher.project.project import Project
     from launcher.providers.registry import region_of_volume
 
     config, env_file, store = _given()
-    return Project(config, env_file, store, TerminalReporter(), region_of_volume)
+    return Project(config, env_file, store, current_reporter(), region_of_volume)
 
 
 def current_client() -> "Mayfly":
     from launcher.api import Mayfly
 
-    return Mayfly(*_given())
+    config, env_file, store = _given()
+    return Mayfly(config, env_file, store, reporter=current_reporter())
 
 
 def _given() -> list[Any]:
