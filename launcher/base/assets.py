@@ -6,6 +6,6 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 
 
 def asset(path: str) -> Path:
-    """A wheel carries them in _context; an editable install has them in the checkout."""
+    """Where a file is, given its path in the repository. A wheel carries them in _context/."""
     bundled = _PACKAGE / "_context"
     return (bundled if bundled.is_dir() else _PACKAGE.parent) / path

@@ -23,7 +23,7 @@ class NoCapacityError(ProviderError):
 
 
 class NotAllowedError(NoCapacityError):
-    """The next candidate may succeed, but waiting will not mend this one."""
+    """The next candidate may succeed, but this one will be refused however long we wait."""
 
 
 class CreateUncertainError(ProviderError):
@@ -35,7 +35,7 @@ class WaitTimeoutError(MayflyError):
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence with a leading space, or nothing."""
+    """A sentence, with a leading space, that suggests the nearest choice; "" if none is near."""
     by_lower = {choice.lower(): choice for choice in choices}
     near = difflib.get_close_matches(word.lower(), by_lower, n=1)
     return f" Did you mean {by_lower[near[0]]}?" if near else ""

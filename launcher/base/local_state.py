@@ -11,15 +11,17 @@ from agent.core.transfer.journal import Journal
 
 
 def hash_cache(*scope: object) -> HashCache:
+    """The known hashes of local files. Calls with equal arguments share one cache."""
     return HashCache(cache_file("hashes", scope))
 
 
 def journal(*scope: object) -> Journal:
+    """The record from which an interrupted upload goes on."""
     return Journal(cache_file("journals", scope))
 
 
 def work_directory() -> Path:
-    """Where local and docker pods work. Not a cache: it can hold results not yet saved."""
+    """Where local and docker pods work. It is no cache, as it can hold unsaved results."""
     return platformdirs.user_state_path("mayfly") / "work"
 
 

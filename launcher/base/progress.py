@@ -10,7 +10,7 @@ import click
 
 from agent.core.transfer.progress import Progress
 from launcher.base.console import print_json, say
-from launcher.base.text import count, duration, size
+from launcher.base.text import duration, size, transfer_summary
 
 BAR_EVERY_S = 0.2
 LINE_EVERY_S = 5.0
@@ -36,14 +36,7 @@ def shown(label: str, progress: Progress) -> Iterator[None]:
         thread.join()
 
 
-def summary(verb: str, progress: Progress) -> str:
-    elapsed_s = time.monotonic() - progress.started
-    return (
-        f"{verb} {count(len(progress.moved), 'file')} ({size(progress.moved_bytes)}), "
-        f"skipped {len(progress.skipped):,} unchanged ({size(progress.skipped_bytes)}), "
-        f"failed {len(progress.failed):,}, "
-        f"in {elapsed_s:.1f} s at {size(progress.moved_bytes / elapsed_s)}/s."
-    )
+summary = transfer_summary
 
 
 def report(verb: str, progress: Progress, as_json: bool) -> None:

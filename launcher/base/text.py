@@ -1,6 +1,9 @@
-"""Numbers and times as people read them."""
+"""Formats numbers, times and transfers for people to read."""
 
+import time
 from datetime import datetime
+
+from agent.core.transfer.progress import Progress
 
 
 def count(number: int, noun: str) -> str:
@@ -26,3 +29,14 @@ def local_time(moment: datetime) -> str:
 
 def dollars(amount: float) -> str:
     return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
+
+
+def transfer_summary(verb: str, progress: Progress) -> str:
+    """One sentence on a transfer that has just ended. `verb` is such as "Uploaded"."""
+    elapsed_s = time.monotonic() - progress.started
+    return (
+        f"{verb} {count(len(progress.moved), 'file')} ({size(progress.moved_bytes)}), "
+        f"skipped {len(progress.skipped):,} unchanged ({size(progress.skipped_bytes)}), "
+        f"failed {len(progress.failed):,}, "
+        f"in {elapsed_s:.1f} s at {size(progress.moved_bytes / elapsed_s)}/s."
+    )

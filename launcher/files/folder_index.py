@@ -1,4 +1,4 @@
-"""The launcher's memory of what it has put in one top-level folder of the store."""
+"""Uploads to a top-level folder of the store, and keeps an index of what is there."""
 
 import contextlib
 import itertools
@@ -18,7 +18,7 @@ from launcher.base import local_state
 
 
 class Index(Manifest, kw_only=True):
-    """Paths are whole keys, for packed files too."""
+    """What was uploaded to a folder. Each path is a whole key, even that of a packed file."""
 
     pinned: set[str] = set()  # hashes of the plain files that some run's spec names
 
@@ -27,7 +27,7 @@ class Index(Manifest, kw_only=True):
 class UploadOptions:
     force: bool = False
     dry_run: bool = False
-    pin: bool = False  # a run will need exactly these bytes
+    pin: bool = False  # a run will need these bytes, so a later upload must not destroy them
 
 
 class FolderIndex:
@@ -41,7 +41,7 @@ class FolderIndex:
 
     @property
     def is_code(self) -> bool:
-        """Then its paths are a project's, and no part of the volume's tree."""
+        """Whether this indexes a project's code, whose paths are not keys in the store."""
         return is_within(self._folder, layout.INTERNAL)
 
     def read(self) -> Index:
@@ -53,7 +53,7 @@ class FolderIndex:
     def upload(
         self, sources: Sequence[Source], progress: Progress, options: UploadOptions, origin: object
     ) -> list[Entry]:
-        """`origin` names the local tree, for the hash cache."""
+        """Sends what has changed. `origin` names the local tree, and selects its hash cache."""
         with ThreadPoolExecutor() as pool:
             reading, listing = pool.submit(self.read), pool.submit(self._list_packs, sources)
             cache = local_state.hash_cache(self._folder, origin)
@@ -101,7 +101,7 @@ class FolderIndex:
     def _make_way(
         self, sources: Sequence[Source], known: dict[str, Entry], pinned: set[str]
     ) -> None:
-        """On a volume, a path is a file or a folder: one that has changed kind must go first."""
+        """Deletes a file that is now a folder, and the reverse. A volume cannot hold both."""
         changed = [
             s.entry.path for s in sources if known.get(s.entry.path, s.entry).kind != s.entry.kind
         ]
@@ -113,7 +113,7 @@ class FolderIndex:
                 self._store.delete(old.key or f"{old.path}/")
 
     def _list_packs(self, sources: Sequence[Source]) -> dict[str, Stored]:
-        """One page tells of most packs at once; the engine asks after any others."""
+        """Lists one page of packs, which saves `Push` a request for each pack that is on it."""
         if sum(source.entry.size for source in sources if not source.entry.key) > 2 * PACK_BYTES:
             with contextlib.suppress(StoreError):
                 page = itertools.islice(self._store.walk(layout.PACKS), 1000)
@@ -131,7 +131,7 @@ class FolderIndex:
         self.write(Index(entries=list(merged.values()), pinned=(index.pinned | pinned) & hashes))
 
     def _set_aside(self, old: Entry) -> None:
-        """Keep the bytes that an earlier run was promised, where its agent will look next."""
+        """Copies a file that a run still needs to the key that its agent falls back on."""
         kept = self._store.stat(layout.content(old.hash))
         if kept is None or kept.size != old.size:
             with contextlib.suppress(MissingObjectError):
@@ -139,7 +139,10 @@ class FolderIndex:
 
 
 def folder_of(entry: Entry) -> str:
-    """Whose index holds an entry. Loose files at the top of the store share one."""
+    """The folder whose index holds an entry.
+
+    Files at the top of the store share that of "".
+    """
     folder, slash, _ = entry.path.partition("/")
     return folder if slash or entry.kind == "dir" else ""
 
@@ -151,6 +154,7 @@ def upload_by_folder(
     options: UploadOptions,
     origin: object,
 ) -> list[Entry]:
+    """Uploads each source through the index of its top-level folder."""
     by_folder: dict[str, list[Source]] = {}
     for source in sources:
         by_folder.setdefault(folder_of(source.entry), []).append(source)

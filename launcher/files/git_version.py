@@ -11,7 +11,7 @@ from launcher.project.git import ask_git
 MAX_BYTES = 1024 * 1024
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
-# What shows that a tool is used, and the variable that gives it the version. {} is the package.
+# A pattern that shows that a tool is used, and the variable that it reads. {} is the package.
 _VARIABLES = {
     r"setuptools[-_]scm|use_scm_version": "SETUPTOOLS_SCM_PRETEND_VERSION_FOR_{}",
     r"hatch[-_]vcs|flit[-_]scm": "SETUPTOOLS_SCM_PRETEND_VERSION",
@@ -20,7 +20,7 @@ _VARIABLES = {
     r"uv[-_]dynamic[-_]versioning": "UV_DYNAMIC_VERSIONING_BYPASS",
     r"\bpbr\s*=\s*True|pbr\.build": "PBR_VERSION",
 }
-# In pyproject.toml, setup.cfg and setup.py, where it may also be computed.
+# The package's name in any of the build files. A name that setup.py computes is not found.
 _NAME = re.compile(
     r"""(?m)^\[(?:project|metadata)\].*\n(?:(?!\[).*\n)*?name\s*=\s*["']?([\w.-]+)"""
     r"""|\bsetup\([^()]*?\bname\s*=\s*["']([\w.-]+)["']"""
@@ -29,6 +29,7 @@ _DESCRIBED = re.compile(r".*?(\d+(?:\.\d+)*)((?:a|b|rc)\d+)?.*-(\d+)-(g[0-9a-f]+
 
 
 def version_variables(root: Path, code: Sequence[Source]) -> dict[str, str]:
+    """The environment variables that give each package among `code` its version."""
     variables: dict[str, str] = {}
     texts: dict[str, str] = {}  # by folder
     for entry in (source.entry for source in code):
@@ -45,7 +46,7 @@ def version_variables(root: Path, code: Sequence[Source]) -> dict[str, str]:
 
 
 def version_of(folder: Path) -> str:
-    """As setuptools-scm numbers a commit: its tag, or else a step towards the next one."""
+    """The version that setuptools-scm would give HEAD, or "" if git cannot tell."""
     commit = ask_git(folder, "rev-parse", "--short", "HEAD")
     described = ask_git(folder, "describe", "--tags", "--long", "--match", "*[0-9]*") or b""
     if not (found := _DESCRIBED.fullmatch(described.decode(errors="replace").strip())):
@@ -57,8 +58,8 @@ def version_of(folder: Path) -> str:
 
 
 def _for_package(variable: str, text: str) -> str:
-    """Without a name, the variable also applies to every other package that is built."""
+    """Narrows a variable to this package if its name is known. Otherwise it applies to all."""
     found = _NAME.search(text)
-    if not found or "get_version(" in text:  # called directly, it knows no name
+    if not found or "get_version(" in text:  # a direct call ignores the narrow variable
         return variable.removesuffix("_FOR_{}")
     return variable.format(re.sub(r"[-_.]+", "_", found[1] or found[2]).upper())

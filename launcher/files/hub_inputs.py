@@ -27,13 +27,13 @@ _ADVICE = f"Check its name. If it is private or gated, list {TOKEN} in `secrets`
 def list_hub_files(
     project: Project, address: str, secrets: Sequence[str]
 ) -> tuple[str, list[Download]]:
-    """A name for the whole, and files with paths relative to it ("" for a single file)."""
+    """Returns the input's name, and its files by relative path. A single file's path is empty."""
     if not (parsed := _ADDRESS.fullmatch(address)):
         raise ConfigError(
             f"hf://{address} is not like hf://[datasets/]OWNER/NAME[@REVISION][/PATH]."
         )
     repository, kind, path = parsed["repository"], parsed["kind"], parsed["path"] or ""
-    # Only a token that the pod will have too, so that what works here works there.
+    # Use the token only if the pod gets it too, so that what works here works there.
     token = project.variable(TOKEN) if TOKEN in secrets else ""
     api = HfApi(endpoint=project.variable("HF_ENDPOINT") or None, token=token or False)
     try:
@@ -64,7 +64,8 @@ def list_hub_files(
     if not files:
         raise ConfigError(f"hf://{address} has no files. Check the path after the repository.")
     web = Web({file.url: Link(file.url, token) for file in files})
-    # A mirror may give no hashes; and a gated repository lists its files to anybody.
+    # Probe each file that has no hash, as on some mirrors. Probe at least one, because a gated
+    # repository lists its files even to those who may not download them.
     to_ask = [file for file in files if not (file.sha256 or file.git_sha1)]
     to_ask = to_ask or [max(files, key=lambda file: file.size or 0)]
     try:

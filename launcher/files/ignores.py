@@ -22,18 +22,18 @@ class Ignores:
         self._top = next((f for f in (root, *root.parents) if (f / ".git").exists()), root)
         if self._top != root and self._is_root_ignored():
             self._top = root  # the repository around it is somebody else's
-        self._tracked: set[str] = set()  # and the folders above them
-        self._nested: set[str] = set()  # repositories within, of which git says nothing
-        self._for_tracked_only: set[str] = set()
+        self._tracked: set[str] = set()  # tracked files, and the folders above them
+        self._nested: set[str] = set()  # nested repositories, which git does not look into
+        self._for_tracked_only: set[str] = set()  # ignored folders that hold tracked files
         self._add_tracked("")
         self._ignored = self._ask_what_is_ignored("") if (self._top / ".git").exists() else None
         self._ignored_in_nested: set[str] = set()
 
     def match(self, path: str, is_folder: bool) -> bool:
-        """Folders are asked before what is in them."""
+        """Whether a path is left out. Ask about a folder before asking about its contents."""
         if is_folder and os.path.exists(self._root / path / ".git"):
             self._nested.add(path)
-        excluded = self._exclude.check_file(path + "/" * is_folder).include
+        excluded = self._exclude.check_file(f"{path}/" if is_folder else path).include
         if excluded is not None:
             return excluded
         is_ignored = path.rpartition("/")[0] in self._for_tracked_only
@@ -69,16 +69,17 @@ class Ignores:
         if (listed := ask_git(root, "ls-files", *options)) is None:
             return None
         paths = _paths(listed)
-        # It also lists a folder that merely has nothing else in it, which a job may count on.
+        # git also lists a folder whose files are all ignored. A job may need that folder, so
+        # only those that a pattern names are left out.
         folders = b"\0".join(os.fsencode(f"./{path[:-1]}") for path in paths if path[-1] == "/")
         named = _paths(ask_git(root, "check-ignore", "-z", "--stdin", typed=folders) or b"")
         ignored = [path for path in paths if path[-1] != "/"] + [path[2:] for path in named]
         return {folder + path for path in ignored}
 
     def _matches_patterns(self, file: Path, is_folder: bool) -> bool:
-        """For a project that is in no repository, or a machine without git."""
+        """Applies the ignore files without git, for where git is missing or gives no answer."""
         for folder in file.parents:
-            relative = file.relative_to(folder).as_posix() + "/" * is_folder
+            relative = file.relative_to(folder).as_posix() + ("/" if is_folder else "")
             if (ignored := self._rules(folder).check_file(relative).include) is not None:
                 return ignored
             if folder == self._top:

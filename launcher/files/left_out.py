@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from agent.core.results.places import is_private_name, parents
-from launcher.base.console import warn
+from launcher.base.console import LATEST
+from launcher.base.reporter import Reporter
 
 MAX_PATHS = 400
 MAX_OF_A_FOLDER = 50
@@ -16,7 +17,7 @@ MAX_OF_A_FOLDER = 50
 def list_left_out(
     root: Path, ignored: Sequence[str], commands: str, inputs: Collection[str]
 ) -> list[str]:
-    """Names only. A folder with many files stands for them, with / at its end."""
+    """The paths that a job might miss. A folder with many files is listed as "FOLDER/" alone."""
     paths = []
     for path in sorted(ignored, key=lambda path: (path not in commands, path.count("/"))):
         if not (root / path).is_dir() or is_private_name(Path(path).name):
@@ -31,13 +32,13 @@ def list_left_out(
     return [path for path in paths if path.isprintable() and path != ".git"]
 
 
-def warn_of_left_out(left_out: Sequence[str], commands: str) -> None:
-    """A file that the command names may as well be one that it writes, so this only warns."""
+def warn_of_left_out(left_out: Sequence[str], commands: str, reporter: Reporter = LATEST) -> None:
+    """Warns of left-out files that the commands name. It is no error: they may be outputs."""
     read = re.sub(r"(>|\btee( -a)?|--(out|save|log)[\w-]*[ =]|-o) *\S+", "", commands)
     for path in (path for path in left_out if path in read):
         if path[-1] != "/" and re.search(rf"(?<![\w./-])(\./)?{re.escape(path)}(?![\w./-])", read):
             fix = "Use `secrets`" if is_private_name(Path(path).name) else "Add it to [inputs] data"
-            warn(f"The command names {path}, which is left out of the pod's copy. {fix}.")
+            reporter.warn(f"The command names {path}, which is left out of the pod's copy. {fix}.")
 
 
 def _files_below(root: Path, folder: str) -> Iterator[str]:

@@ -13,12 +13,11 @@ from agent.core.results.places import is_private_name
 from agent.core.transfer.archives import is_archive
 from agent.core.transfer.push import SMALL_FILE_BYTES, plain_key
 from agent.core.transfer.scan import Source, describe, leaves_tree, scan
-from launcher.base.console import warn
 from launcher.base.errors import ConfigError, MissingInputError
 from launcher.project.project import Project
 from launcher.project.schema import DataInput
 
-# A tree with this many small files is slower to send file by file than it is worth.
+# From this many small files on, they are sent in packs: one request each would be too slow.
 MIN_FILES_TO_PACK = 500
 
 _CARGO_COPY = re.compile(r"(.+)-[0-9a-f]{16}")
@@ -37,7 +36,7 @@ class LocalInput:
 
 
 def is_private(project: Project, item: os.DirEntry[str]) -> bool:
-    """What never leaves this machine, whether as code or as data."""
+    """Whether a file or a folder must stay on this machine: it holds keys, or is the store."""
     if is_private_name(item.name):
         return True
     if item.is_dir():
@@ -51,7 +50,11 @@ def is_private(project: Project, item: os.DirEntry[str]) -> bool:
 def find_binaries(
     project: Project, patterns: Iterable[str], commands: str = ""
 ) -> list[LocalInput]:
-    """Where `commands` run one of them, another that they do not name need not be built."""
+    """Finds the programs that the patterns name, or raises a MissingInputError.
+
+    If `commands` name a program that was found, a missing one that they do not name is only a
+    warning.
+    """
     found: dict[str, Path] = {}
     missing = []
     for pattern in patterns:
@@ -71,7 +74,9 @@ def find_binaries(
     if any(map(is_named, found)):
         spare = [p for p in missing if not (glob.has_magic(p) or is_named(Path(p).name))]
         if spare:
-            warn(f"{', '.join(spare)}: not built, and so not sent. The command names another.")
+            project.reporter.warn(
+                f"{', '.join(spare)}: not built, and so not sent. The command names another."
+            )
         missing = [pattern for pattern in missing if pattern not in spare]
     elif named := [pattern for pattern in missing if is_named(Path(pattern).name)]:
         missing = named
@@ -142,6 +147,7 @@ def archive_target(item: DataInput, archive: str) -> str:
 
 
 def scan_input(project: Project, local: Path, key: str, follow: bool) -> list[Source]:
+    """Lists a file, or a folder and all in it. `follow` sends what links out of it point to."""
     top = describe(str(local), key, local.stat())
     if not local.is_dir():
         if local.name.lower().startswith(".env") or local.resolve() == project.env_file.resolve():
@@ -152,7 +158,7 @@ def scan_input(project: Project, local: Path, key: str, follow: bool) -> list[So
 
     def skip(_: str, item: os.DirEntry[str]) -> bool:
         if (private := is_private(project, item)) and item.name != ".git":
-            warn(f"{item.path} may hold keys, so it is not sent.")
+            project.reporter.warn(f"{item.path} may hold keys, so it is not sent.")
         return private
 
     below = list(
@@ -167,6 +173,7 @@ def scan_input(project: Project, local: Path, key: str, follow: bool) -> list[So
 
 
 def distinct_sources(inputs: Iterable[LocalInput]) -> list[Source]:
+    """Each source once. Two different files with the same key are an error."""
     by_key: dict[str, Source] = {}
     for source in (source for item in inputs for source in item.sources):
         first = by_key.setdefault(source.entry.path, source)
@@ -179,7 +186,7 @@ def distinct_sources(inputs: Iterable[LocalInput]) -> list[Source]:
 
 
 def choose_packing(sources: Sequence[Source], plain: bool) -> None:
-    """Give a key to each file that is to be plain; the engine packs the others."""
+    """Gives a key to each file that is stored by itself. Files without a key get packed."""
     files = [source.entry for source in sources if source.entry.kind == "file"]
     pack = not plain and sum(e.size < SMALL_FILE_BYTES for e in files) >= MIN_FILES_TO_PACK
     for entry in files:
@@ -210,7 +217,7 @@ def _programs(root: Path, pattern: str) -> list[Path]:
 
 
 def _is_program(file: Path) -> bool:
-    """By its first bytes too: a download or a Windows checkout loses the executable bit."""
+    """Looks at the first bytes too, as a download or a Windows checkout loses the mode."""
     if file.suffix == ".d" or file.name.startswith("."):
         return False
     with file.open("rb") as opened:

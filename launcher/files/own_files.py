@@ -14,21 +14,29 @@ from agent.core.transfer.manifest import Entry
 from agent.core.transfer.progress import Progress
 from agent.core.transfer.scan import signature_of
 from launcher.base import local_state
-from launcher.base.console import warn
+from launcher.base.console import LATEST
+from launcher.base.reporter import Reporter
 from launcher.files.snapshot import RESULTS_DIRECTORY
 
 MAX_NAMED = 10
 
 
 class OwnFiles:
-    def __init__(self, project: Path, target: Path, run_id: str) -> None:
-        self._project, self._target = project, target
-        # What one run brought into the project itself is the user's by the time of another.
+    """Tells the user's files in the target of a fetch from those that a fetch put there."""
+
+    def __init__(
+        self, project: Path, target: Path, run_id: str, reporter: Reporter = LATEST
+    ) -> None:
+        self._project, self._target, self._reporter = project, target, reporter
+        # A file that was fetched into the project's root counts as the user's for any other run.
         self._is_results_folder = project in target.parents
         self._fetched = local_state.hash_cache("fetched", target, self._is_results_folder or run_id)
 
     def spared(self, entries: Sequence[Entry], found: Collection[str]) -> list[Entry]:
-        """A found file that would replace one of the user's goes under project/."""
+        """Returns the entries, with those that would replace a user's file moved to project/.
+
+        Only the paths in `found`, which the job wrote outside {output}, are ever moved.
+        """
         taken = {entry.path for entry in entries}
         result, moved = [], []
         for entry in entries:
@@ -37,15 +45,19 @@ class OwnFiles:
                 path = f"{CLASH_FOLDER}/{entry.path}"
                 while (path in taken and entry.kind != "dir") or self._is_in_the_way(entry, path):
                     path = path.replace("/", "_/", 1)
-                moved += [(entry.path, path)] if entry.kind != "dir" else []
+                if entry.kind != "dir":
+                    moved.append((entry.path, path))
             result.append(replace(entry, path=path))
         for own, theirs in moved[:MAX_NAMED]:
-            warn(f"Your own {own} differs and stays as it is. The run's is {theirs}.")
+            self._reporter.warn(
+                f"Your own {own} differs and stays as it is. The run's is {theirs}."
+            )
         if len(moved) > MAX_NAMED:
-            warn(f"So do {len(moved) - MAX_NAMED:,} more of your files.")
+            self._reporter.warn(f"So do {len(moved) - MAX_NAMED:,} more of your files.")
         return result
 
     def note_fetched(self, entries: Sequence[Entry]) -> None:
+        """Remembers these files, so that a later fetch may replace them if they are unedited."""
         for local in filter(self._is_in_project, (self._target / e.path for e in entries)):
             with contextlib.suppress(OSError):
                 self._fetched.note_written(str(local), signature_of(local.lstat()), "fetched")

@@ -25,11 +25,13 @@ def is_remote(item: DataInput) -> bool:
 
 
 def has_credentials(item: DataInput) -> bool:
-    """Any query may be a signature."""
+    """Whether a URL has a user name or a query, since any query may be a signature."""
     return bool(re.match(r"(?i)\s*https?://([^/]*@|.*\?)", item.source))
 
 
 class RemoteInputs:
+    """The web, hub and store inputs of one [inputs] table. Making one looks each of them up."""
+
     def __init__(
         self, project: Project, wanted: Iterable[DataInput], secrets: Sequence[str]
     ) -> None:
@@ -69,6 +71,7 @@ class RemoteInputs:
         return sum(e.size for e in self._placed) + sum(d.size or 0 for d in self.downloads)
 
     def pin_stored(self) -> list[Entry]:
+        """Protects the inputs in the store from later uploads, and returns them for the pod."""
         for folder in {folder_of(entry) for entry in self._stored} - {layout.MODELS}:
             members = [entry for entry in self._stored if folder_of(entry) == folder]
             FolderIndex(self._project.store, folder).pin(members)
@@ -91,7 +94,7 @@ class RemoteInputs:
 
     def _add_stored(self, item: DataInput, prefix: str) -> None:
         store = self._project.store
-        entries = stored_tree(store, prefix, with_outputs=True)
+        entries = stored_tree(store, prefix, self._project.reporter, with_outputs=True)
         files = [entry for entry in entries if entry.kind == "file"]
         if not files:
             raise ConfigError(f"No file is under {prefix!r} in {store.name}. See `launcher ls`.")

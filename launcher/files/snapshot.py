@@ -7,7 +7,6 @@ from pathlib import Path
 
 from agent.core.store.directory import STAGING
 from agent.core.transfer.scan import Source, leaves_tree, scan
-from launcher.base.console import warn
 from launcher.base.errors import ConfigError
 from launcher.base.text import size
 from launcher.files.ignores import Ignores
@@ -25,7 +24,10 @@ _MARKS_OF_WHAT_IS_NOT_CODE = ("pyvenv.cfg", "conda-meta", STAGING)
 def snapshot(
     project: Project, inputs: Collection[str], left_out: list[str] | None = None
 ) -> list[Source]:
-    """`inputs` are paths that travel by another way. `left_out` gets what a job might miss."""
+    """Lists the code, without the paths in `inputs`, which are sent separately.
+
+    Ignored and private paths are appended to `left_out`.
+    """
     ignores = Ignores(project.root, project.config.exclude)
 
     is_home = project.root == Path.home().resolve()
@@ -53,7 +55,7 @@ def snapshot(
     for source in scan(str(project.root), skip=skip, follow=lambda _: False):
         entry = source.entry
         if entry.kind == "link" and leaves_tree(os.path.dirname(entry.path), entry.link):
-            warn(
+            project.reporter.warn(
                 f"{entry.path} links to {entry.link}, outside the project, so it will dangle in a "
                 "pod. List it under [inputs] data to send what it points to."
             )

@@ -1,4 +1,4 @@
-"""How full the store is. A full one stops every save."""
+"""Measures how full the store is, since no run can save to a full one."""
 
 import contextlib
 import shutil
@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent.core.errors import MayflyError
-from launcher.base.console import say, warn
+from launcher.base.console import LATEST
+from launcher.base.reporter import Reporter
 from launcher.base.text import size
 from launcher.project.project import Project
 from launcher.project.schema import SAVES_OF_A_LAUNCH_BYTES
@@ -22,10 +23,10 @@ class Space(NamedTuple):
     what: str
     used_bytes: int
     total_bytes: int
-    is_whole_count: bool = True
+    is_whole_count: bool = True  # if not, more may be in use
 
     def is_tight(self, coming_bytes: int = 0) -> bool:
-        """On a large one, room for a launch's saves is room enough."""
+        """Whether the store would be mostly full, and also lack room for a launch's saves."""
         used_bytes = self.used_bytes + coming_bytes
         free_bytes = self.total_bytes - used_bytes
         is_mostly_full = used_bytes >= TIGHT_FROM_SHARE * self.total_bytes
@@ -37,14 +38,15 @@ class Space(NamedTuple):
         return f"{self.what} is {share}: {size(self.used_bytes)} of {size(self.total_bytes)}"
 
 
-class Measuring:
-    """In the background, since RunPod tells only a volume's size, and its files must be added up.
+class SpaceProbe:
+    """Measures the store in the background, from the moment that it is made.
 
-    Another S3 service has no size to tell.
+    RunPod tells only a volume's size, so its files must be added up, which can take long. Any
+    other S3 service has no size, and gives no result.
     """
 
     def __init__(self, project: Project, may_ask_runpod: bool = True) -> None:
-        """A launch that rents nothing calls no provider."""
+        """`may_ask_runpod` is False for a launch that rents nothing, and so calls no provider."""
         self._project, self._may_ask_runpod = project, may_ask_runpod
         self._space: Space | None = None
         self._is_wanted = True
@@ -52,13 +54,13 @@ class Measuring:
         self._thread.start()
 
     def result(self, patience_s: float = PATIENCE_S) -> Space | None:
-        """As far as it has got by then."""
+        """Waits at most that long, then stops measuring and returns what is known."""
         self._thread.join(patience_s)
         self._is_wanted = False
         return self._space
 
     def _measure(self) -> None:
-        with contextlib.suppress(MayflyError, OSError):  # whatever needs the store says why
+        with contextlib.suppress(MayflyError, OSError):  # the store's next user reports it
             location = self._project.location
             if location.volume and self._may_ask_runpod:
                 self._add_up(location.volume)
@@ -79,9 +81,13 @@ class Measuring:
         self._space = space._replace(is_whole_count=True)
 
 
-def tell_space(space: Space | None, upload_bytes: int) -> None:
+Measuring = SpaceProbe
+
+
+def tell_space(space: Space | None, upload_bytes: int, reporter: Reporter = LATEST) -> None:
+    """Says how full the store is, as a warning if the upload would leave little room."""
     if space and space.is_tight(upload_bytes):
         coming = "" if space.is_tight() else f", before an upload of up to {size(upload_bytes)}"
-        warn(f"{space}{coming}. {FULL_STOPS_SAVES} {MAKE_ROOM}")
+        reporter.warn(f"{space}{coming}. {FULL_STOPS_SAVES} {MAKE_ROOM}")
     elif space:
-        say(f"{space}.")
+        reporter.say(f"{space}.")

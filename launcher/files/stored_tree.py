@@ -13,14 +13,15 @@ from agent.core.errors import StoreError
 from agent.core.store.base import Store, Stored
 from agent.core.transfer.manifest import Entry
 from agent.core.transfer.scan import is_within
-from launcher.base.console import warn
+from launcher.base.console import LATEST
 from launcher.base.errors import ConfigError
+from launcher.base.reporter import Reporter
 from launcher.base.text import count
 from launcher.files.folder_index import FolderIndex
 
 
 def clean_prefix(text: str) -> str:
-    """The top of the store is ""."""
+    """Normalises a path that the user typed. The top of the store is the empty string."""
     parts = [part for part in text.split("/") if part not in ("", ".")]
     if re.search("[\udc80-\udcff]", text):
         raise ConfigError("A path in the store is UTF-8 text, and this one is not.")
@@ -34,7 +35,7 @@ def is_under(key: str, prefix: str) -> bool:
 
 
 def indexes_of(store: Store, prefix: str) -> list[FolderIndex]:
-    """Those that can have entries under a prefix. The root includes the projects' code."""
+    """The indexes that can have entries under a prefix. At the top, those of code count too."""
     if prefix:
         folders = [prefix.partition("/")[0], *([] if "/" in prefix else [""])]
     else:
@@ -42,9 +43,12 @@ def indexes_of(store: Store, prefix: str) -> list[FolderIndex]:
     return [FolderIndex(store, folder) for folder in folders]
 
 
-def stored_tree(store: Store, prefix: str, with_outputs: bool = False) -> list[Entry]:
-    """Paths are whole keys. A file that another tool stored has a version and no hash.
+def stored_tree(
+    store: Store, prefix: str, reporter: Reporter = LATEST, *, with_outputs: bool = False
+) -> list[Entry]:
+    """Lists the files and folders under a prefix, packed files included.
 
+    Paths are whole keys. A file that another tool stored has a version and no hash.
     `with_outputs` also reads the manifest of each run whose outputs are under the prefix.
     """
     with ThreadPoolExecutor() as pool:
@@ -61,7 +65,9 @@ def stored_tree(store: Store, prefix: str, with_outputs: bool = False) -> list[E
     except StoreError as error:
         if prefix not in indexed:
             raise
-        warn(f"Only what Mayfly uploaded to {prefix} is seen, no other tool's files. {error}")
+        reporter.warn(
+            f"Only what Mayfly uploaded to {prefix} is seen, no other tool's files. {error}"
+        )
         return list(indexed.values())
 
     if with_outputs and is_under(layout.MODELS, prefix.partition("/")[0]):
@@ -83,7 +89,9 @@ def stored_tree(store: Store, prefix: str, with_outputs: bool = False) -> list[E
         else:
             vanished.append(path)
     if vanished:
-        warn(f"Something else removed {count(len(vanished), 'uploaded file')}: {vanished[0]}.")
+        reporter.warn(
+            f"Something else removed {count(len(vanished), 'uploaded file')}: {vanished[0]}."
+        )
     # RunPod lists a directory like an empty file, sometimes without the closing slash.
     folders = {posixpath.dirname(key.rstrip("/")) for key in (*listed, *tree)}
     for key, found in listed.items():
@@ -115,7 +123,7 @@ def _outputs_among(store: Store, keys: Iterable[str]) -> Iterator[Entry]:
 
 
 def _is_set_aside(key: str) -> bool:
-    """A run's manifest gives such an object its name."""
+    """Whether this is an output under an internal key. The run's manifest has its path."""
     return key.startswith(f"{layout.MODELS}/") and f"/{layout.INTERNAL}/" in key
 
 

@@ -7,11 +7,15 @@ from typing import Any
 
 from agent.core.store.base import Store
 from agent.core.transfer.sender import abort_abandoned
-from launcher.base.console import warn
+from launcher.base.console import LATEST
+from launcher.base.reporter import Reporter
 
 
 @contextlib.contextmanager
-def tidying(store: Store, folders: Sequence[str] = ()) -> Iterator[None]:
+def tidying(
+    store: Store, reporter: Reporter = LATEST, folders: Sequence[str] = ()
+) -> Iterator[None]:
+    """Meanwhile, makes `folders` and clears abandoned uploads. A failure is only a warning."""
     pool = ThreadPoolExecutor()
     chores: dict[str, Future[Any]] = {
         f"make {folder}/": pool.submit(store.make_folder, folder) for folder in folders
@@ -21,4 +25,4 @@ def tidying(store: Store, folders: Sequence[str] = ()) -> Iterator[None]:
     yield
     for what, chore in chores.items():
         if error := chore.exception():
-            warn(f"Could not {what}: {error}")
+            reporter.warn(f"Could not {what}: {error}")

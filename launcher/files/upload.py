@@ -7,7 +7,6 @@ from pathlib import Path
 
 from agent.core import layout
 from agent.core.transfer.scan import Source
-from launcher.base.console import say
 from launcher.base.errors import ConfigError, MissingInputError
 from launcher.files.local_inputs import (
     LocalInput,
@@ -50,7 +49,7 @@ def sources_of_path(
 def sources_of_inputs(
     project: Project, binaries: bool, data: bool, plain: bool
 ) -> tuple[list[Source], dict[str, str]]:
-    """Also what the config names and is missing, with why: the rest can still be sent."""
+    """Returns the local [inputs] of every model, and an error for each one that is missing."""
     tables = [project.settings(model=model).inputs for model in ("", *project.config.models)]
     if not any(table.binaries or table.data for table in tables):
         tables = [_defaults(project, binaries, data, tables[0].plain)]
@@ -85,7 +84,7 @@ def _defaults(project: Project, binaries: bool, data: bool, plain: bool) -> Inpu
         )
     for path in wanted:
         if path not in present:
-            say(f"There is no {path} here, so nothing is sent from it.")
+            project.reporter.say(f"There is no {path} here, so nothing is sent from it.")
     return Inputs(
         binaries=[DEFAULT_BINARIES] if DEFAULT_BINARIES in present else [],
         data=[DataInput(source=layout.DATA)] if layout.DATA in present else [],

@@ -55,7 +55,7 @@ def upload(
     if not dry_run:
         project.prepare_store()
     say(f"{'Comparing with' if dry_run else 'Uploading to'} {store.name}")
-    chores = contextlib.nullcontext() if dry_run else tidying(store, folders)
+    chores = contextlib.nullcontext() if dry_run else tidying(store, project.reporter, folders)
     with chores, watched("Uploading") as progress:
         origin = src.resolve() if src else project.root
         upload_by_folder(store, sources, progress, UploadOptions(force, dry_run), origin)
