@@ -18,7 +18,7 @@ def account(server):
             server.new_bucket(),
         )
         user.write("train.py", "")
-        user.may_fork = False
+        user.in_process = False
         runpod.volumes[volume], runpod.pod_env["SCRATCH"] = "EU-RO-1", str(user.scratch)
         user.env |= {
             "MAYFLY_RUNPOD_API": runpod.url,

@@ -1,4 +1,3 @@
-import contextlib
 import gc
 import os
 import shutil
@@ -8,7 +7,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import vast_stand_in
-from tests.support.fork_server import fork_servers
 from tests.support.processes import REPOSITORY
 from tests.support.runpod_stand_in import ACCOUNT_KEY, RunPodStandIn
 from tests.support.s3_proxy import S3Proxy
@@ -32,10 +30,6 @@ def pytest_configure(config):
         # Linux shares the CPU out by session, and each pod has its own. In a single one, all the
         # workers and their servers together would get no more than any one pod.
         os.setsid()
-    else:
-        servers = contextlib.ExitStack()
-        config.add_cleanup(servers.close)
-        servers.enter_context(fork_servers())
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ def copy_example(user, name):
 
 @pytest.mark.long
 def test_the_quick_start_prints_three_scores(user):
-    user.may_fork = False
+    user.in_process = False
     copy_example(user, "quickstart")
     shown = user.run("spawn", "--models", "A", "B", "C", "--follow").stdout
     scores = {

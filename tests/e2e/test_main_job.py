@@ -14,7 +14,7 @@ from tests.support.user import User
 
 @pytest.mark.long
 def test_three_models_train_with_the_launcher_gone_and_their_pods_end(user, runpod, tmp_path):
-    user.may_fork = False
+    user.in_process = False
     shutil.copy(REPOSITORY / "examples/quickstart/train.py", user.project)
     gate = "until [ -e $SCRATCH/laptop-closed ]; do sleep 0.1; done"
     config = f'command = "{gate}; python train.py {{model}} --out {{output}}"'

@@ -98,7 +98,7 @@ def test_help_imports_no_heavy_package(user, command):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_command_loads_by_itself(user, command):
-    user.may_fork = False  # a forked launcher has the other commands' modules too
+    user.in_process = False  # this process has the other commands' modules too
     assert f"Usage: launcher {command}" in user.run(command, "--help").stdout
 
 

@@ -14,10 +14,11 @@ from click.testing import CliRunner
 
 from agent.core.store import s3
 from launcher.cli.app import cli
-from tests.support.fork_server import can_fork, run_forked
 from tests.support.processes import BIN, kill_marked, until
 
 MARK = "TEST_USER_HOME"
+_READ_AT_START = ("PYTHON", "LD_", "LANG", "LC_", "TZ")
+_NEED_A_PROCESS = {"ssh", "up"}  # they hand their process, or its terminal, to ssh
 
 
 class User:
@@ -27,7 +28,7 @@ class User:
         for folder in (self.home, self.project, self.scratch):
             folder.mkdir(parents=True)
         self.launcher = BIN / "launcher"
-        self.may_fork = True  # whether `run` may skip the executable's start-up; `start` never does
+        self.in_process = True  # whether `run` may spare itself the executable; `start` never does
         self.env = {
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "HOME": str(self.home),
@@ -40,7 +41,7 @@ class User:
             "OMP_NUM_THREADS": "1",
             MARK: str(self.home),
         }
-        # Making an S3 client is most of what `ask` costs.
+        # Making an S3 client is most of what a command costs.
         self._kept_clients = {"open_session": cache(s3.open_session), "connect": cache(s3.connect)}
 
     def write(self, path, content, mode=0o644):
@@ -65,15 +66,14 @@ class User:
         )
 
     def run(self, *args, code=0, typed=""):
-        if self.may_fork and self.launcher == BIN / "launcher" and can_fork(self.env):
-            process = run_forked(
-                [str(self.launcher), *map(str, args)], self.project, self.env, typed
-            )
-            stdout, stderr = process.stdout, process.stderr
-        else:
+        if self._needs_a_process(args, typed):
             process = self.start(*args)
             stdout, stderr = process.communicate(typed)
-        assert process.returncode == code, f"{args} exited {process.returncode}\n{stdout}\n{stderr}"
+            exit_code = process.returncode
+        else:
+            done = self._invoke(args)
+            exit_code, stdout, stderr = done.exit_code, done.stdout, done.stderr
+        assert exit_code == code, f"{args} exited {exit_code}\n{stdout}\n{stderr}"
         assert "Traceback" not in stderr, stderr
         return subprocess.CompletedProcess(args, code, stdout, stderr)
 
@@ -89,10 +89,8 @@ class User:
         return found
 
     def ask(self, *args, code=0):
-        """The stdout of a command that only reads, run in this process to save starting one."""
-        env = dict.fromkeys(os.environ) | self.env
-        with contextlib.chdir(self.project), mock.patch.multiple(s3, **self._kept_clients):
-            done = CliRunner().invoke(cli, list(map(str, args)), env=env, catch_exceptions=False)
+        """The stdout of a command that only reads. It always runs in this process."""
+        done = self._invoke(args)
         assert done.exit_code == code, done.output
         return done.stdout
 
@@ -108,6 +106,22 @@ class User:
 
     def close(self):
         kill_marked(MARK, str(self.home))
+
+    def _needs_a_process(self, args, typed):
+        return (
+            typed
+            or not self.in_process
+            or self.launcher != BIN / "launcher"
+            or _NEED_A_PROCESS.intersection(args[:1])
+            or any(name.startswith(_READ_AT_START) for name in self.env)
+        )
+
+    def _invoke(self, args):
+        env = dict.fromkeys(os.environ) | {name: str(value) for name, value in self.env.items()}
+        with contextlib.chdir(self.project), mock.patch.multiple(s3, **self._kept_clients):
+            return CliRunner().invoke(
+                cli, list(map(str, args)), env=env, catch_exceptions=False, prog_name="launcher"
+            )
 
 
 def files_of(root):
