@@ -1,8 +1,10 @@
-"""A store in memory. Like a volume, it has a size, and no key is both a file and a folder."""
+"""A store in memory, held to the same contract as the real ones."""
 
 import itertools
 import math
+import threading
 
+from agent.core.clock import SYSTEM_CLOCK
 from agent.core.errors import (
     CorruptObjectError,
     MissingObjectError,
@@ -14,18 +16,27 @@ from agent.core.store.base import BLOCK_BYTES, Stored, Unfinished
 
 
 class MemoryStore:
+    """Safe to share between threads. Its objects get their mtimes from `clock`.
+
+    Like a volume, it has a capacity, and no key is both a file and a folder.
+    """
+
     name = "the store"
 
-    def __init__(self):
+    def __init__(self, clock=SYSTEM_CLOCK):
         self.objects = {}  # by key: the bytes, and their version
         self.capacity = math.inf
         self.bytes_put = {}  # by key
-        # Called before and after each write and deletion. They may raise.
+        # Called before and after each write and deletion, with no lock held. They may raise.
         self.before = self.after = lambda verb, key: None
-        self._uploads, self._versions = {}, itertools.count()
+        self._clock, self._lock, self._serials = clock, threading.RLock(), itertools.count()
+        self._mtimes = {}  # by version
+        self._folders = {}  # those that `make_folder` made, by key
+        self._uploads = {}  # by id: what `unfinished` says of it, and its parts by number
 
     def contents(self, prefix=""):
-        found = self.objects.items()
+        with self._lock:
+            found = list(self.objects.items())
         return {
             key.removeprefix(prefix): data for key, (data, _) in found if key.startswith(prefix)
         }
@@ -35,11 +46,12 @@ class MemoryStore:
 
     def stat(self, key):
         data, version = self.objects.get(key, (None, None))
-        return None if data is None else Stored(key, len(data), version, 0)
+        if data is None:
+            return None
+        return Stored(key, len(data), version, self._mtimes.get(version, 0))
 
     def read(self, key, start, length):
-        if (data := self.get(key)) is None:
-            raise MissingObjectError(f"{key} is not in {self.name}.")
+        data = self._existing(key)
         if len(data) < start + length:
             raise CorruptObjectError(f"{key} is shorter than expected.")
         yield data[start : start + length]
@@ -50,21 +62,25 @@ class MemoryStore:
 
     def copy(self, source, target):
         self.before("put", target)
-        if (data := self.get(source)) is None:
-            raise MissingObjectError(f"{source} is not in {self.name}.")
-        self._keep(target, data)
+        self._keep(target, self._existing(source))
 
     def delete(self, key):
         self.before("delete", key)
-        self.objects.pop(key, None)
+        with self._lock:
+            self.objects.pop(key, None)
+            self._folders.pop(key, None)
         self.after("delete", key)
 
     def make_folder(self, key):
-        """Its folders are only the beginnings of keys."""
+        with self._lock:
+            self._folders[f"{key}/"] = Stored(f"{key}/", 0, "", self._clock.time())
 
     def walk(self, folder):
         prefix = f"{folder}/" if folder else ""
-        return iter([self.stat(key) for key in sorted(self.objects) if key.startswith(prefix)])
+        with self._lock:
+            found = [self.stat(key) for key in self.objects if key.startswith(prefix)]
+            found += [item for key, item in self._folders.items() if key.startswith(prefix)]
+        return iter(sorted(item for item in found if item.key != prefix))
 
     def children(self, folder):
         found = {}
@@ -74,24 +90,36 @@ class MemoryStore:
         return iter(found.values())
 
     def begin_parts(self, key):
-        self._uploads[upload_id := f"upload-{next(self._versions)}"] = key, {}
+        with self._lock:
+            upload_id = f"upload-{next(self._serials)}"
+            self._uploads[upload_id] = Unfinished(key, upload_id, self._clock.time()), {}
         return upload_id
 
     def put_part(self, key, upload_id, number, offset, body, size):
-        self._parts_of(upload_id)[number] = self._received(key, body)
+        data = self._received(key, body)
+        with self._lock:
+            self._parts_of(upload_id)[number] = data
         return str(number)
 
     def finish_parts(self, key, upload_id, receipts):
         self.before("put", key)
-        parts = self._parts_of(upload_id)
-        del self._uploads[upload_id]
+        with self._lock:
+            parts = self._parts_of(upload_id)
+            del self._uploads[upload_id]
         return self._keep(key, b"".join(parts[int(number)] for number in receipts))
 
     def abort_parts(self, key, upload_id):
-        self._uploads.pop(upload_id, None)
+        with self._lock:
+            self._uploads.pop(upload_id, None)
 
     def unfinished(self):
-        return [Unfinished(key, upload_id, 0) for upload_id, (key, _) in self._uploads.items()]
+        with self._lock:
+            return [upload for upload, _ in self._uploads.values()]
+
+    def _existing(self, key):
+        if (data := self.get(key)) is None:
+            raise MissingObjectError(f"{key} is not in {self.name}.")
+        return data
 
     def _parts_of(self, upload_id):
         if upload_id not in self._uploads:
@@ -100,17 +128,24 @@ class MemoryStore:
 
     def _received(self, key, body):
         data = b"".join(iter(lambda: body.read(BLOCK_BYTES), b""))
-        self.bytes_put[key] = self.bytes_put.get(key, 0) + len(data)
+        with self._lock:
+            self.bytes_put[key] = self.bytes_put.get(key, 0) + len(data)
         return data
 
     def _keep(self, key, data):
-        others = list(self.objects)
-        if any(other.startswith(f"{key}/") or key.startswith(f"{other}/") for other in others):
-            raise RefusedError(f"{key} would be both a file and a folder.")
-        if self.capacity < math.inf:
-            used = sum(len(self.objects[other][0]) for other in others if other != key)
-            if used + len(data) > self.capacity:
-                raise StoreFullError(f"{self.name} has no room for {key}.")
-        self.objects[key] = data, (version := f"v{next(self._versions)}")
+        with self._lock:
+            as_folder = f"{key}/"
+            above = (key[:end] for end, letter in enumerate(key) if letter == "/")
+            if any(parent in self.objects for parent in above) or any(
+                other.startswith(as_folder) for other in (*self.objects, *self._folders)
+            ):
+                raise RefusedError(f"{key} would be both a file and a folder.")
+            if self.capacity < math.inf:
+                used = sum(len(held) for other, (held, _) in self.objects.items() if other != key)
+                if used + len(data) > self.capacity:
+                    raise StoreFullError(f"{self.name} has no room for {key}.")
+            version = f"v{next(self._serials)}"
+            self._mtimes[version] = self._clock.time()
+            self.objects[key] = data, version
         self.after("put", key)
         return version
