@@ -32,9 +32,12 @@ def inventory(run_id: str) -> str:
     return f"{RUNS}/{run_id}/files.json.gz"
 
 
-def last_words(run_id: str) -> str:
+def entrypoint_error(run_id: str) -> str:
     """Plain text, written by the entrypoint when it had to do without the agent."""
     return f"{RUNS}/{run_id}/entrypoint.txt"
+
+
+last_words = entrypoint_error
 
 
 def node(run_id: str, number: int) -> str:

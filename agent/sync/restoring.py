@@ -217,6 +217,7 @@ class Restorer:
             paths = {root.name + entry.path[len(place.name) :]: entry for entry in own}
             root.parent.mkdir(parents=True, exist_ok=True)
             progress.failed.clear()
+            progress.causes.clear()
             progress.damaged.clear()
             pull_stored(
                 self._engine.uploader.store,

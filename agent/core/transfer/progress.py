@@ -22,6 +22,7 @@ class Progress:
         self.moved: list[Entry] = []
         self.skipped: list[Entry] = []
         self.failed: dict[str, str] = {}  # path, and why
+        self.causes: dict[str, BaseException] = {}  # by path: the exception behind a failure
         self.damaged: set[str] = set()  # failed paths that are wrong or missing in the store
         self.met_outage = False
         self.started = self.last_activity = time.monotonic()
@@ -52,4 +53,4 @@ class Progress:
             path, why = next(iter(self.failed.items()))
             more = f" ({len(self.failed) - 1} more files failed.)" if len(self.failed) > 1 else ""
             kind = StoreError if self.met_outage else TransferError
-            raise kind(f"{path}: {why}{more}")
+            raise kind(f"{path}: {why}{more}") from self.causes.get(path)

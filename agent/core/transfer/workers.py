@@ -78,6 +78,7 @@ class Workers:
             raise
         except (MayflyError, OSError) as error:
             self._progress.failed.update(dict.fromkeys(paths, str(error)))
+            self._progress.causes.update(dict.fromkeys(paths, error))
             if isinstance(error, (CorruptObjectError, MissingObjectError)):
                 self._progress.damaged.update(paths)
             elif is_outage(error):
