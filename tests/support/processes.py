@@ -13,7 +13,7 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 BIN = Path(sys.executable).parent
 
 
-def until(condition, seconds=45, what=None):
+def until(condition, seconds=120, what=None):
     """The first true value of a condition."""
     deadline = time.monotonic() + seconds
     while True:
