@@ -6,15 +6,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-import click
-
 from agent.core.transfer.progress import Progress
-from launcher.base.console import print_json, say
+from launcher.base.console import say
 from launcher.base.text import duration, size, transfer_summary
 
 BAR_EVERY_S = 0.2
 LINE_EVERY_S = 5.0
-MAX_FAILURES_SHOWN = 20
 
 
 @contextlib.contextmanager
@@ -37,25 +34,6 @@ def shown(label: str, progress: Progress) -> Iterator[None]:
 
 
 summary = transfer_summary
-
-
-def report(verb: str, progress: Progress, as_json: bool) -> None:
-    """End a command that transfers files: its failures, its summary and its exit code."""
-    for path, why in list(progress.failed.items())[:MAX_FAILURES_SHOWN]:
-        say(f"Failed: {path}: {why}")
-    if as_json:
-        print_json(
-            {
-                "transferred": len(progress.moved),
-                "transferred_bytes": progress.moved_bytes,
-                "skipped": len(progress.skipped),
-                "skipped_bytes": progress.skipped_bytes,
-                "failed": progress.failed,
-                "seconds": round(time.monotonic() - progress.started, 3),
-            }
-        )
-    click.echo(summary(verb, progress), err=as_json)
-    click.get_current_context().exit(int(bool(progress.failed)))
 
 
 def _show_bar(label: str, progress: Progress, finished_within: Callable[[float], bool]) -> None:

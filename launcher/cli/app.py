@@ -1,4 +1,4 @@
-"""The `launcher` command."""
+"""The `launcher` command, which imports a subcommand only when that is run."""
 
 import atexit
 import gc
@@ -93,7 +93,7 @@ def cli() -> None:
 
 
 def main() -> None:
-    # Most objects here live to the end, so looking for garbage often, or at exit, is wasted time.
+    # Most objects here live to the end, so frequent garbage collection would only waste time.
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     # Under PYTHONPATH=. a project's own agent.py or docker/ would be imported in place of ours.

@@ -7,21 +7,15 @@ from typing import Any
 import click
 
 from agent.core.records.model import Status
-from launcher.base.console import print_json, say
+from launcher.api import Mayfly, Offer, Spawn
+from launcher.base.console import say
 from launcher.cli.filters import filter_options
 from launcher.cli.options import json_option, project_options, stacked
-from launcher.files.store_space import tell_space
-from launcher.launch.spawn import Spawn
 from launcher.project.project import SETTINGS
 from launcher.project.schema import DEFAULT_HOLD
-from launcher.providers.market import find_templates
-from launcher.runs.fleet import Fleet
-from launcher.runs.run_warnings import show_warnings
-from launcher.runs.wait import wait_for_pods_to_go, wait_for_runs
 from launcher.views import offers as offers_view
 from launcher.views import spawn as spawn_view
 from launcher.views.dry_run import print_dry_run
-from launcher.views.status import print_runs
 
 _switch = partial(click.option, is_flag=True, default=None)
 
@@ -88,32 +82,30 @@ launch_options = stacked(
 )
 
 
-def chosen_settings(fleet: Fleet, flags: dict[str, Any]) -> dict[str, Any]:
+def chosen_settings(client: Mayfly, flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that are settings. With --pick-template, this asks the user for one."""
     if flags.get("detach") and (flags["wait"] or flags["follow"]):
         raise click.UsageError("--detach cannot be combined with --wait or --follow.")
     if flags["image"] and (flags["template"] or flags["pick_template"]):
         raise click.UsageError("A template names its own image. Give either it or --image.")
     settings = {name: value for name, value in flags.items() if name in SETTINGS}
-    provider = fleet.project.settings(settings).pod.provider
+    provider = client.project.settings(settings).pod.provider
     if flags["pick"] and not provider:
         settings["provider"] = "any"
     if flags["pick_template"]:
-        headers, row = offers_view.TEMPLATE_HEADERS, offers_view.template_row
-        (template,) = offers_view.pick(
-            find_templates(fleet.pods, provider), headers, row, several=False
-        )
+        template = offers_view.pick_template(client.templates(provider=provider))
         settings |= {"template": template.id, "provider": template.provider}
     return settings
 
 
-def run_launch(launch: Spawn, flags: dict[str, Any]) -> None:
-    as_json, follow, fleet = flags["as_json"], flags.get("follow"), launch.fleet
+def run_launch(client: Mayfly, launch: Spawn, flags: dict[str, Any]) -> None:
+    """Shows a planned launch and carries it out. Returns only if the exit code is to be 0."""
+    as_json, follow = flags["as_json"], flags.get("follow")
     if flags["pick"]:
-        _pick_offers(launch)
+        _pick_offers(client, launch)
     if flags["dry_run"]:
         print_dry_run(launch, as_json)
     spawn_view.announce(launch)
-    tell_space(launch.space.result(), launch.payload.size_bytes)
     if flags["dry_run"]:
         say("Dry run: nothing was uploaded or created.")
         click.get_current_context().exit(int(not all(launch.requests.values())))
@@ -125,31 +117,24 @@ def run_launch(launch: Spawn, flags: dict[str, Any]) -> None:
     if (follow or flags.get("wait")) and launch.started and not launch.interrupted.is_set():
         write = partial(click.echo, nl=False, err=as_json) if follow else None
         try:
-            watched = [run for run in runs if run.run_id in launch.started]
-            ended = wait_for_pods_to_go(fleet, wait_for_runs(fleet, watched, write))
-            runs = [next((e for e in ended if e.run_id == run.run_id), run) for run in runs]
-            spawn_view.report_end(fleet, ended)
+            started = [run for run in runs if run.run_id in launch.started]
+            ended = {run.run_id: run for run in client.wait_for_pods(started, write)}
+            runs = [ended.get(run.run_id, run) for run in runs]
+            spawn_view.report_end(client, list(ended.values()))
         except KeyboardInterrupt:
             say(f"No longer waiting. The runs go on; `launcher down {launch.group}` ends them.")
         failed |= any(run.status != Status.SUCCEEDED for run in runs)
 
-    if as_json:
-        print_json(runs)
-        show_warnings(runs)
-    else:
-        print_runs(runs)
-    spawn_view.report_problems(launch)
+    spawn_view.print_outcome(launch, runs, as_json)
     if failed:
         click.get_current_context().exit(1)
 
 
-def _pick_offers(launch: Spawn) -> None:
-    launch.placement.shortlists = False
-    launch.plan()
-    requests = (request for each in launch.requests.values() for request in each)
-    offers = list({r.offer.id: r.offer for r in requests if r.offer}.values())
-    headers, row = offers_view.OFFER_HEADERS, offers_view.offer_row
-    launch.placement.picked = picked = offers_view.pick(offers, headers, row, several=True)
-    if all(offer.machine for offer in picked) and len(picked) < len(launch.pods):
-        raise click.UsageError(f"A Vast offer is one pod. Pick {len(launch.pods)}, or give --pods.")
-    launch.plan()
+def _pick_offers(client: Mayfly, launch: Spawn) -> None:
+    def choose(offers: list[Offer]) -> list[Offer]:
+        picked, pods = offers_view.pick_offers(offers), len(launch.pods)
+        if all(offer.machine for offer in picked) and len(picked) < pods:
+            raise click.UsageError(f"A Vast offer is one pod. Pick {pods}, or give --pods.")
+        return picked
+
+    client.choose_offers(launch, choose)

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from launcher.api import Mayfly
+    from launcher.api.client import Client
     from launcher.base.reporter import Reporter
     from launcher.project.project import Project
 
+C = TypeVar("C", bound="Client")
 F = TypeVar("F", bound=Callable[..., Any])
 
 json_option = click.option(
@@ -37,7 +38,7 @@ DURATION = DurationType()
 
 
 def project_options(command: F) -> F:
-    """Accepted before the command's name and after it."""
+    """Adds --config, --env-file and --store, which work before and after the command's name."""
 
     def remember(ctx: click.Context, option: click.Parameter, value: object) -> None:
         if value is not None:
@@ -66,18 +67,15 @@ def current_reporter() -> "Reporter":
 
 
 def current_project() -> "Project":
-    from launcher.project.project import Project
-    from launcher.providers.registry import region_of_volume
+    from launcher.api.client import Client
 
+    return current_client(Client).project
+
+
+def current_client(kind: type[C]) -> C:
+    """A part of the API, such as FileClient, for the project that the options name."""
     config, env_file, store = _given()
-    return Project(config, env_file, store, current_reporter(), region_of_volume)
-
-
-def current_client() -> "Mayfly":
-    from launcher.api import Mayfly
-
-    config, env_file, store = _given()
-    return Mayfly(config, env_file, store, reporter=current_reporter())
+    return kind(config, env_file, store, reporter=current_reporter())
 
 
 def _given() -> list[Any]:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent.core.errors import MayflyError
-from launcher.base.console import LATEST
 from launcher.base.reporter import Reporter
 from launcher.base.text import size
 from launcher.project.project import Project
@@ -84,7 +83,7 @@ class SpaceProbe:
 Measuring = SpaceProbe
 
 
-def tell_space(space: Space | None, upload_bytes: int, reporter: Reporter = LATEST) -> None:
+def tell_space(space: Space | None, upload_bytes: int, reporter: Reporter) -> None:
     """Says how full the store is, as a warning if the upload would leave little room."""
     if space and space.is_tight(upload_bytes):
         coming = "" if space.is_tight() else f", before an upload of up to {size(upload_bytes)}"

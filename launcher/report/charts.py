@@ -6,7 +6,7 @@ import msgspec
 
 from agent.core.metrics.names import is_lower_better
 from agent.core.metrics.series import Series, thinned
-from launcher.report.gathering import Entry
+from launcher.api.report_data import ReportedRun
 
 POINTS_A_CHART = 12_000
 MIN_POINTS_A_CURVE = 100
@@ -37,13 +37,13 @@ class Chart(msgspec.Struct):
 
     @property
     def spans_decades(self) -> bool:
-        """On a linear axis, one run that diverges would flatten the others."""
+        """Whether to start with a log axis, so that a run that diverges flattens no other."""
         values = [y for curve in self.curves for y in curve.y] or [0]
         return is_lower_better(self.title) is not False and 0 < 100 * min(values) < max(values)
 
 
-def metric_charts(entries: Sequence[Entry], names: Sequence[str]) -> list[Chart]:
-    """A metric that each run logged once is only in the table."""
+def metric_charts(entries: Sequence[ReportedRun], names: Sequence[str]) -> list[Chart]:
+    """A chart for each metric, except those that no run logged more than once."""
     charts = []
     for name in names:
         found = {n: x.metrics.job[name] for n, x in enumerate(entries) if name in x.metrics.job}
@@ -54,7 +54,7 @@ def metric_charts(entries: Sequence[Entry], names: Sequence[str]) -> list[Chart]
     return charts
 
 
-def system_charts(entries: Sequence[Entry]) -> list[Chart]:
+def system_charts(entries: Sequence[ReportedRun]) -> list[Chart]:
     charts = []
     for name, (title, unit) in _SYSTEM.items():
         curves = []

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from agent.core.metrics.names import is_lower_better, rank
 from agent.core.metrics.series import Series
-from launcher.report.gathering import Entry
+from launcher.api.report_data import ReportedRun
 
 Value = float | str | None
 
@@ -20,11 +20,11 @@ class Column(NamedTuple):
     values: list[Value]  # one for each run
 
 
-def metric_names(entries: Sequence[Entry]) -> list[str]:
+def metric_names(entries: Sequence[ReportedRun]) -> list[str]:
     return sorted(_distinct(entry.metrics.job for entry in entries), key=rank)
 
 
-def columns(entries: Sequence[Entry], max_metrics: int | None = None) -> list[Column]:
+def columns(entries: Sequence[ReportedRun], max_metrics: int | None = None) -> list[Column]:
     runs = [entry.run for entry in entries]
     found = [
         Column("param", name, [run.params.get(name) for run in runs])
@@ -44,7 +44,7 @@ def columns(entries: Sequence[Entry], max_metrics: int | None = None) -> list[Co
 
 
 def as_number(value: Value) -> float | None:
-    """Parameters are text, though most spell a number."""
+    """The number that a value is or spells, since parameters are stored as text."""
     if isinstance(value, str):
         return float(value) if _NUMBER.fullmatch(value) and math.isfinite(float(value)) else None
     return value

@@ -10,13 +10,13 @@ import msgspec
 from plotly.colors import qualitative
 from plotly.offline import get_plotlyjs
 
+from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.metrics.names import is_lower_better
-from agent.core.records.run import now
+from launcher.api.report_data import ReportedRun, went_wrong
 from launcher.base.text import count, dollars, duration
 from launcher.report.charts import metric_charts, system_charts
 from launcher.report.comparison import Column, as_number, columns, metric_names
-from launcher.report.gathering import Entry, went_wrong
-from launcher.report.timeline import PHASES, pod_times
+from launcher.report.timeline import Period, pod_times
 from launcher.runs.run_warnings import runs_by_warning
 from launcher.runs.status import total_cost
 from launcher.views.metrics import number
@@ -31,12 +31,23 @@ class Cell(NamedTuple):
     style: str = ""
 
 
-def as_html(title: str, entries: Sequence[Entry]) -> bytes:
-    runs, names, pods = [x.run for x in entries], metric_names(entries), pod_times(entries)
+def title_of(entries: Sequence[ReportedRun]) -> str:
+    """The id of a single run, the name of a single group, or else "report"."""
+    first, *others = (entry.run for entry in entries)
+    if not others:
+        return first.run_id
+    if first.group and all(run.group == first.group for run in others):
+        return first.group
+    return "report"
+
+
+def as_html(title: str, entries: Sequence[ReportedRun], clock: Clock = SYSTEM_CLOCK) -> bytes:
+    moment = clock.now()
+    runs, names, pods = [x.run for x in entries], metric_names(entries), pod_times(entries, moment)
     compared = [x for x in columns(entries, MAX_METRICS) if any(v is not None for v in x.values)]
     colours = [COLOURS[row % len(COLOURS)] for row in range(len(entries))]
     curves, machine = metric_charts(entries, names[:MAX_METRICS]), system_charts(entries)
-    seconds = {phase: sum(pod.seconds.get(phase, 0) for pod in pods) for phase in PHASES}
+    seconds = {phase: sum(pod.seconds.get(phase, 0) for pod in pods) for phase in Period}
     lanes = [lane for pod in pods for lane in pod.lanes]
 
     environment = jinja2.Environment(
@@ -49,7 +60,7 @@ def as_html(title: str, entries: Sequence[Entry]) -> bytes:
     environment.filters |= {"dollars": dollars, "duration": duration, "counted": count}
     page = environment.get_template("report.html").render(
         title=title,
-        made_at=now().astimezone(),
+        made_at=moment.astimezone(),
         entries=entries,
         statuses=Counter(run.status for run in runs),
         cost=total_cost(runs),
@@ -64,7 +75,7 @@ def as_html(title: str, entries: Sequence[Entry]) -> bytes:
         seconds={phase: spent for phase, spent in seconds.items() if spent},
         costs={
             phase: sum(pod.seconds.get(phase, 0) * pod.price_per_hour / 3600 for pod in pods)
-            for phase in PHASES
+            for phase in Period
         },
         warned=runs_by_warning(runs),
         failures=[entry for entry in entries if went_wrong(entry.run)],

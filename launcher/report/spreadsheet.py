@@ -1,18 +1,18 @@
-"""The comparison as CSV, in which a spreadsheet finds no formula."""
+"""The comparison as CSV. Text is escaped, so that no spreadsheet takes it for a formula."""
 
 import csv
 import io
 import re
 from collections.abc import Sequence
 
+from launcher.api.report_data import ReportedRun
 from launcher.report.comparison import Value, as_number, columns
-from launcher.report.gathering import Entry
 
 _FORMULA = re.compile(r"\s*[-=+@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 _MISREAD = re.compile(r"0\d+|\d{16,}|\d+([-/:]\d+){1,2}")  # 007 would be 7, and 1-2 a date
 
 
-def as_csv(entries: Sequence[Entry]) -> bytes:
+def as_csv(entries: Sequence[ReportedRun]) -> bytes:
     compared = columns(entries)
     headers = [x.kind if x.kind in ("seconds", "cost") else f"{x.kind}:{x.name}" for x in compared]
     text = io.StringIO()
@@ -22,7 +22,7 @@ def as_csv(entries: Sequence[Entry]) -> bytes:
         run = entry.run
         facts = [run.run_id, entry.name, run.model, run.group, run.status, run.reason, run.gpu]
         writer.writerow(map(_cell, [*facts, *(column.values[row] for column in compared)]))
-    return text.getvalue().encode("utf-8-sig", "replace")  # without the mark, Excel assumes ANSI
+    return text.getvalue().encode("utf-8-sig", "replace")  # without a BOM, Excel assumes ANSI
 
 
 def _cell(value: Value) -> Value:

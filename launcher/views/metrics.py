@@ -12,6 +12,7 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Inf", "-inf": "-Inf"}
 
 
 def headline(summary: Summary | None, name_width: int = MAX_HEADLINE_NAME) -> str:
+    """The run's main metric and its latest value, such as "loss 0.12"."""
     if summary is None or summary.headline not in summary.latest or summary.headline is None:
         return ""
     value = summary.latest[summary.headline]
@@ -20,7 +21,7 @@ def headline(summary: Summary | None, name_width: int = MAX_HEADLINE_NAME) -> st
 
 
 def facts(summary: Summary | None) -> dict[str, str]:
-    """By label. A value of several lines is indented to go behind a label of ten characters."""
+    """Labelled lines for `status RUN`. Further lines are indented past a label ten wide."""
     if summary is None:
         return {}
     lines = [f"{plain(name)} = {number(value)}" for name, value in summary.latest.items()]
@@ -58,7 +59,7 @@ def number(value: float | str) -> str:
 
 
 def sparkline(history: Sequence[float | None], width: int) -> str:
-    """`!` stands where a value was not finite."""
+    """A curve in block characters, with `!` where a value was not finite."""
     if len(history) < 2 or width < 2:
         return ""
     if len(history) > width:
@@ -70,12 +71,12 @@ def sparkline(history: Sequence[float | None], width: int) -> str:
 
 
 def plain(text: str) -> str:
-    """One line, without escapes."""
+    """The text as one line, without terminal escapes."""
     shown = printable(text.encode(errors="replace"))
     return "".join(character if character.isprintable() else " " for character in shown)
 
 
 def shortened(text: str, width: int) -> str:
-    """In the middle, since the names in a sweep differ at their ends."""
+    """Cuts out the middle, since the names in a sweep differ at their ends."""
     head = (width - 1) // 3
     return text if len(text) <= width else f"{text[:head]}…{text[head + 1 - width :]}"

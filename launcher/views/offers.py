@@ -1,29 +1,20 @@
 """Offers and templates as tables, and choosing from them."""
 
-import re
-import shutil
-import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
-import click
 import msgspec
 
-from launcher.base.console import say
-from launcher.base.errors import ConfigError
+from launcher.base.console import print_json, say
 from launcher.providers.offers import Offer, Template
 from launcher.providers.regions import continent_of
-from launcher.views.status import print_table
+from launcher.views.tables import pick as pick
+from launcher.views.tables import print_fitted, print_table
 
-T = TypeVar("T")
-
-PAGE_ROWS = 15
 OFFER_HEADERS = (
     *("PROVIDER", "GPU", "N", "VRAM", "$/H", "DLPERF"),
     *("RELIAB", "MBIT/S", "CUDA", "STOCK", "REGION"),
 )
-_DISPENSABLE = ("MBIT/S", "CUDA", "N", "STOCK", "ID", "REGION")
 TEMPLATE_HEADERS = ("ID", "PROVIDER", "NAME", "IMAGE")
 
 
@@ -63,41 +54,38 @@ def regions_of(offers: Sequence[Offer]) -> list[Region]:
     ]
 
 
-def print_fitted(headers: Sequence[str], rows: Sequence[Sequence[str]], err: bool = False) -> None:
-    """On a narrow terminal, the columns that matter least give way, so that no row wraps."""
-    widths = {
-        h: max(map(len, cells)) + 2 for h, *cells in zip(headers, headers, *rows, strict=True)
-    }
-    for header in _DISPENSABLE if (sys.stderr if err else sys.stdout).isatty() else ():
-        if sum(widths.values()) > shutil.get_terminal_size().columns:
-            widths.pop(header, None)
-    kept = [number for number, header in enumerate(headers) if header in widths]
-    print_table([*widths], [[row[number] for number in kept] for row in rows], err)
+def print_offers(offers: Sequence[Offer], limit: int, as_json: bool) -> None:
+    if as_json:
+        print_json(offers[:limit])
+    elif offers:
+        print_fitted(OFFER_HEADERS, [offer_row(offer) for offer in offers[:limit]])
+    if len(offers) > limit:
+        say("There are more offers; --limit shows them.")
 
 
-def pick(
-    items: Sequence[T], headers: Sequence[str], row: Callable[[T], Sequence[str]], several: bool
-) -> list[T]:
-    """On stderr, a page at a time."""
-    if not items:
-        raise ConfigError("There is nothing to pick from. Loosen the filters.")
-    page, pages = 0, range(0, len(items), PAGE_ROWS)
-    what = "Numbers, in order of preference" if several else "Its number"
-    printed = None
-    while True:
-        if page != printed:
-            shown, printed = list(enumerate(items, 1))[pages[page] : pages[page] + PAGE_ROWS], page
-            print_fitted(("#", *headers), [(str(n), *row(item)) for n, item in shown], err=True)
-        question = f"Page {page + 1} of {len(pages)}. {what}; n or p to turn, q to quit"
-        answer = click.prompt(question, err=True).strip().lower()
-        words = re.split(r"[\s,]+", answer)
-        if answer == "q":
-            raise click.Abort
-        if answer in ("n", "p"):
-            page = (page + (1 if answer == "n" else -1)) % len(pages)
-        elif all(w.isdecimal() and 1 <= int(w) <= len(items) for w in words) and (
-            several or len(words) == 1
-        ):
-            return [items[int(word) - 1] for word in dict.fromkeys(words)]
-        else:
-            say(f"{answer!r} is not a number from 1 to {len(items)}.")
+def print_regions(offers: Sequence[Offer], as_json: bool) -> None:
+    if as_json:
+        print_json(regions_of(offers))
+    elif offers:
+        rows = [
+            (r.region, r.continent or "-", str(r.offers), f"{r.from_price_per_hour:.3f}")
+            for r in regions_of(offers)
+        ]
+        print_table(("REGION", "CONTINENT", "OFFERS", "FROM $/H"), rows)
+
+
+def print_templates(templates: Sequence[Template], as_json: bool) -> None:
+    if as_json:
+        print_json(templates)
+    elif templates:
+        print_table(TEMPLATE_HEADERS, [template_row(template) for template in templates])
+    else:
+        say("No template fits.")
+
+
+def pick_offers(offers: Sequence[Offer]) -> list[Offer]:
+    return pick(offers, OFFER_HEADERS, offer_row, several=True)
+
+
+def pick_template(templates: Sequence[Template]) -> Template:
+    return pick(templates, TEMPLATE_HEADERS, template_row, several=False)[0]

@@ -4,22 +4,24 @@ from collections.abc import Sequence
 
 from agent.core.records.budget import allowance
 from agent.core.records.model import Reason, Status
-from agent.core.records.run import now
-from launcher.base.console import say, warn
+from launcher.api.runs import RunClient
+from launcher.base.console import print_json, say
 from launcher.base.text import count, dollars, duration
+from launcher.files.store_space import tell_space
 from launcher.launch.costs import Estimate, estimate
 from launcher.launch.plan import PlannedRun
 from launcher.launch.spawn import Spawn
 from launcher.providers.base import Request
-from launcher.runs.fleet import Fleet
-from launcher.runs.run_warnings import wrote_nothing
+from launcher.runs.run_warnings import show_warnings, wrote_nothing
 from launcher.runs.status import RunStatus
+from launcher.views.status import print_runs
 
 MAX_LISTED = 12
 RELIABLE_FROM = 0.95
 
 
 def announce(launch: Spawn) -> None:
+    """Says what is about to be rented, what it can cost, and how full the store is."""
     if launch.skipped:
         names = ", ".join(run.name for run in launch.skipped)
         say(f"Leaving out {names}: the last launch got them pods. --again starts them all anew.")
@@ -43,6 +45,7 @@ def announce(launch: Spawn) -> None:
             f"Worst case {dollars(sum(guess.worst for guess in estimates))}, and "
             f"{dollars(beyond)} more if the store is down at the end."
         )
+    tell_space(launch.space.result(), launch.payload.size_bytes, launch.fleet.reporter)
 
 
 def _describe(pod: PlannedRun, requests: Sequence[Request], guess: Estimate) -> str:
@@ -66,19 +69,21 @@ def _describe(pod: PlannedRun, requests: Sequence[Request], guess: Estimate) -> 
 
 
 def report_start(launch: Spawn) -> None:
+    """Says whether it is safe to walk away."""
     alive = [c for c in launch.creations if c.pod and not c.launch.ended]
-    unproven = [c for c in alive if c.run.run_id not in launch.started]
+    unheard = [c for c in alive if c.run.run_id not in launch.started]
     if len(launch.runs) + len(launch.skipped) > 1:
         say(f"The group is {launch.group}: `launcher status`, `wait` and `report` take that name.")
-    if unproven:
+    if unheard:
         risk = "It would never report or end itself."
-        if billing := [c.launch.stop_at for c in unproven if not c.provider.site]:
+        if billing := [c.launch.stop_at for c in unheard if not c.provider.site]:
             risk = "Nothing would end it, and it could bill until you delete it."
             if all(billing):
-                backstop = duration((max(filter(None, billing)) - now()).total_seconds())
+                left = max(filter(None, billing)) - launch.fleet.clock.now()
+                backstop = duration(left.total_seconds())
                 risk = f"It could bill until the provider's backstop stops it in {backstop}."
-        warn(
-            f"No heartbeat was seen from {', '.join(c.run.name for c in unproven)}. The risk is "
+        launch.fleet.reporter.warn(
+            f"No heartbeat was seen from {', '.join(c.run.name for c in unheard)}. The risk is "
             f"a pod that never starts. {risk} Check `launcher status` in a few minutes, and end "
             "a run that is still starting with `launcher down RUN`."
         )
@@ -88,12 +93,13 @@ def report_start(launch: Spawn) -> None:
         say("Every pod now looks after itself. It is safe to close the laptop.")
 
 
-def report_end(fleet: Fleet, runs: Sequence[RunStatus]) -> None:
+def report_end(client: RunClient, runs: Sequence[RunStatus]) -> None:
+    """Says why runs failed, and how to get what they saved."""
     for run in runs:
         if run.status != Status.SUCCEEDED:
             say(f"{run.name} {run.status}: {run.detail} See `launcher logs {run.run_id}`.")
     saved = [run for run in runs if run.outputs_complete]
-    results = [(run, fleet.records(run.run_id).result()) for run in saved if run.nodes == 1]
+    results = [(run, client.result(run)) for run in saved if run.nodes == 1]
     empty = [(run, result) for run, result in results if result and not result.output_files]
     if len(saved) > len(empty):
         name = saved[0].group if len(runs) > 1 else saved[0].run_id
@@ -108,10 +114,16 @@ def report_end(fleet: Fleet, runs: Sequence[RunStatus]) -> None:
         for run, result in empty
         if run.status == Status.SUCCEEDED and not result.checkpoint_files
     ]:
-        warn(wrote_nothing(names))
+        client.reporter.warn(wrote_nothing(names))
 
 
-def report_problems(launch: Spawn) -> None:
+def print_outcome(launch: Spawn, runs: Sequence[RunStatus], as_json: bool) -> None:
+    """Prints the runs, and why any of them got no pod."""
+    if as_json:
+        print_json(runs)
+        show_warnings(runs)
+    else:
+        print_runs(runs, launch.fleet.reporter)
     for pod in launch.pods:
         if problem := launch.problems.get(pod.name):
             say(f"Error: {pod.name}: {problem}")

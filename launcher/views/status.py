@@ -1,19 +1,18 @@
 """Runs as tables for people. Everything is plain text: a model's name is never markup."""
 
-import sys
 from collections.abc import Sequence
 
 import click
-from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from agent.core.records.model import Reason, Status
 from launcher.base.console import say
+from launcher.base.reporter import Reporter
 from launcher.base.text import count, dollars, duration, local_time
 from launcher.runs.run_warnings import show_warnings
 from launcher.runs.status import RunStatus, total_cost
 from launcher.views import metrics as metrics_view
+from launcher.views.tables import print_table as print_table
 
 MAX_PROGRESS = 80
 COLOURS = {
@@ -24,21 +23,8 @@ COLOURS = {
 }
 
 
-def print_table(
-    headers: Sequence[str], rows: Sequence[Sequence[str | Text]], err: bool = False
-) -> None:
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for number, header in enumerate(headers):
-        table.add_column(header, no_wrap=number == 0, overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
-    console = Console(width=None if (sys.stderr if err else sys.stdout).isatty() else 10_000)
-    with console.capture() as captured:
-        console.print(table)
-    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()), err=err)
-
-
-def print_runs(runs: Sequence[RunStatus]) -> None:
+def print_runs(runs: Sequence[RunStatus], reporter: Reporter) -> None:
+    """Prints a row for each run, and gives their warnings to the reporter."""
     rows = [
         (
             run.run_id,
@@ -58,6 +44,7 @@ def print_runs(runs: Sequence[RunStatus]) -> None:
 
 
 def print_run(run: RunStatus, log_tail: Sequence[str]) -> None:
+    """Prints one run in detail."""
     price = f" at {dollars(run.price_per_hour)}/h" if run.price_per_hour else ""
     facts = {
         "Run": run.run_id,

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -12,10 +11,13 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.errors import StoreError
 from agent.core.records.metrics_summary import Summary
 from agent.core.records.model import Reason, Status
+from launcher.base.reporter import Reporter
 from launcher.base.text import dollars
+from launcher.runs.run_warnings import LiveWarnings, show_warnings
 from launcher.runs.status import RunStatus, total_cost
 from launcher.views.metrics import eta, headline, plain, position, shortened, sparkline
 from launcher.views.status import COLOURS
@@ -37,9 +39,11 @@ _URGENCY = (
 _TQDM = re.compile(r"(\d{1,3})%\|.*\[[\d:]+<(\d{1,4}(?::\d\d){1,2})")
 
 
-def watch(read: Callable[[], Sequence[RunStatus]]) -> list[RunStatus]:
-    """The runs as last seen, when all are over or on Ctrl-C."""
-    console = Console()
+def watch_runs(
+    read: Callable[[], Sequence[RunStatus]], reporter: Reporter, clock: Clock = SYSTEM_CLOCK
+) -> None:
+    """Shows the runs, and their warnings, until all are over or the user presses Ctrl-C."""
+    console, warnings = Console(), LiveWarnings()
     is_live = console.is_terminal and not console.is_dumb_terminal
     if not is_live:
         console.width = PLAIN_WIDTH
@@ -50,23 +54,25 @@ def watch(read: Callable[[], Sequence[RunStatus]]) -> list[RunStatus]:
         while True:
             try:
                 runs, problem = list(read()), ""
+                warnings.show(runs)
             except StoreError as error:
                 problem = f"Trying again. {error}"
             if not problem and all(run.is_over for run in runs):
                 break
             if is_live:
                 live.update(render(runs, console.width, console.height, problem), refresh=True)
-            elif time.monotonic() >= print_due:
+            elif clock.monotonic() >= print_due:
                 console.print(render(runs, console.width, problem=problem), "")
-                print_due = time.monotonic() + PLAIN_EVERY_S
-            time.sleep(POLL_S)
+                print_due = clock.monotonic() + PLAIN_EVERY_S
+            clock.sleep(POLL_S)
     console.print(render(runs, console.width))
-    return runs
+    show_warnings(runs)
 
 
 def render(
     runs: Sequence[RunStatus], width: int, height: int | None = None, problem: str = ""
 ) -> Group:
+    """The table. To fit `height`, it leaves out the runs that need watching least."""
     shown, notes = runs, [_totals(runs)]
     if problem:
         notes.append(Text(plain(problem), "yellow", no_wrap=bool(height), overflow="ellipsis"))
@@ -127,7 +133,7 @@ def _progress(run: RunStatus, summary: Summary, width: int) -> Text:
 
 
 def _fitted(name: str, width: int) -> Text:
-    """Some characters take two cells."""
+    """Shortens a name to `width` terminal cells, of which some characters take two."""
     cuts = (shortened(plain(name), length) for length in range(width, 1, -1))
     return Text(next(cut for cut in cuts if cell_len(cut) <= width))
 

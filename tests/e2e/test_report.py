@@ -14,7 +14,7 @@ from selenium.webdriver.common.by import By
 from agent.core.metrics.series import Series
 from agent.core.metrics.stored import Metrics
 from agent.metrics.collecting import Collector
-from launcher.report.gathering import Entry
+from launcher.api.report_data import ReportedRun
 from launcher.report.page import as_html
 from launcher.report.spreadsheet import as_csv
 from launcher.report.timeline import pod_times
@@ -36,7 +36,7 @@ def entry(name, losses=(), metric="loss", log_tail=(), **fields):
     for second in (20, 30):
         gpu.add(CREATED.timestamp() + second, second * 1e9)
     fields = {"phases": phases(starting=10, training=20, saving=90), "cost": 0.1} | fields
-    return Entry(a_run(name, **fields), [collector.metrics], list(log_tail))
+    return ReportedRun(a_run(name, **fields), [collector.metrics], list(log_tail))
 
 
 @pytest.fixture
@@ -133,12 +133,14 @@ def test_a_shared_pods_time_counts_once_and_its_queue_not_at_all():
         ),
         a_run("never started", shared_pod=pod.run_id),
     ]
-    (time,) = pod_times([Entry(run, [Metrics()], shared_pod=pod) for run in guests])
+    (time,) = pod_times(
+        [ReportedRun(run, [Metrics()], shared_pod=pod) for run in guests], after(100)
+    )
     preparing = {"boot": 10, "pulling": 5, "setup": 5}
     assert time.seconds == preparing | {"training": 40, "saving": 10, "idle": 30}
 
 
 def test_a_hold_is_billed_and_a_pods_slow_clock_makes_no_negative_time():
     held = entry("A", phases=phases(starting=-5, training=20), held_until=after(999), cost=0.15)
-    (time,) = pod_times([held])
+    (time,) = pod_times([held], after(100))
     assert time.seconds == pytest.approx({"starting": 20, "training": 80, "held": 50})

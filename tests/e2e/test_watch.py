@@ -7,9 +7,10 @@ from rich.console import Console
 
 from agent.core.errors import StoreError
 from agent.core.records.metrics_summary import Summary
-from launcher.views import watch as watch_view
+from launcher.base.reporter import Reporter
 from launcher.views.metrics import facts, headline, sparkline
-from launcher.views.watch import render, watch
+from launcher.views.watch import render, watch_runs
+from tests.support.clock import FakeClock
 from tests.support.runs import CREATED, a_run
 
 HOSTILE = "[red]a\x1b]0;x\x07\x1b[2J\x9b\n:cat:"
@@ -74,7 +75,6 @@ def test_text_is_neither_markup_nor_an_escape():
 @pytest.mark.parametrize("terminal", [False, True])
 @pytest.mark.parametrize("last", [[a_run("A")], KeyboardInterrupt()])
 def test_watching_survives_an_outage_and_ends(monkeypatch, capsys, terminal, last):
-    monkeypatch.setattr(watch_view, "POLL_S", 0)
     monkeypatch.setenv("TTY_COMPATIBLE", str(int(terminal)))
     monkeypatch.setenv("TERM", "xterm")
     answers = [StoreError("No store."), [running("A")], StoreError("No store."), last]
@@ -84,11 +84,11 @@ def test_watching_survives_an_outage_and_ends(monkeypatch, capsys, terminal, las
             raise answer
         return answer
 
-    (run,) = watch(read)
+    watch_runs(read, Reporter(), FakeClock())
     shown = capsys.readouterr().out
-    assert run.status == ("succeeded" if isinstance(last, list) else "running")
+    status = "succeeded" if isinstance(last, list) else "running"
     assert "Trying again. No store." in shown
-    assert f"1 {run.status}" in shown.splitlines()[-1]
+    assert f"1 {status}" in shown.splitlines()[-1]
     assert ("\x1b" in shown) == terminal
 
 

@@ -1,16 +1,17 @@
 import click
 
-from launcher.base.console import print_json, say
-from launcher.cli.options import DURATION, current_project, json_option, project_options
-from launcher.runs.extend import extend_run
-from launcher.runs.fleet import Fleet
+from launcher.api.runs import MAX_COST, RunClient
+from launcher.base.console import print_json
+from launcher.cli.options import DURATION, current_client, json_option, project_options
 
 
 @click.command()
 @click.argument("run")
 @click.option("--by", type=DURATION, help="More time, under the limit that would end it first.")
 @click.option("--max-runtime", type=DURATION, help="A new total, from the pod's creation.")
-@click.option("--max-cost", type=click.FloatRange(0, 1e6, min_open=True), help="A new total in $.")
+@click.option(
+    "--max-cost", type=click.FloatRange(0, MAX_COST, min_open=True), help="A new total in $."
+)
 @json_option
 @project_options
 def extend(
@@ -19,8 +20,7 @@ def extend(
     """Raise a limit of RUN while it runs, or with --by hold a failed pod for longer."""
     if not (by or max_runtime or max_cost) or (by and (max_runtime or max_cost)):
         raise click.UsageError("Give --by, or else --max-runtime, --max-cost or both.")
-    fleet = Fleet(current_project())
-    run_id = fleet.resolve(run)
-    say(extend_run(fleet, run_id, by and float(by), max_runtime and float(max_runtime), max_cost))
+    client = current_client(RunClient)
+    extended = client.extend(run, by_s=by, max_runtime_s=max_runtime, max_cost=max_cost)
     if as_json:
-        print_json([fleet.status(run_id)])
+        print_json([extended])

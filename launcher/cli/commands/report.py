@@ -4,12 +4,11 @@ import click
 
 from agent.core import layout
 from agent.core.errors import MayflyError
-from launcher.cli.options import current_project, project_options
+from launcher.api.report_data import ReportClient
+from launcher.cli.options import current_client, project_options
 from launcher.files.snapshot import RESULTS_DIRECTORY
-from launcher.report.gathering import gather
-from launcher.report.page import as_html
+from launcher.report.page import as_html, title_of
 from launcher.report.spreadsheet import as_csv
-from launcher.runs.fleet import Fleet
 
 BESIDE_THE_PAGE = ".csv"
 
@@ -34,14 +33,11 @@ def report(names: tuple[str, ...], output: Path | None, csv: str | None) -> None
     """Compare runs in one HTML file that opens offline. With no names, the latest group."""
     if csv is not None and not csv.lower().endswith(".csv"):
         raise click.UsageError(f"--csv takes a file named *.csv. Put runs like {csv!r} before it.")
-    fleet = Fleet(current_project())
-    runs = fleet.select(names)
-    if not runs:
-        raise MayflyError(f"No runs in {fleet.store.name}. Start one with `launcher spawn`.")
-    groups = {run.group for run in runs}
-    title = runs[0].run_id if len(runs) == 1 else (len(groups) == 1 and runs[0].group) or "report"
-    entries = gather(fleet, runs)
-
+    client = current_client(ReportClient)
+    entries = client.report_data(*names)
+    if not entries:
+        raise MayflyError(f"No runs in {client.store_name}. Start one with `launcher spawn`.")
+    title = title_of(entries)
     output = output or Path(RESULTS_DIRECTORY, f"{layout.component(title)}.html")
     _write(output, as_html(title, entries))
     if csv:

@@ -2,10 +2,9 @@ from typing import Any
 
 import click
 
+from launcher.api import Mayfly
 from launcher.cli.launching import chosen_settings, launch_options, run_launch
-from launcher.cli.options import ListsCommand, current_project
-from launcher.launch.resume import plan_resume
-from launcher.runs.fleet import Fleet
+from launcher.cli.options import ListsCommand, current_client
 
 
 @click.command(cls=ListsCommand)
@@ -19,6 +18,9 @@ def resume(run: str, update: bool, unproven: bool, **flags: Any) -> None:
     For a group, that is each run that has ended without success. A run keeps its code, inputs,
     command and settings, except where a flag says otherwise. Its limits count afresh.
     """
-    fleet = Fleet(current_project())
-    settings = chosen_settings(fleet, flags)
-    run_launch(plan_resume(fleet, run, settings, update, unproven, flags["manifest"]), flags)
+    client = current_client(Mayfly)
+    settings = chosen_settings(client, flags)
+    launch = client.plan_resume(
+        run, update=update, unproven=unproven, manifest=flags["manifest"], **settings
+    )
+    run_launch(client, launch, flags)

@@ -1,15 +1,8 @@
-from collections import Counter
-
 import click
 
-from launcher.base.console import say
-from launcher.base.text import count, size
-from launcher.cli.options import current_project, project_options
-from launcher.files.stored_tree import clean_prefix
-from launcher.runs.fleet import Fleet
-from launcher.runs.rm import plan_removal
-
-SHOWN = 10
+from launcher.api.files import FileClient
+from launcher.cli.options import current_client, project_options
+from launcher.views.files import announce_removal, describe_removal
 
 
 @click.command()
@@ -21,18 +14,12 @@ def rm(prefixes: tuple[str, ...], unused: bool, yes: bool) -> None:
     """Delete files or folders from the volume for good, after asking."""
     if not (prefixes or unused):
         raise click.UsageError("Name what to delete, or give --unused.")
-    fleet = Fleet(current_project())
-    removal = plan_removal(fleet, [clean_prefix(prefix) for prefix in prefixes], unused)
-    for entry in removal.files[:SHOWN]:
-        say(f"  {entry.path}")
-    if len(removal.files) > SHOWN:
-        say(f"  and {len(removal.files) - SHOWN:,} more")
-    for run_id, number in Counter(removal.spared.values()).items():
-        say(f"Keeping {count(number, 'file')} that {run_id}, a later attempt, still needs.")
-    what = [count(len(removal.files), "file")] * bool(prefixes) + ["what is unused"] * unused
-    freed = size(sum(removal.objects.values()))
+    client = current_client(FileClient)
+    removal = client.plan_rm(*prefixes, unused=unused)
+    announce_removal(removal)
+    what, freed = describe_removal(removal)
     if not yes:
-        question = f"Delete {' and '.join(what)} from {fleet.store.name}, freeing {freed}?"
+        question = f"Delete {what} from {client.store_name}, freeing {freed}?"
         click.confirm(question, abort=True, err=True)
     removal.carry_out()
-    click.echo(f"Deleted {' and '.join(what)}, freeing {freed}.")
+    click.echo(f"Deleted {what}, freeing {freed}.")

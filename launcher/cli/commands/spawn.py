@@ -2,6 +2,7 @@ from typing import Any
 
 import click
 
+from launcher.api import Mayfly
 from launcher.cli.launching import chosen_settings, launch_options, run_launch
 from launcher.cli.options import ListsCommand, current_client
 from launcher.launch.sweeps import parse_grid
@@ -23,7 +24,7 @@ def spawn(
     In COMMAND, {model}, {run_id}, {output} and {checkpoints} are filled in. All that the job
     writes there, or in its copy of the project, is saved, and then its pod ends itself.
     """
-    client = current_client()
+    client = current_client(Mayfly)
     options = {name: flags[name] for name in ("configs", "group", "again", "manifest")}
-    options |= chosen_settings(client.fleet, flags)
-    run_launch(client.plan(models, command, grid=parse_grid(grid), **options), flags)
+    options |= chosen_settings(client, flags)
+    run_launch(client, client.plan(models, command, grid=parse_grid(grid), **options), flags)

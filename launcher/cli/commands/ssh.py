@@ -4,10 +4,8 @@ from pathlib import Path
 
 import click
 
-from launcher.base.console import say
-from launcher.cli.options import current_project, project_options
-from launcher.runs.fleet import Fleet
-from launcher.runs.ssh import ssh_command
+from launcher.api.runs import RunClient
+from launcher.cli.options import current_client, project_options
 
 
 @click.command()
@@ -26,11 +24,7 @@ def ssh(
     run: str, command: tuple[str, ...], node: int, identity: Path | None, only_print: bool
 ) -> None:
     """Open a shell, or run COMMAND, in the directory and the environment of RUN."""
-    fleet = Fleet(current_project())
-    status = fleet.status(fleet.resolve(run))
-    argv = ssh_command(fleet, status, node, identity, command)
-    if status.held_until and status.is_held and not command:
-        say(f"It is held until {status.held_until.astimezone():%H:%M}; see `launcher extend --by`.")
+    argv = current_client(RunClient).ssh_command(run, command, node=node, identity=identity)
     if only_print:
         click.echo(shlex.join(argv))
     else:

@@ -1,18 +1,11 @@
-from collections.abc import Callable
-from functools import partial
-
 import click
 
-from launcher.api import Mayfly, live_and_recent
+from launcher.api.runs import RunClient, live_and_recent
 from launcher.base.console import print_json, say
 from launcher.base.text import count
 from launcher.cli.options import current_client, json_option, project_options
-from launcher.runs.fleet import latest_attempts
-from launcher.runs.logs import log_tail
-from launcher.runs.run_warnings import LiveWarnings, show_warnings
-from launcher.runs.status import RunStatus
-from launcher.views import watch as watch_view
 from launcher.views.status import print_run, print_runs
+from launcher.views.watch import watch_runs
 
 
 @click.command()
@@ -26,43 +19,21 @@ def status(names: tuple[str, ...], everything: bool, watch: bool, as_json: bool)
 
     RUN is a run's id, a unique part of one, or a model's name for its latest run.
     """
-    client = current_client()
+    client = current_client(RunClient)
     if watch:
         if as_json:
             raise click.UsageError("--watch is for people. For scripts there is `launcher wait`.")
-        is_chosen = names or everything
-        _watch(partial(client.status, *names, everything=True) if is_chosen else _current(client))
+        watch_runs(client.status_reader(*names, everything=everything), client.reporter)
         return
     runs = client.status(*names, everything=True)
     if as_json:
         print_json(runs)
     elif names and len(runs) == 1:
-        print_run(runs[0], log_tail(client.fleet.store, runs[0]))
+        print_run(runs[0], client.log_tail(runs[0]))
     elif runs:
-        print_runs(shown := runs if names or everything else live_and_recent(runs))
+        shown = runs if names or everything else live_and_recent(runs)
+        print_runs(shown, client.reporter)
         if hidden := len(runs) - len(shown):
             say(f"--all shows {count(hidden, 'earlier run')} too.")
     else:
-        say(f"No runs in {client.fleet.store.name}. Start one with `launcher spawn`.")
-
-
-def _watch(read: Callable[[], list[RunStatus]]) -> None:
-    warnings = LiveWarnings()
-
-    def read_and_warn() -> list[RunStatus]:
-        warnings.show(runs := read())
-        return runs
-
-    show_warnings(watch_view.watch(read_and_warn))
-
-
-def _current(client: Mayfly) -> Callable[[], list[RunStatus]]:
-    """The latest group, and every group that is seen with a live run."""
-    groups: set[str | None] = set()
-
-    def read() -> list[RunStatus]:
-        runs = client.status(everything=True)
-        groups.update(run.group for run in runs if not run.is_over or run is runs[-1])
-        return latest_attempts(run for run in runs if run.group in groups)
-
-    return read
+        say(f"No runs in {client.store_name}. Start one with `launcher spawn`.")

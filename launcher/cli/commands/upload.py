@@ -1,16 +1,10 @@
-import contextlib
 from pathlib import Path
 
 import click
 
-from agent.core import layout
-from launcher.base.console import print_json, say
-from launcher.base.progress import report, watched
-from launcher.base.text import count, size
-from launcher.cli.options import current_project, json_option, project_options
-from launcher.files.folder_index import UploadOptions, upload_by_folder
-from launcher.files.upkeep import tidying
-from launcher.files.upload import sources_of_inputs, sources_of_path
+from launcher.api.files import FileClient
+from launcher.cli.options import current_client, json_option, project_options
+from launcher.views.files import print_dry_upload, print_transfer
 
 
 @click.command()
@@ -42,35 +36,20 @@ def upload(
     """
     if src and (binaries or test_data or everything):
         raise click.UsageError("Give either SRC or --binaries, --test-data and --all.")
-    project = current_project()
-    folders: tuple[str, ...] = ()
-    if src:
-        sources, missing = sources_of_path(project, src, dest, plain), dict[str, str]()
-    else:
-        both = everything or binaries == test_data
-        sources, missing = sources_of_inputs(project, both or binaries, both or test_data, plain)
-        folders = (layout.MODELS, layout.LOGS, layout.CHECKPOINTS)
-
-    store = project.store
-    if not dry_run:
-        project.prepare_store()
-    say(f"{'Comparing with' if dry_run else 'Uploading to'} {store.name}")
-    chores = contextlib.nullcontext() if dry_run else tidying(store, project.reporter, folders)
-    with chores, watched("Uploading") as progress:
-        origin = src.resolve() if src else project.root
-        upload_by_folder(store, sources, progress, UploadOptions(force, dry_run), origin)
-    progress.failed |= missing
-    if not dry_run:
-        report("Uploaded", progress, as_json)
-        return
-
-    to_send = sorted(progress.moved, key=lambda entry: entry.path)
-    if as_json:
-        print_json([{"key": entry.path, "size": entry.size} for entry in to_send])
-    else:
-        click.echo("".join(f"{size(e.size):>10}  {e.path}\n" for e in to_send), nl=False)
-    say(
-        f"Dry run: would upload {count(len(to_send), 'file')} "
-        f"({size(sum(e.size for e in to_send))}) and skip {len(progress.skipped):,} unchanged."
+    both = everything or binaries == test_data
+    progress = current_client(FileClient).upload(
+        src,
+        dest,
+        binaries=both or binaries,
+        data=both or test_data,
+        force=force,
+        plain=plain,
+        dry_run=dry_run,
+        check=False,
     )
-    progress.raise_if_failed()
+    if dry_run:
+        print_dry_upload(progress, as_json)
+        progress.raise_if_failed()
+    else:
+        print_transfer("Uploaded", progress, as_json)
+        click.get_current_context().exit(int(bool(progress.failed)))

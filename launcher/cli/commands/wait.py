@@ -1,12 +1,13 @@
 import click
 
 from agent.core.records.model import Status
+from launcher.api.runs import RunClient
 from launcher.base.console import print_json, say
 from launcher.base.errors import WaitTimeoutError
 from launcher.cli.options import DURATION, current_client, json_option, project_options
 from launcher.views.status import print_runs
 
-EXIT_TIMED_OUT = 124  # as timeout(1) has it
+EXIT_TIMED_OUT = 124  # the same as timeout(1)
 
 
 @click.command()
@@ -16,12 +17,15 @@ EXIT_TIMED_OUT = 124  # as timeout(1) has it
 @project_options
 def wait(names: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
     """Block until these runs, or the latest group, have ended. Exit 0 only if all succeeded."""
-    client = current_client()
+    client = current_client(RunClient)
     try:
         runs = client.wait(*names, timeout_s=timeout)
         code = int(any(run.status != Status.SUCCEEDED for run in runs))
     except WaitTimeoutError as error:
         say(str(error))
-        runs, code = client.fleet.select(names), EXIT_TIMED_OUT
-    (print_json if as_json else print_runs)(runs)
+        runs, code = client.select(*names), EXIT_TIMED_OUT
+    if as_json:
+        print_json(runs)
+    else:
+        print_runs(runs, client.reporter)
     click.get_current_context().exit(code)

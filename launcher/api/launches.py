@@ -1,0 +1,129 @@
+"""Starting runs: spawn, resume and up. Each has a plan, which changes nothing, as a first step."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from launcher.api.client import require_known_settings
+from launcher.api.names import Name, word_for
+from launcher.api.runs import RunClient
+from launcher.base.errors import ConfigError
+from launcher.launch.payload import Payload
+from launcher.launch.plan import plan_runs
+from launcher.launch.resume import plan_resume
+from launcher.launch.spawn import Spawn
+from launcher.launch.sweeps import Grid, several
+from launcher.providers.offers import Offer
+from launcher.runs.status import RunStatus
+
+_DOES_NOTHING = ["sleep", "2000000000"]
+
+
+class LaunchClient(RunClient):
+    def plan(
+        self,
+        models: Sequence[str] = (),
+        command: str | Sequence[str] = (),
+        *,
+        configs: Sequence[str | Path] = (),
+        grid: Grid | None = None,
+        group: str | None = None,
+        again: bool = False,
+        manifest: Path | None = None,
+        **settings: object,
+    ) -> Spawn:
+        """Checks a launch and finds its offers, changing nothing. Settings are spawn's flags."""
+        require_known_settings(settings)
+        runs = plan_runs(
+            self.project, several(models), several(command), settings, several(configs), grid
+        )
+        return Spawn(self.fleet, runs, Payload(self.project, runs), manifest, group, again)
+
+    def spawn(
+        self,
+        models: Sequence[str] = (),
+        command: str | Sequence[str] = (),
+        *,
+        configs: Sequence[str | Path] = (),
+        grid: Grid | None = None,
+        group: str | None = None,
+        again: bool = False,
+        **settings: object,
+    ) -> list[RunStatus]:
+        """Starts a run for each model, config and point of the grid.
+
+        Returns once every pod looks after itself. A run that got no pod comes back as failed.
+        """
+        launch = self.plan(
+            models,
+            command,
+            configs=configs,
+            grid=grid,
+            group=group,
+            again=again,
+            manifest=None,
+            **settings,
+        )
+        return _start(launch)
+
+    def plan_resume(
+        self,
+        run: Name,
+        *,
+        update: bool = False,
+        unproven: bool = False,
+        manifest: Path | None = None,
+        **settings: object,
+    ) -> Spawn:
+        """Checks what `resume` would start, changing nothing."""
+        require_known_settings(settings)
+        return plan_resume(self.fleet, word_for(run), settings, update, unproven, manifest)
+
+    def resume(
+        self, run: Name, *, update: bool = False, unproven: bool = False, **settings: object
+    ) -> list[RunStatus]:
+        """Continues a run, or a group's unsuccessful runs, from the last whole checkpoint.
+
+        Returns the new runs, as `spawn` does. `update` uses the project's code and config as they
+        are now. `unproven` also uses a last save that may be torn.
+        """
+        return _start(
+            self.plan_resume(run, update=update, unproven=unproven, manifest=None, **settings)
+        )
+
+    def plan_up(self, model: str = "up", **settings: object) -> Spawn:
+        """Checks what `up` would rent, and that this machine has an SSH key to reach it with."""
+        from launcher.runs.ssh import find_identity
+
+        require_known_settings(settings)
+        find_identity(None)
+        settings |= {"ssh": True, "nodes": 1, "keep_on_failure": 0}
+        run, *others = plan_runs(self.project, [model], _DOES_NOTHING, settings)
+        if others:
+            raise ConfigError("`up` rents one pod, so --model takes one name.")
+        without_resume_args = replace(run.settings, resume_args=None)
+        run = dataclasses.replace(run, settings=without_resume_args, interactive=True)
+        return Spawn(self.fleet, [run], Payload(self.project, [run]))
+
+    def up(self, model: str = "up", **settings: object) -> RunStatus:
+        """Rents a pod with the code and data in place, which ends once idle for `stall`."""
+        (run,) = _start(self.plan_up(model, **settings))
+        return run
+
+    def choose_offers(self, launch: Spawn, choose: Callable[[list[Offer]], list[Offer]]) -> None:
+        """Shows `choose` every offer that fits, and plans again with those that it returns."""
+        launch.placement.shortlists = False
+        launch.plan()
+        requests = (request for each in launch.requests.values() for request in each)
+        offers = {request.offer.id: request.offer for request in requests if request.offer}
+        launch.placement.picked = choose(list(offers.values()))
+        launch.plan()
+
+
+def _start(launch: Spawn) -> list[RunStatus]:
+    launch.go(await_start=True)
+    if launch.interrupted.is_set():
+        raise KeyboardInterrupt
+    return launch.statuses()
