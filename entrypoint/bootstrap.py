@@ -2,7 +2,8 @@
 
 The agent comes from the store, checked against the hash that the launcher gave the pod. What it
 needs comes from pip, into the same directory, so the image's own packages stay as they are.
-On failure, stdout has the reason for the user.
+On failure, stdout has the reason for the user, and the exit code tells whether the host's network
+may be to blame.
 """
 
 import hashlib
@@ -19,10 +20,15 @@ from plain_http import in_store
 
 PAUSES_S = (0.5, 1, 2, 4, 8, 15)
 PIP_TIMEOUT_S = 480
+EXIT_NO_NETWORK = 3  # entrypoint-generic.sh has the same number
 
 
 class BootstrapError(Exception):
     pass
+
+
+class NetworkError(BootstrapError):
+    """The same image may work on another host."""
 
 
 def fetch(sha256: str) -> bytes:
@@ -36,7 +42,7 @@ def fetch(sha256: str) -> bytes:
         if hashlib.sha256(data).hexdigest() != sha256:
             raise BootstrapError("The agent in the store does not match its hash. Spawn again.")
         return data
-    raise BootstrapError(f"The agent could not be read from the store: {problem}.")
+    raise NetworkError(f"The agent could not be read from the store: {problem}.")
 
 
 def install(directory: str) -> None:
@@ -56,7 +62,7 @@ def install(directory: str) -> None:
     )
     if done.returncode:
         said = " ".join(done.stderr.decode(errors="replace").splitlines()[-3:])[-600:]
-        raise BootstrapError(f"pip could not install what the agent needs: {said}")
+        raise NetworkError(f"pip could not install what the agent needs: {said}")
     os.rename(partial, directory)
 
 
@@ -65,7 +71,7 @@ if __name__ == "__main__":
         install(sys.argv[1])
     except subprocess.TimeoutExpired:
         print(f"pip did not finish within {PIP_TIMEOUT_S} s.")
-        sys.exit(1)
+        sys.exit(EXIT_NO_NETWORK)
     except (BootstrapError, OSError) as failure:
         print(failure)
-        sys.exit(1)
+        sys.exit(EXIT_NO_NETWORK if isinstance(failure, NetworkError) else 1)

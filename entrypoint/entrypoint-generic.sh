@@ -1,6 +1,10 @@
 #!/usr/bin/env bash
-# Becomes the agent. Knows nothing of providers; entrypoint-self-terminate.sh wraps it.
+# Finds a Python and replaces itself with the agent. entrypoint-self-terminate.sh runs this script,
+# and deals with the cloud.
 set -eu
+
+readonly NO_AGENT=87
+readonly BOOTSTRAP_HAD_NO_NETWORK=3 # an exit code of bootstrap.py
 
 find_python() {
   local launcher
@@ -14,10 +18,13 @@ find_python() {
   fi
 }
 
-# Tells entrypoint-self-terminate.sh that calling again is of no use, and why.
+# give_up CAUSE MESSAGE tells entrypoint-self-terminate.sh that trying again is of no use, and why.
 give_up() {
-  echo "$*" | tee "$(dirname "${BASH_SOURCE[0]}")/why"
-  exit 87
+  local here
+  here=$(dirname "${BASH_SOURCE[0]}")
+  echo "$1" >"$here/cause"
+  echo "$2" | tee "$here/why"
+  exit $NO_AGENT
 }
 
 python_with_pip() {
@@ -42,9 +49,12 @@ if [ -n "${MAYFLY_BOOTSTRAP:-}" ] && [ -z "${MAYFLY_PYTHON:-}" ]; then
   if [ -d /venv/main/bin ]; then export PATH=/venv/main/bin:$PATH; fi
   home=$(dirname "${BASH_SOURCE[0]}")/agent-$MAYFLY_AGENT_SHA256
   python=$(python_with_pip) ||
-    give_up "The image has no Python 3.9 or later with pip. Choose one that has, or run \`launcher build-push\`."
+    give_up image "The image has no Python 3.9 or later with pip. Choose one that has, or run \`launcher build-push\`."
   if [ ! -d "$home" ]; then
-    why=$("$python" -E "${home%/*}/bootstrap.py" "$home") || give_up "${why:-The bootstrap crashed.}"
+    why=$("$python" -E "${home%/*}/bootstrap.py" "$home") || {
+      if [ $? -eq $BOOTSTRAP_HAD_NO_NETWORK ]; then give_up network "$why"; fi
+      give_up bootstrap "${why:-The bootstrap crashed.}"
+    }
   fi
   # With -S, none of the image's packages can get in the way of the agent's.
   cd "$home"

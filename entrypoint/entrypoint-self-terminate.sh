@@ -8,17 +8,70 @@ readonly AGENT_DONE=86 NO_AGENT=87
 readonly ROUNDS_BEFORE_STOP=6
 readonly REFUSALS_BEFORE_LOSS=3
 here=$(dirname "${BASH_SOURCE[0]}")
-provider=${MAYFLY_PROVIDER:-${RUNPOD_POD_ID:+runpod}}
-case $provider in
-  runpod) api=${MAYFLY_RUNPOD_API:-https://api.runpod.io} pod=${RUNPOD_POD_ID:-} pod_key=${RUNPOD_API_KEY:-} ;;
-  vast) api=${MAYFLY_VAST_API:-https://console.vast.ai} pod=${CONTAINER_ID:-} pod_key=${CONTAINER_API_KEY:-} ;;
-  *) api= ;;
-esac
-api=${api%/}
+provider=${MAYFLY_PROVIDER:-}
 child=
 signalled=
 
 say() { echo "[mayfly] entrypoint: $*"; }
+
+# Prints the description of this pod's cloud. agent/core/records/pod_cloud.py defines the format.
+describe_cloud() {
+  local number=0 piece=MAYFLY_POD_CLOUD_0 text=
+  while [ -n "${!piece:-}" ]; do
+    text+=${!piece}
+    piece=MAYFLY_POD_CLOUD_$((++number))
+  done
+  if [[ $text == cloud%7C*%0Aend ]]; then
+    printf '%b\n' "${text//%/\\x}"
+    return
+  fi
+  # A pod that was started by hand or by an older launcher gets no description. These are copies
+  # of agent/core/records/known_clouds.py, and a new cloud needs none.
+  case ${provider:-${RUNPOD_POD_ID:+runpod}} in
+    runpod) echo "$KNOWN_RUNPOD" ;;
+    vast) echo "$KNOWN_VAST" ;;
+    ?*) echo "cloud|$provider" ;;
+  esac
+}
+
+# shellcheck disable=SC2016 # $id is GraphQL's
+readonly KNOWN_RUNPOD='cloud|runpod|RUNPOD_POD_ID|RUNPOD_API_KEY|MAYFLY_RUNPOD_API|https://api.runpod.io|RUNPOD_S3_ACCESS_KEY RUNPOD_S3_SECRET
+terminate|delete|DELETE|/v2/pods/{pod}
+terminate|graphql_terminate|POST|/graphql|{"query": "mutation($id: String!) { podTerminate(input: {podId: $id}) }", "variables": {"id": "{pod}"}}
+terminate|runpodctl_remove|COMMAND|runpodctl remove pod {pod}|RUNPOD_GRAPHQL_URL={api}/graphql
+stop|stop|POST|/v2/pods/{pod}/action|{"action": "stop"}
+stop|graphql_stop|POST|/graphql|{"query": "mutation($id: String!) { podStop(input: {podId: $id}) { id } }", "variables": {"id": "{pod}"}}
+stop|runpodctl_stop|COMMAND|runpodctl stop pod {pod}|RUNPOD_GRAPHQL_URL={api}/graphql
+cluster|delete_cluster|DELETE|/v2/clusters/{found}||/v2/pods/{pod}|cluster.id
+end'
+readonly KNOWN_VAST='cloud|vast|CONTAINER_ID|CONTAINER_API_KEY|MAYFLY_VAST_API|https://console.vast.ai|VAST_API_KEY
+terminate|destroy|DELETE|/api/v0/instances/{pod}/
+stop|stop|PUT|/api/v0/instances/{pod}/|{"state": "stopped"}
+end'
+
+value_of() { if [[ $1 =~ ^[A-Za-z_][A-Za-z0-9_]*$ ]]; then echo "${!1:-}"; fi; }
+
+# Sets $is_rented, $pod, $pod_key and $api, and sorts the cloud's ways by their effect.
+read_cloud() {
+  local line id_variable key_variable api_variable default_api
+  is_rented='' ways_to_terminate=() ways_to_stop=() ways_to_delete_cluster=()
+  case $provider in local | docker) return ;; esac
+  while IFS= read -r line; do
+    case $line in
+      'cloud|'*)
+        IFS='|' read -r _ _ id_variable key_variable api_variable default_api _ < <(echo "$line")
+        is_rented=1 pod=$(value_of "${id_variable:-MAYFLY_POD_NAME}")
+        pod_key=$(value_of "$key_variable") api=$(value_of "$api_variable")
+        api=${api:-$default_api}
+        api=${api%/}
+        ;;
+      'terminate|'*) ways_to_terminate+=("$line") ;;
+      'stop|'*) ways_to_stop+=("$line") ;;
+      'cluster|'*) ways_to_delete_cluster+=("$line") ;;
+    esac
+  done < <(describe_cloud)
+}
+read_cloud
 
 # shellcheck disable=SC2317,SC2329 # called by the traps
 forward() {
@@ -49,7 +102,7 @@ plain_http() {
   python=$(command -v python3 || command -v python) && "$python" -E "$here/plain_http.py" "$@"
 }
 
-# A bare image has nothing that speaks HTTPS.
+# Installs curl in a bare image, which has nothing that speaks HTTPS.
 get_a_client() {
   if ! { type curl || type python3 || type python; } >/dev/null 2>&1; then
     { apt-get update && apt-get install -y --no-install-recommends curl ca-certificates; } >/dev/null 2>&1
@@ -78,32 +131,45 @@ call() {
 
 with_each_key() { call "$pod_key" "$@" || call "${MAYFLY_ACCOUNT_KEY:-}" "$@"; }
 
-graphql() {
-  with_each_key POST /graphql \
-    "{\"query\": \"mutation(\$id: String!) { $1(input: {podId: \$id}) ${2:-} }\", \"variables\": {\"id\": \"$pod\"}}"
+# look_up PATH FIELD sets $found to a field, such as cluster.id, of the JSON at that path.
+look_up() {
+  local inside='": *\{[^}]*"' pattern rest=$2
+  pattern='"'
+  while [[ $rest == *.* ]]; do
+    pattern+=${rest%%.*}$inside rest=${rest#*.}
+  done
+  pattern+=$rest'": *"?([^", }]+)'
+  with_each_key GET "$1" && [[ ${reply//$'\n'/} =~ $pattern ]] && found=${BASH_REMATCH[1]}
 }
 
-runpodctl_pod() {
-  command -v runpodctl >/dev/null &&
-    RUNPOD_GRAPHQL_URL=$api/graphql timeout 15 runpodctl "$1" pod "$pod" >/dev/null 2>&1
+# run_command WORDS VARIABLES
+run_command() {
+  local words variables
+  read -r -a words < <(echo "$1")
+  read -r -a variables < <(echo "$2")
+  command -v "${words[0]}" >/dev/null &&
+    env ${variables[@]+"${variables[@]}"} timeout 15 "${words[@]}" >/dev/null 2>&1
 }
 
-stop_action() {
-  case $provider in
-    vast) with_each_key PUT "/api/v0/instances/$pod/" '{"state": "stopped"}' ;;
-    runpod) with_each_key POST "/v2/pods/$pod/action" '{"action": "stop"}' ;;
-  esac
+# Tries one way, which is a line of the cloud's description. Succeeds if the cloud accepted it.
+try_way() {
+  local way=$1 method target body lookup_path lookup_field found=
+  way=${way//\{pod\}/"$pod"}
+  way=${way//\{api\}/"$api"}
+  IFS='|' read -r _ _ method target body lookup_path lookup_field _ < <(echo "$way")
+  if [ "$method" = COMMAND ]; then
+    run_command "$target" "$body"
+  elif [ -z "$lookup_path" ] || look_up "$lookup_path" "$lookup_field"; then
+    target=${target//\{found\}/"$found"} body=${body//\{found\}/"$found"}
+    with_each_key "$method" "$target" "$body"
+  else
+    return 1
+  fi
 }
 
-delete_cluster() {
-  local named='"cluster": *\{[^}]*"id": *"([^"]+)"'
-  with_each_key GET "/v2/pods/$pod" && [[ ${reply//$'\n'/} =~ $named ]] &&
-    with_each_key DELETE "/v2/clusters/${BASH_REMATCH[1]}"
-}
-
-# Leaves the reason where `launcher status` finds it.
-last_words() {
-  local key=runs/${MAYFLY_RUN_ID:-}/entrypoint.txt store=${MAYFLY_STORE_URL:-} region=${MAYFLY_STORE_REGION:-us-east-1}
+# store_text TEXT NAME writes an object among the run's records.
+store_text() {
+  local key=runs/${MAYFLY_RUN_ID:-}/$2 store=${MAYFLY_STORE_URL:-} region=${MAYFLY_STORE_REGION:-us-east-1}
   if [ -z "$store" ] || plain_http put "$key" <<<"$1" 2>/dev/null; then return; fi
   if [[ $store != s3://* ]]; then
     echo "$1" >"$store/$key"
@@ -117,57 +183,62 @@ last_words() {
   fi
 }
 
+# entrypoint_error CAUSE MESSAGE leaves both where the launcher finds them. The cause is a word of
+# agent/core/records/entrypoint_error.py. It goes first, since the launcher acts on the message.
+entrypoint_error() {
+  store_text "$1" entrypoint-cause.txt
+  store_text "$2" entrypoint.txt
+}
+
 holds_unsaved_results() {
   [ -n "${MAYFLY_KEEPS_DISK:-}" ] && [ -e "${MAYFLY_WORK_DIR:-/mayfly}/${MAYFLY_RUN_ID:-}/unsaved" ]
 }
 
-# Succeeds when a request was accepted. After one that had no effect, every rung is tried.
-climb() {
-  local rung accepted=1
+# One round. It succeeds when a request was accepted. Once an accepted request has had no effect,
+# a round goes on through every way.
+terminate() {
+  local way accepted=1
   outage=
-  for rung in "$@"; do
-    if case $rung in
-      delete) with_each_key DELETE "/v2/pods/$pod" ;;
-      destroy) with_each_key DELETE "/api/v0/instances/$pod/" ;;
-      delete_cluster) delete_cluster ;;
-      graphql_terminate) graphql podTerminate ;;
-      runpodctl_remove) runpodctl_pod remove ;;
-      # A stopped pod cannot delete itself, so a passing outage is waited out first.
-      last_resort) { [ -z "$outage" ] || [ "$round" -ge $ROUNDS_BEFORE_STOP ]; } && stop_action ;;
-      stop) stop_action ;;
-      graphql_stop) graphql podStop '{ id }' ;;
-      runpodctl_stop) runpodctl_pod stop ;;
-    esac then
+  for way in ${ladder[@]+"${ladder[@]}"}; do
+    if try_way "$way"; then
       accepted=0
-      if [ -z "$ignored" ]; then break; fi
+      if [ -z "$ignored" ]; then return 0; fi
     fi
   done
+  # A stopped pod cannot delete itself, so an outage gets some rounds to pass before a stop.
+  if [ -n "$last_resort" ] && { [ -z "$outage" ] || [ "$round" -ge $ROUNDS_BEFORE_STOP ]; }; then
+    if try_way "$last_resort"; then accepted=0; fi
+  fi
   return $accepted
 }
 
+# Never returns. agent/clouds/ has the same policy. Bash before 4.4 takes an empty array for an
+# unset one, hence ${name[@]+...}.
 end_pod() {
-  local terminate=(delete graphql_terminate runpodctl_remove) stop=(stop graphql_stop runpodctl_stop)
-  if [ "$provider" = vast ]; then terminate=(destroy) stop=(stop); fi
-  local ladder=("${terminate[@]}" last_resort)
+  local keeps_disk=
+  ladder=(${ways_to_terminate[@]+"${ways_to_terminate[@]}"}) last_resort=${ways_to_stop[0]:-}
   if [ "${MAYFLY_POD_NODES:-1}" -gt 1 ]; then
     say "giving the other nodes their time to save before the cluster is deleted"
     (trap '' TERM INT HUP && sleep "${MAYFLY_UPLOAD_TIMEOUT_S:-1800}")
-    ladder=(delete_cluster)
+    ladder=(${ways_to_delete_cluster[@]+"${ways_to_delete_cluster[@]}"}) last_resort=
   elif holds_unsaved_results; then
     say "RESULTS ARE NOT SAVED. Stopping the pod, which keeps its disk."
-    ladder=("${stop[@]}")
+    ladder=(${ways_to_stop[@]+"${ways_to_stop[@]}"}) last_resort='' keeps_disk=1
+  fi
+  if [ -z "${ways_to_terminate[0]:-}${ways_to_stop[0]:-}" ]; then
+    say "No way to end a pod at this cloud is known. End it with \`launcher down\`."
   fi
   round=0 refusals=0 ignored=
   while true; do
-    if climb "${ladder[@]}"; then
+    if terminate; then
       if [ -z "$signalled" ]; then supervise sleep 30; fi
       if [ -n "$signalled" ]; then exit 0; fi
       ignored=1
     else
       if [ -z "$outage$ignored" ]; then refusals=$((refusals + 1)); else refusals=0; fi
-      if [ "$refusals" -eq $REFUSALS_BEFORE_LOSS ] && [ "${ladder[0]}" = stop ]; then
+      if [ "$refusals" -eq $REFUSALS_BEFORE_LOSS ] && [ -n "$keeps_disk" ]; then
         say "The pod may not stop itself. Terminating it, WITH ITS UNSAVED RESULTS."
-        ladder+=("${terminate[@]}")
+        ladder+=(${ways_to_terminate[@]+"${ways_to_terminate[@]}"}) keeps_disk=
       fi
       supervise sleep $((round < 5 ? 1 << round : 30))
     fi
@@ -175,7 +246,8 @@ end_pod() {
   done
 }
 
-# The agent writes its pid here every few seconds. One that is frozen would guard nothing.
+# The agent writes its pid here every few seconds. A frozen agent enforces no limit, so it is killed
+# and then restarted.
 kill_when_silent() {
   local agent='' line
   trap '' TERM INT HUP
@@ -208,14 +280,14 @@ for _ in 1 2 3; do
   MAYFLY_AGENT_EXIT=$status run_agent
 done
 
-if [ $status -eq $AGENT_DONE ] && { [ -z "$api" ] || [ -n "$signalled" ]; }; then exit 0; fi
+if [ $status -eq $AGENT_DONE ] && { [ -z "$is_rented" ] || [ -n "$signalled" ]; }; then exit 0; fi
 if [ $status -eq $NO_AGENT ]; then
   get_a_client
-  last_words "$(cat "$here/why")"
+  entrypoint_error "$(cat "$here/cause")" "$(cat "$here/why")"
 elif [ $status -ne $AGENT_DONE ]; then
-  last_words "The agent kept exiting, last with code $status. Run \`launcher build-push\` again, or try another image."
+  entrypoint_error agent "The agent kept exiting, last with code $status. Run \`launcher build-push\` again, or try another image."
 fi
-if [ -n "$api" ]; then
+if [ -n "$is_rented" ]; then
   say "the agent exited with code $status; ending the pod without it"
   end_pod
 fi

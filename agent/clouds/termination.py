@@ -4,24 +4,19 @@ from __future__ import annotations
 
 import enum
 import itertools
-import time
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-import requests
 import structlog
 
-from agent import USER_AGENT
-from agent.core.records.pod_env import PodEnv
-from agent.runtime.stop import Stop
+from agent.core.clock import Clock
 
 log = structlog.get_logger()
 
-TIMEOUT_S = 15
 WAIT_AFTER_ACCEPTED_S = 30.0
 MAX_WAIT_S = 30.0
-# A stopped pod cannot delete itself, so a passing outage is waited out before settling for that.
+SIGNAL_POLL_S = 0.1
+# A stopped pod cannot delete itself, so an outage gets this many rounds to pass before a stop.
 ROUNDS_BEFORE_LAST_RESORT = 6
 REFUSALS_BEFORE_LOSS = 3
 
@@ -29,58 +24,43 @@ REFUSALS_BEFORE_LOSS = 3
 class Answer(enum.Enum):
     ACCEPTED = "accepted"
     REFUSED = "refused"
-    UNAVAILABLE = "unavailable"  # may pass
+    UNAVAILABLE = "unavailable"  # the same request may succeed later
 
 
 class Rung(NamedTuple):
+    """One attempt to end the pod: a way, with one key."""
+
     name: str
     ask: Callable[[], Answer]
     last_resort: bool = False
-    loses_results: bool = False  # only when all else is refused outright, round after round
+    loses_results: bool = False  # tried only when all else is refused outright, round after round
 
 
-def send(method: str, url: str, key: str, body: object = None) -> requests.Response:
-    headers = {"Authorization": f"Bearer {key}", "User-Agent": USER_AGENT}
-    return requests.request(method, url, headers=headers, json=body, timeout=TIMEOUT_S)
+class Signals(Protocol):
+    @property
+    def signalled(self) -> bool:
+        """Whether this process has been told to shut down."""
 
 
-def ask_api(method: str, url: str, key: str, body: object = None) -> Answer:
-    reply = send(method, url, key, body)
-    if reply.status_code >= 500 or reply.status_code in (408, 409, 429):
-        return Answer.UNAVAILABLE
-    # RunPod's GraphQL and Vast report a refusal with status 200.
-    said = reply.json() if reply.ok and reply.content else {}
-    is_refused = not reply.ok or said.get("errors") or said.get("success") is False
-    return Answer.REFUSED if is_refused else Answer.ACCEPTED
-
-
-def with_each_key(pod: PodEnv, name: str, method: str, url: str, body: object = None) -> list[Rung]:
-    return [
-        Rung(f"{name}_with_{whose}", partial(ask_api, method, url, key, body))
-        for whose, key in pod.provider_keys.items()
-    ]
-
-
-def arrange(terminate: list[Rung], stop: list[Rung], keep_disk: bool) -> list[Rung]:
-    if keep_disk:
-        return [*stop, *(rung._replace(loses_results=True) for rung in terminate)]
-    return [*terminate, *(rung._replace(last_resort=True) for rung in stop)]
-
-
-def climb(
-    ladder: Sequence[Rung], stop: Stop, before_each: Callable[[str], object] = lambda rung: None
+def terminate(
+    ladder: Sequence[Rung], signals: Signals, before_each: Callable[[str], object], clock: Clock
 ) -> None:
-    """Returns only when a request was accepted and the provider is shutting the container down."""
-    ignored: set[str] = set()  # accepted, yet here we still are
+    """Tries the rungs in order, round after round.
+
+    Returns only when one was accepted and the cloud is shutting the container down. An agent that
+    exited earlier would be started again, and the pod would go on billing.
+    """
+    if not ladder:
+        log.error("no_way_to_terminate", advice="End this pod with `launcher down`.")
+    ignored: set[str] = set()  # rungs that were accepted once, and had no effect
     refusals = 0
     for round_number in itertools.count():
         answers: list[Answer] = []
         for rung in ladder:
-            may_pass = Answer.UNAVAILABLE in answers and round_number < ROUNDS_BEFORE_LAST_RESORT
-            is_hopeless = refusals >= REFUSALS_BEFORE_LOSS and Answer.UNAVAILABLE not in answers
-            if (rung.last_resort and may_pass) or (
-                rung.loses_results and (ignored or not is_hopeless)
-            ):
+            has_outage = Answer.UNAVAILABLE in answers
+            if rung.last_resort and has_outage and round_number < ROUNDS_BEFORE_LAST_RESORT:
+                continue
+            if rung.loses_results and (ignored or has_outage or refusals < REFUSALS_BEFORE_LOSS):
                 continue
             before_each(rung.name)
             answers.append(_ask(rung))
@@ -89,11 +69,16 @@ def climb(
                 break
         refusals = 0 if Answer.UNAVAILABLE in answers else refusals + 1
         if Answer.ACCEPTED not in answers:
-            time.sleep(min(0.5 * 2 ** min(round_number, 10), MAX_WAIT_S))
-            continue
-        stop.sleep(WAIT_AFTER_ACCEPTED_S)
-        if stop.signalled:
+            clock.sleep(min(0.5 * 2 ** min(round_number, 10), MAX_WAIT_S))
+        elif _await_signal(signals, clock):
             return
+
+
+def _await_signal(signals: Signals, clock: Clock) -> bool:
+    deadline = clock.monotonic() + WAIT_AFTER_ACCEPTED_S
+    while not signals.signalled and clock.monotonic() < deadline:
+        clock.sleep(SIGNAL_POLL_S)
+    return signals.signalled
 
 
 def _ask(rung: Rung) -> Answer:

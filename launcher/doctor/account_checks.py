@@ -5,42 +5,37 @@ from collections.abc import Iterator
 from launcher.base.text import count, dollars
 from launcher.doctor.findings import Finding
 from launcher.doctor.subject import Subject
-from launcher.providers.market import find_offers
+from launcher.providers.description import Cloud
+from launcher.providers.market import cloud_provider, find_offers
 from launcher.providers.pod_finder import PodFinder
-from launcher.providers.registry import CLOUDS, clouds_with_keys
-from launcher.providers.runpod import api as runpod_api
-from launcher.providers.vast import api as vast_api
+from launcher.providers.registry import ANY, CLOUDS, clouds_with_keys
 
 LOW_CREDIT = 1.0
 
 
-def check_runpod(subject: Subject) -> Iterator[Finding]:
-    if not runpod_api.find_api_key(subject.project):
-        yield _no_key(subject, "runpod")
+def check_account(cloud: Cloud, subject: Subject) -> Iterator[Finding]:
+    if not cloud.find_key(subject.project):
+        yield _no_key(subject, cloud)
         return
-    runpod_api.RunPodApi(subject.project).call("GET", "/pods")
-    yield Finding("runpod key", "ok", "It can list pods. Only --live shows that it can rent one.")
-    detail = "Not checked: RunPod's API does not tell it. Look under Billing in its console."
-    yield Finding("runpod balance", "ok", detail)
+    account = cloud_provider(PodFinder(subject.project), cloud.name).account()
+    yield Finding(f"{cloud.name} key", "ok", account.key_detail)
+    yield _judge_credit(subject, cloud, account.credit)
 
 
-def check_vast(subject: Subject) -> Iterator[Finding]:
-    if not vast_api.find_api_key(subject.project):
-        yield _no_key(subject, "vast")
-        return
-    credit = vast_api.VastApi(subject.project).call("GET", "/v0/users/current/").get("credit")
-    yield Finding("vast key", "ok", "Vast.ai accepts it.")
+def _judge_credit(subject: Subject, cloud: Cloud, credit: float | None) -> Finding:
+    name, title = f"{cloud.name} balance", cloud.title
+    if not cloud.tells_credit:
+        detail = f"Not checked: {title}'s API does not tell it. Look under Billing in its console."
+        return Finding(name, "ok", detail)
     if credit is None:
-        fix = "Look under Billing in Vast's console."
-        yield Finding("vast balance", "warning", "Vast did not tell the credit.", fix)
-        return
+        fix = f"Look under Billing in {title}'s console."
+        return Finding(name, "warning", f"{title} did not tell the credit.", fix)
     detail = f"{dollars(credit)} of credit."
     if credit >= max(LOW_CREDIT, subject.settings.limits.max_cost or 0):
-        yield Finding("vast balance", "ok", detail)
-    else:
-        is_fatal = credit <= 0 and "vast" in subject.providers
-        fix = "Add credit in Vast's console: an instance is stopped when it runs out."
-        yield Finding("vast balance", "failed" if is_fatal else "warning", detail, fix)
+        return Finding(name, "ok", detail)
+    is_fatal = credit <= 0 and cloud.name in subject.providers
+    fix = f"Add credit in {title}'s console: an instance is stopped when it runs out."
+    return Finding(name, "failed" if is_fatal else "warning", detail, fix)
 
 
 def check_gpus(subject: Subject) -> Iterator[Finding]:
@@ -59,11 +54,11 @@ def check_gpus(subject: Subject) -> Iterator[Finding]:
         yield Finding("offers", "warning", f"No {names} is to be had now.", fix)
 
 
-def _no_key(subject: Subject, cloud: str) -> Finding:
-    name, variable = f"{cloud} key", f"{cloud.upper()}_API_KEY"
-    fix = f"Set {variable} in {subject.env_file.name} or the environment."
+def _no_key(subject: Subject, cloud: Cloud) -> Finding:
+    name = f"{cloud.name} key"
+    fix = f"Set {cloud.key_variable} in {subject.env_file.name} or the environment."
     has_other = bool(clouds_with_keys(subject.project))
-    if cloud in subject.providers or ("any" in subject.providers and not has_other):
+    if cloud.name in subject.providers or (ANY in subject.providers and not has_other):
         return Finding(name, "failed", "There is none, and this project needs one.", fix)
     if has_other:
         return Finding(name, "ok", "There is none, and none is needed.")

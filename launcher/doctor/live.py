@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from agent.core.errors import MayflyError
-from agent.core.records import pod_env
 from agent.core.records.model import PodState, Reason, Status
+from agent.core.records.pod_env import PodEnv
 from agent.core.records.run import Outcome, now
 from launcher.base.console import say
 from launcher.base.errors import NoCapacityError
@@ -96,7 +96,7 @@ def _links(launch: Spawn, outputs: Path) -> Iterator[Finding]:
     (run,) = wait_for_runs(fleet, launch.statuses(), None, patience_s)
     report, store = _fetch_report(launch, run, outputs)
     env = creation.request.body[creation.request.env_field]
-    yield judge_gpu(report, record.gpu or "", pod_env.RUNPOD_API in env or pod_env.VAST_API in env)
+    yield judge_gpu(report, record.gpu or "", PodEnv(env).is_stand_in)
     yield store
     if run.status != Status.LOST:
         yield judge_ending(*_await_ending(creation), pod.settings.pod.send_account_key)

@@ -12,9 +12,7 @@ from launcher.doctor.subject import Subject
 from launcher.files.store_space import FULL_STOPS_SAVES, MAKE_ROOM, Measuring
 from launcher.project.project import Project
 from launcher.providers.cloud import require_reachable_store
-from launcher.providers.market import cloud
-from launcher.providers.pod_finder import PodFinder
-from launcher.providers.registry import clouds_with_keys
+from launcher.providers.registry import CLOUDS, clouds_with_keys
 from launcher.providers.runpod.api import RunPodApi
 
 PATIENCE_S = 30.0
@@ -65,7 +63,7 @@ def check_store_from_pods(subject: Subject) -> Iterator[Finding]:
             yield Finding(name, "failed" if subject.rents else "warning", detail, _GET_A_STORE)
         return
     for each in clouds:
-        require_reachable_store(project, cloud(PodFinder(project), each).api, each)
+        require_reachable_store(project, CLOUDS[each].api_origin(project), each)
     if "runpod" in clouds:
         _require_own_volume(project)
     if clouds:

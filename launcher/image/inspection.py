@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import requests
 
 from agent.core.records.run import SPEC_FORMAT
-from launcher.base.console import warn
 from launcher.base.errors import ConfigError
+from launcher.base.reporter import Reporter
 from launcher.image.cuda import cuda_in_environment, cuda_in_name
 from launcher.image.older_agent import OLD_AGENT
 from launcher.image.record import last_build
@@ -28,12 +28,15 @@ class ImageFacts(NamedTuple):
     def has_old_agent(self) -> bool:
         return self.has_agent and self.agent_format < SPEC_FORMAT
 
-    def require_agent_for(self, new_settings: Sequence[str]) -> None:
-        """An image that cannot be asked is let through: its agent then refuses the spec."""
+    def require_agent_for(self, new_settings: Sequence[str], reporter: Reporter) -> None:
+        """Refuses an image whose agent would ignore these settings, and warns of any old agent.
+
+        An image whose registry does not answer is let through. Its agent then refuses the spec.
+        """
         if self.has_old_agent and new_settings:
             raise ConfigError(would_ignore(new_settings))
         if self.has_old_agent:
-            warn(f"{OLD_AGENT} {RENEW_AGENT}")
+            reporter.warn(f"{OLD_AGENT} {RENEW_AGENT}")
 
 
 def would_ignore(new_settings: Sequence[str]) -> str:
@@ -51,7 +54,7 @@ def facts_of(config: Mapping[str, Any]) -> ImageFacts:
 
 
 def inspect_image(project: Project, image: str, provider_has_login: bool) -> ImageFacts:
-    """Also refuses an image that is missing or not amd64. A silent registry refuses nothing."""
+    """ConfigError if the image is missing or not amd64, but not if its registry is silent."""
     if (built := last_build(project)) and built.reference == image:
         return ImageFacts(built.cuda, has_agent=True, agent_format=built.agent_format)
     remote = RemoteImage(project, image)

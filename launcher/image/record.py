@@ -10,7 +10,6 @@ from agent.core.codec import Record
 from agent.core.records.run import SPEC_FORMAT
 from agent.core.transfer.hashing import hash_blocks
 from launcher.base.assets import asset
-from launcher.base.console import warn
 from launcher.base.errors import ConfigError
 from launcher.project.project import STATE_DIRECTORY, Project
 from launcher.project.schema import Image
@@ -64,12 +63,14 @@ def image_for(project: Project, settings: Image, pushed: bool) -> str:
     if pushed and not built.reference:
         raise ConfigError("The last image was never pushed. Run `launcher build-push`.")
     if built.agent != agent_hash():
-        warn("The image holds another version of the agent. Run `launcher build-push` to renew it.")
+        project.reporter.warn(
+            "The image holds another version of the agent. Run `launcher build-push` to renew it."
+        )
     return built.reference or built.image_id
 
 
 def agent_files(*folders: str) -> dict[str, bytes]:
-    """Of "agent" and "entrypoint", by their paths in the build context."""
+    """Returns the sources in "agent", "entrypoint" or both, by their paths in the build context."""
     roots = {"agent": Path(agent.__file__).parent, "entrypoint": asset("entrypoint")}
     return {
         f"{folder}/{file.relative_to(roots[folder])}": read_source(file)

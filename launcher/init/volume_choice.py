@@ -13,7 +13,7 @@ from launcher.base.prompts import agrees, has_terminal
 from launcher.base.text import dollars
 from launcher.init.files import has_store
 from launcher.project.project import Project
-from launcher.providers.runpod.api import find_api_key
+from launcher.providers import runpod
 from launcher.providers.runpod.volumes import (
     DEFAULT_GB,
     DOLLARS_PER_GB_MONTH,
@@ -37,7 +37,7 @@ def print_volumes(volumes: Sequence[Volume]) -> None:
 
 def offer(project: Project) -> Volume | None:
     """For a person at a terminal whose project has a RunPod key and no store."""
-    if has_store(project) or not find_api_key(project):
+    if has_store(project) or not runpod.CLOUD.find_key(project):
         return None
     usable = [volume for volume in Volumes(project).existing() if volume.has_s3]
     if usable and agrees("Pods need a store. Use one of your network volumes?"):

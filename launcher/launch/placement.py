@@ -69,7 +69,7 @@ class Placement:
         def rank(request: Request) -> tuple[float, ...]:
             return ranking(pod.sort)(request.offer) if request.offer else ()
 
-        by_gpu = gather(names, pod, ask)
+        by_gpu = gather(names, pod, ask, self._fleet.reporter)
         if pod.sort:  # it outranks the order in which the GPUs were named
             by_gpu = [[request for requests in by_gpu for request in requests]]
         if pod.sort or len(names) > 1:

@@ -1,11 +1,11 @@
-"""Reads launcher.toml and .env.runpod, and words what is wrong with them."""
+"""Reads launcher.toml and .env.runpod, and explains what is wrong with them."""
 
 import io
 import re
 import tomllib
 import typing
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ def read_env_file(path: Path) -> dict[str, str]:
     return {name.upper(): value for name, value in variables.items()} | variables
 
 
-def read_config_file(path: Path) -> Table:
+def read_config_file(path: Path, provider_names: Sequence[str] | None = None) -> Table:
     """The file's tables, checked, with short forms spelt out."""
     text = _read_text(path)
     try:
@@ -56,8 +56,8 @@ def read_config_file(path: Path) -> Table:
         line = f", line {text.count(chr(10), 0, found.start()) + 1}" if found else ""
         raise ConfigError(f"{path}{line}: {error}") from None
     for name, job in table["models"].items() if isinstance(table.get("models"), dict) else ():
-        to_config(job, f"{path}: [models.{name}]")
-    to_config(table, str(path))
+        to_config(job, f"{path}: [models.{name}]", provider_names)
+    to_config(table, str(path), provider_names)
     return table
 
 
@@ -87,7 +87,7 @@ class UnknownKeyError(WrongKeyError):
 def normalise(table: Any, kind: type[msgspec.Struct], where: str = "") -> Any:
     """Refuse unknown keys, and accept a word in any case or one item for a list."""
     if not isinstance(table, dict):
-        return table  # to_config words the error
+        return table  # to_config reports the error
     types = {field.encode_name: field.type for field in msgspec.structs.fields(kind)}
     result: Table = {}
     for written, value in table.items():
@@ -151,9 +151,9 @@ def merge(base: Table, override: Mapping[str, Any]) -> Table:
     return merged
 
 
-def to_config(table: Table, source: str) -> Config:
+def to_config(table: Table, source: str, provider_names: Sequence[str] | None = None) -> Config:
     try:
-        return msgspec.convert(table, Config, strict=False, dec_hook=lambda kind, v: kind.parse(v))
+        config = msgspec.convert(table, Config, strict=False, dec_hook=lambda t, v: t.parse(v))
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$.")
         place = place.rstrip("`")
@@ -163,6 +163,12 @@ def to_config(table: Table, source: str) -> Config:
             ]
             problem += ". Use one of: " + ", ".join(re.findall(r"'(\w+)'", str(field)))
         raise ConfigError(": ".join(filter(None, (source, place, problem))) + ".") from None
+    if provider_names and config.pod.provider not in (None, *provider_names):
+        raise ConfigError(
+            f"{source}: pod.provider: Invalid enum value {config.pod.provider!r}. "
+            f"Use one of: {', '.join(provider_names)}."
+        )
+    return config
 
 
 def _read_text(path: Path) -> str:

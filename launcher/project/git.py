@@ -26,7 +26,10 @@ def how_to_untrack(file: Path) -> str:
 
 
 def ignore(file: Path) -> bool:
-    """Whether a line had to be added. One's own global rules do not protect a colleague's clone."""
+    """Adds the file to the .gitignore beside it, and returns whether that was needed.
+
+    The user's global rules do not count, since they do not protect a colleague's clone.
+    """
     rules = file.parent / ".gitignore"
     before = rules.read_bytes() if rules.exists() else b""
     if b"\0" in before:
@@ -40,7 +43,9 @@ def ignore(file: Path) -> bool:
     newline = b"\r\n" if b"\r\n" in before else b"\n"
     pattern = re.sub(r"[][*?!#\\ ]", r"\\\g<0>", file.name).encode()
     with rules.open("ab") as appending:
-        appending.write(newline * (before[-1:] not in (b"", b"\n")) + pattern + newline)
+        if before and not before.endswith(b"\n"):
+            appending.write(newline)
+        appending.write(pattern + newline)
     return True
 
 

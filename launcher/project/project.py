@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -26,7 +26,7 @@ CONFIG_FILE = "launcher.toml"
 ENV_FILE = ".env.runpod"
 STATE_DIRECTORY = ".mayfly"
 
-# Each has a flag of spawn and a variable, MAYFLY_<NAME>, that override [table] key.
+# By table, the keys that a flag of spawn or a variable MAYFLY_<KEY> can override.
 _KEYS = {
     "pod": Pod.__struct_fields__,
     "image": ("base", "repository", "template"),
@@ -48,8 +48,13 @@ class Project:
         store: str | None = None,
         reporter: Reporter | None = None,
         region_of_volume: Callable[["Project", str], str | None] = lambda project, volume: None,
+        provider_names: Sequence[str] | None = None,
     ) -> None:
-        """`region_of_volume` asks the provider, which a project knows nothing of."""
+        """A project knows no provider, so `providers.registry.open_project` gives the last two.
+
+        Without `provider_names`, any name passes until that provider is opened.
+        """
+        self._provider_names = provider_names
         self.reporter = reporter or Reporter()
         self._region_of_volume = region_of_volume
         self.root = (config.absolute().parent if config else Path.cwd()).resolve()
@@ -62,7 +67,7 @@ class Project:
                 self.reporter.warn(
                     f"{above / CONFIG_FILE} is not used from here. Go there, or give --config."
                 )
-        self._table = read_config_file(self.config_file) if self.has_config else {}
+        self._table = read_config_file(self.config_file, provider_names) if self.has_config else {}
         self._store_flag = store
         from_file = read_env_file(self.env_file) if self.env_file.exists() else {}
         self.variables = from_file | {name: v for name, v in os.environ.items() if v}
@@ -74,9 +79,10 @@ class Project:
         earlier: Table | None = None,
         with_variables: bool = True,
     ) -> Config:
-        """Flag, then environment, then env file, then [models.NAME], then the rest of the file.
+        """Returns the settings of one model.
 
-        `earlier` holds the settings of a run that is resumed, which replace the file's.
+        A flag wins over the environment, then come the env file, [models.NAME], and the rest of
+        the config file. `earlier` holds the settings of a resumed run, which replace the file's.
         """
         table = merge(self._table, self._table.get("models", {}).get(model, {})) | (earlier or {})
         for name, (section, key) in SETTINGS.items():
@@ -87,13 +93,13 @@ class Project:
             if value is not None:
                 value = list(value) if isinstance(value, tuple) else value
                 override: Table = normalise({section: {key: value}}, Config)
-                to_config(override, source)
+                overriding = to_config(override, source, self._provider_names)
                 table = merge(table, override)
-                if name == "image":  # or what the file says would win
+                if name == "image":  # a template in the file would otherwise win over it
                     table = merge(table, {"image": {"template": None}})
-                elif name == "interruptible" and not to_config(override, source).pod.interruptible:
+                elif name == "interruptible" and not overriding.pod.interruptible:
                     table = merge(table, {"pod": {"bid": None}})
-        return to_config(table, str(self.config_file))
+        return to_config(table, str(self.config_file), self._provider_names)
 
     @cached_property
     def config(self) -> Config:
@@ -132,13 +138,13 @@ class Project:
         return open_store(self.address)
 
     def state_directory(self) -> Path:
-        """Created on first use, and hidden from git."""
+        """Returns .mayfly/, which is created on first use and hidden from git."""
         directory = self.root / STATE_DIRECTORY
         directory.mkdir(exist_ok=True)
         (directory / ".gitignore").write_text("*\n")
         return directory
 
     def prepare_store(self) -> None:
-        """Before the first write."""
+        """Call this before the first write, so that git ignores a store inside the project."""
         if Path(self.address.url).is_relative_to(self.root / STATE_DIRECTORY):
             self.state_directory()

@@ -27,7 +27,7 @@ class StoreSettings(NamedTuple):
     env_file: Path
     variable: Callable[[str], str]
     configured_volume: Callable[[], str | None]
-    # None without a key for the provider. Given no volume, it only checks for that key.
+    # Returns None if there is no key to ask with. Given "", it only checks for that key.
     region_of_volume: Callable[[str], str | None]
 
 

@@ -8,12 +8,12 @@ from typing import Any, Protocol
 from agent.core.masking import MASK
 from agent.core.records.budget import allowance
 from agent.core.records.model import PodState
-from agent.core.records.pod_env import is_key
+from agent.core.records.pod_env import PodEnv
 from launcher.project.schema import Config
 from launcher.providers.offers import Offer
 
 POD_PREFIX = "mayfly-"
-# Beyond the time that a failing upload is retried: what a working one may take.
+# The time that a working upload may take, on top of the time for which a failing one is retried.
 UPLOAD_ALLOWANCE_S = 1800
 
 
@@ -25,10 +25,10 @@ class Order:
     settings: Config
     env: dict[str, str] = field(repr=False)
     created_at: datetime
-    new_settings: Sequence[str] = ()  # that an agent of format 1 would ignore
+    new_settings: Sequence[str] = ()  # settings that an agent of format 1 would ignore
 
     def stop_at(self, price_per_hour: float) -> datetime:
-        """For providers that can enforce a deadline: well after the agent's own."""
+        """Returns a deadline for the provider to enforce, well after the agent's own."""
         limits = self.settings.limits
         working_s = allowance(limits.for_agent(), price_per_hour).seconds
         ending_s = limits.stop_grace + limits.upload_timeout + UPLOAD_ALLOWANCE_S
@@ -44,8 +44,8 @@ class Request:
     env_field: str = "env"
     offer: Offer | None = None
     keeps_disk: bool = False
-    place: str = ""  # for people
-    may_repeat: bool = True  # after a lost reply, once no pod of its name has been found
+    place: str = ""  # where the pod would run, in words
+    may_repeat: bool = True  # whether to send it again if its reply is lost and no pod shows
 
     @property
     def gpu(self) -> str | None:
@@ -56,9 +56,10 @@ class Request:
         return self.offer.price_per_hour if self.offer else 0
 
     def masked(self, secrets: Collection[str]) -> dict[str, Any]:
+        pod = PodEnv(self.body[self.env_field])
         env = {
-            name: MASK if is_key(name) or name in secrets else value
-            for name, value in self.body[self.env_field].items()
+            name: MASK if pod.is_key(name) or name in secrets else value
+            for name, value in pod.variables.items()
         }
         login = {"image_login": MASK} if "image_login" in self.body else {}
         return {**self.body, self.env_field: env, **login}
@@ -66,7 +67,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Pod:
-    """Never the provider's whole reply, which holds the pod's environment in clear."""
+    """A pod as its provider reports it. The whole reply is never kept: it holds the pod's keys."""
 
     id: str
     name: str
@@ -104,10 +105,24 @@ class Provider(Protocol):
         """None only when the provider says that the pod is gone."""
 
     def move_deadline(self, pod_id: str, stop_at: datetime) -> None:
-        """Only for a pod that was created with one."""
+        """Change the provider's deadline of a pod that was created with one."""
 
     def stop(self, pod_id: str) -> None:
         """End the GPU's billing, and keep the disk if the request said that it would be kept."""
 
     def terminate(self, pod_id: str) -> None:
         """Ask for deletion, without waiting. A pod that is already gone is no error."""
+
+
+class ClusterProvider(Provider, Protocol):
+    """Rents clusters. Each `Pod` that it returns is a whole cluster, except in `members`."""
+
+    def members(self, cluster_id: str) -> dict[int, Pod]:
+        """The cluster's nodes, by their rank."""
+
+
+class SshProxyProvider(Provider, Protocol):
+    """A provider whose pods have an `ssh_proxy`."""
+
+    def register_ssh_key(self, key: str) -> None:
+        """Let this public key through the proxy. Repeatable."""

@@ -2,39 +2,46 @@
 
 import ipaddress
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 from urllib.parse import urlsplit
 
-from launcher.base.console import warn
 from launcher.base.errors import ConfigError, did_you_mean
 from launcher.project import schema as config
 from launcher.project.project import Project
 from launcher.providers.base import Provider
-from launcher.providers.http_api import HttpApi
 from launcher.providers.offers import Offer, Template
 
 
-class Cloud(Provider, Protocol):
-    @property
-    def api(self) -> HttpApi: ...
+class Account(NamedTuple):
+    key_detail: str  # a sentence on what the check has shown about the key
+    credit: float | None = None  # in dollars, if the cloud tells it
+
+
+class CloudProvider(Provider, Protocol):
+    """The provider of a cloud. Its requests must carry `Cloud.pod_variables`."""
+
+    def account(self) -> Account:
+        """Try the key with a call that changes nothing. ProviderError if it is refused."""
 
     def offers(self, pod: config.Pod, rows: int) -> list[Offer]:
-        """What passes every filter that this provider can judge; the best `rows` at least."""
+        """Offers that pass every filter that this cloud can judge: at least the best `rows`."""
 
     def templates(self) -> list[Template]:
-        """The provider's recommended ones, and the user's own where it has those."""
+        """The cloud's recommended templates, and the user's own where it has those."""
 
 
-def require_reachable_store(project: Project, api: HttpApi, whose: str) -> None:
+def require_reachable_store(project: Project, api_origin: str, whose: str) -> None:
     address = project.address
-    if not address.is_s3 or (_is_local(address.endpoint) and not _is_local(api.origin)):
+    if not address.is_s3 or (_is_local(address.endpoint) and not _is_local(api_origin)):
         raise ConfigError(
             f"A {whose} pod cannot reach the store {address.endpoint or address.url} on this "
             "machine. Set RUNPOD_VOLUME_ID, RUNPOD_S3_ACCESS_KEY and RUNPOD_S3_SECRET for a "
             'network volume, or store = "s3://BUCKET/PREFIX" for any other S3 service.'
         )
     if address.session_token:
-        warn("The store's keys are temporary. A run that outlasts them cannot save results.")
+        project.reporter.warn(
+            "The store's keys are temporary. A run that outlasts them cannot save results."
+        )
 
 
 def template_named(wanted: str, templates: Sequence[Template], whose: str) -> Template:

@@ -9,11 +9,11 @@ from docker.errors import APIError, ImageNotFound, NotFound
 from docker.models.containers import Container
 from docker.types import DeviceRequest
 
+from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.records import pod_env
 from agent.core.records.model import PodState
 from agent.core.store.address import StoreAddress
 from launcher.base import local_state
-from launcher.base.console import say, warn
 from launcher.base.errors import ConfigError, ProviderError
 from launcher.image import bootstrap
 from launcher.image.daemon import PLATFORM, connect, daemon_errors
@@ -32,7 +32,7 @@ class DockerProvider:
     site = socket.gethostname()
     creates_at_once = 16
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, clock: Clock = SYSTEM_CLOCK) -> None:
         self._project = project
         self._client = connect()
 
@@ -55,7 +55,7 @@ class DockerProvider:
             "auto_remove": True,
         }
         facts = self._facts(image)
-        facts.require_agent_for(order.new_settings)
+        facts.require_agent_for(order.new_settings, self._project.reporter)
         if not facts.has_agent:
             env |= bootstrap.variables(order.settings.env)
             body |= {"entrypoint": bootstrap.START[:2], "command": bootstrap.START[2:]}
@@ -66,7 +66,9 @@ class DockerProvider:
             env[pod_env.GPUS] = str(pod.gpu_count)
             body["device_requests"] = [DeviceRequest(count=pod.gpu_count, capabilities=[["gpu"]])]
         elif pod.gpu:
-            warn("This Docker daemon has no NVIDIA runtime, so the rehearsal runs without a GPU.")
+            self._project.reporter.warn(
+                "This Docker daemon has no NVIDIA runtime, so the rehearsal runs without a GPU."
+            )
         return [
             Request("docker", body, "environment", keeps_disk=True, place="the local Docker daemon")
         ]
@@ -81,7 +83,7 @@ class DockerProvider:
             try:
                 found = self._client.images.get(image)
             except ImageNotFound:
-                say(f"Pulling {image}")
+                self._project.reporter.say(f"Pulling {image}")
                 found = self._client.images.pull(image, platform=PLATFORM)
         if (architecture := found.attrs["Architecture"]) != "amd64":
             raise ConfigError(f"{image} is {architecture}, not amd64. Run `launcher build-push`.")

@@ -10,6 +10,12 @@ _BRANDS = frozenset({"nvidia", "geforce", "tesla", "amd", "instinct", "generatio
 _OTHER_CARDS = frozenset({"ti", "super", "sff"})  # "3090" does not mean a 3090 Ti
 
 
+class UnknownGpuError(ConfigError):
+    def __init__(self, summary: str, names: Sequence[str]) -> None:
+        super().__init__(f"{summary} The names are: {', '.join(names)}.")
+        self.summary = summary
+
+
 @dataclass(frozen=True)
 class GpuType:
     id: str
@@ -27,7 +33,7 @@ def match_gpus(wanted: str, catalogue: Sequence[GpuType]) -> list[GpuType]:
         names = sorted({gpu.name for gpu in catalogue})
         numbered = (word for name in names for word in name.split() if re.search(r"\d", word))
         hint = did_you_mean(wanted, [*names, *numbered])
-        raise ConfigError(f"No GPU is called {wanted!r}.{hint} The names are: {', '.join(names)}.")
+        raise UnknownGpuError(f"No GPU is called {wanted!r}.{hint}", names)
     return [gpu for gpu in fitting if not (_all_words(gpu) - words) & _OTHER_CARDS] or fitting
 
 

@@ -8,6 +8,7 @@ import requests
 import tenacity
 
 from agent import USER_AGENT
+from agent.core.clock import Clock
 from agent.core.masking import Masker
 from launcher.base.errors import ProviderError
 
@@ -32,8 +33,8 @@ class ApiError(ProviderError):
 
 
 class HttpApi(abc.ABC):
-    def __init__(self, origin: str, root: str, key: str) -> None:
-        self.origin, self.key, self._root = origin, key, root
+    def __init__(self, origin: str, root: str, key: str, clock: Clock) -> None:
+        self.origin, self.key, self._root, self._clock = origin, key, root, clock
         self._session = requests.Session()
         self._session.mount(origin, requests.adapters.HTTPAdapter(pool_maxsize=64))
         self._session.headers["User-Agent"] = USER_AGENT
@@ -49,7 +50,11 @@ class HttpApi(abc.ABC):
         secrets: Iterable[str] = (),
         creates: bool = False,
     ) -> Any:
-        """What `creates` is sent again only after a 429, since it may have taken effect."""
+        """Returns the reply's JSON, after retrying failures that may pass. Raises ApiError.
+
+        A call that `creates` something is repeated only after a 429, since after any other
+        failure it may have taken effect. `secrets` are masked in the error's message.
+        """
         masker = Masker([self.key, *secrets])
 
         def should_retry(state: tenacity.RetryCallState) -> bool:
@@ -58,7 +63,7 @@ class HttpApi(abc.ABC):
             repeatable = error is not None and error.is_uncertain and not creates
             return repeatable and state.attempt_number < ATTEMPTS
 
-        retrying = tenacity.Retrying(retry=should_retry, wait=_pause_s)
+        retrying = tenacity.Retrying(retry=should_retry, wait=_pause_s, sleep=self._clock.sleep)
         return retrying(self._send, method, path, body, params, masker)
 
     @abc.abstractmethod

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from agent.core import process_tree
+from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.records import pod_env
 from agent.core.records.model import PodState
 from launcher.base import local_state
@@ -19,6 +20,7 @@ from launcher.base.assets import asset
 from launcher.base.errors import ProviderError
 from launcher.project.project import Project
 from launcher.providers.base import POD_PREFIX, Order, Pod, Request
+from launcher.providers.registry import key_variables
 
 
 class LocalProvider:
@@ -27,7 +29,7 @@ class LocalProvider:
     site = socket.gethostname()
     creates_at_once = 16
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, clock: Clock = SYSTEM_CLOCK) -> None:
         self._project = project
         given = project.variables.get(pod_env.WORK_DIR)
         self._work_dir = Path(given).absolute() if given else local_state.work_directory()
@@ -50,7 +52,12 @@ class LocalProvider:
         self._work_dir.mkdir(parents=True, exist_ok=True)
 
     def create(self, request: Request) -> Pod:
-        env = {name: value for name, value in os.environ.items() if not pod_env.is_private(name)}
+        keys = key_variables()
+        env = {
+            name: value
+            for name, value in os.environ.items()
+            if not (name in keys or pod_env.is_private(name))
+        }
         # Last, so that `python` exists even where the system only has `python3`.
         env["PATH"] = env.get("PATH", os.defpath) + os.pathsep + os.path.dirname(sys.executable)
         try:
@@ -78,7 +85,7 @@ class LocalProvider:
         return [_pod(name) for name in sorted(names)]
 
     def get(self, pod_id: str) -> Pod | None:
-        # Twice: a process shows no environment for an instant while it starts a program.
+        # Look twice, since a process shows no environment for an instant while it starts a program.
         alive = any(process_tree.marked(pod_env.POD_NAME, pod_id) for _ in range(2))
         return _pod(pod_id) if alive else None
 
@@ -90,7 +97,7 @@ class LocalProvider:
         self.terminate(pod_id)
 
     def terminate(self, pod_id: str) -> None:
-        # By the run's id, which the job also carries: it can outlive a killed agent.
+        # The job can outlive a killed agent, and carries the run's id but not the pod's name.
         run_id = pod_id.removeprefix(POD_PREFIX)
         process_tree.end(
             lambda: process_tree.with_descendants(process_tree.marked(pod_env.RUN_ID, run_id)),

@@ -7,10 +7,11 @@ from typing import TypeVar, cast
 from msgspec.structs import replace
 
 from agent.core.errors import MayflyError
-from launcher.base.console import warn
 from launcher.base.errors import ConfigError
+from launcher.base.reporter import Reporter
 from launcher.project.schema import Pod
-from launcher.providers.cloud import Cloud
+from launcher.providers.cloud import CloudProvider
+from launcher.providers.gpu_names import UnknownGpuError
 from launcher.providers.offers import Offer, Template, ranking
 from launcher.providers.pod_finder import PodFinder
 from launcher.providers.regions import countries_in
@@ -24,17 +25,28 @@ def clouds_for(pods: PodFinder, provider: str | None, pod: Pod) -> list[str]:
         return [provider]
     names = clouds_with_keys(pods.project)
     if not names:
+        variables = [cloud.key_variable for cloud in CLOUDS.values()]
         raise ConfigError(
-            f"Set RUNPOD_API_KEY, VAST_API_KEY or both, in {pods.project.env_file} or the "
-            "environment."
+            f"Set {', '.join(variables)} or {'both' if len(variables) == 2 else 'several'}, in "
+            f"{pods.project.env_file} or the environment."
         )
-    only = "vast" if pod.interruptible else "runpod" if pod.data_center or pod.volume else None
-    return [only] if only else names
+    if pod.interruptible:
+        able = [name for name, cloud in CLOUDS.items() if cloud.takes_bids]
+    elif pod.volume:
+        able = [name for name, cloud in CLOUDS.items() if cloud.volume_mount]
+    elif pod.data_center:
+        able = [name for name, cloud in CLOUDS.items() if cloud.has_data_centers]
+    else:
+        return names
+    # A cloud with no key is returned if no other would do, and then says which key it needs.
+    return [name for name in able if name in names] or able[:1]
 
 
-def gather(clouds: Sequence[str], pod: Pod, ask: Callable[[str, Pod], list[T]]) -> list[list[T]]:
-    """A list for each GPU name. One cloud that fails, or lacks a GPU, does not stop the other."""
-    countries_in(pod.region)
+def gather(
+    clouds: Sequence[str], pod: Pod, ask: Callable[[str, Pod], list[T]], reporter: Reporter
+) -> list[list[T]]:
+    """Returns a list for each GPU name. A cloud that fails or lacks a GPU stops no other."""
+    countries_in(pod.region)  # refuses an unknown region before any cloud is asked
     if len(clouds) == 1:
         return [ask(clouds[0], pod)]
     gathered = []
@@ -46,7 +58,8 @@ def gather(clouds: Sequence[str], pod: Pod, ask: Callable[[str, Pod], list[T]]) 
             if not isinstance(error, MayflyError):
                 raise error
             if len(errors) < len(clouds) or cloud != clouds[0]:
-                warn(f"Nothing from {cloud}. {str(error).partition(' The names are')[0]}")
+                problem = error.summary if isinstance(error, UnknownGpuError) else error
+                reporter.warn(f"Nothing from {cloud}. {problem}")
         if len(errors) == len(clouds):
             raise errors[clouds[0]]
         gathered.append(
@@ -57,14 +70,21 @@ def gather(clouds: Sequence[str], pod: Pod, ask: Callable[[str, Pod], list[T]]) 
 
 def find_offers(pods: PodFinder, pod: Pod, rows: int) -> list[Offer]:
     clouds = clouds_for(pods, pod.provider, pod)
-    found = gather(clouds, pod, lambda name, wanted: cloud(pods, name).offers(wanted, rows))
+    found = gather(
+        clouds,
+        pod,
+        lambda name, wanted: cloud_provider(pods, name).offers(wanted, rows),
+        pods.project.reporter,
+    )
     return sorted(dict.fromkeys(o for offers in found for o in offers), key=ranking(pod.sort))
 
 
 def find_templates(pods: PodFinder, provider: str | None) -> list[Template]:
     clouds = clouds_for(pods, provider, Pod())
-    return gather(clouds, Pod(), lambda name, _: cloud(pods, name).templates())[0]
+    return gather(
+        clouds, Pod(), lambda name, _: cloud_provider(pods, name).templates(), pods.project.reporter
+    )[0]
 
 
-def cloud(pods: PodFinder, name: str) -> Cloud:
-    return cast(Cloud, pods.provider(name))
+def cloud_provider(pods: PodFinder, name: str) -> CloudProvider:
+    return cast(CloudProvider, pods.provider(name))

@@ -2,19 +2,17 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 import requests
 
+from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.masking import Masker
-from agent.core.records import pod_env
-from launcher.base.console import warn
 from launcher.base.errors import ConfigError, ProviderError
+from launcher.project.project import Project
 from launcher.providers.http_api import MAX_PAGES, ApiError, HttpApi
-
-if TYPE_CHECKING:
-    from launcher.project.project import Project
+from launcher.providers.runpod import CLOUD
 
 MAX_RETRY_AFTER_S = 120
 
@@ -25,9 +23,8 @@ _ADVICE = {
 }
 
 
-def find_api_key(project: "Project") -> str:
-    if key := project.variable("RUNPOD_API_KEY"):
-        return key
+def key_in_profile(project: Project) -> str:
+    """Returns the key that RunPod's own tools have stored, or "" if there is none."""
     if not Path("~/.runpod/config.toml").expanduser().exists():
         return ""
     try:
@@ -37,18 +34,19 @@ def find_api_key(project: "Project") -> str:
     except KeyError:  # the package reads [default] when it is imported
         profile = {}
     if not (key := str(profile.get("api_key", "")).strip()):
-        warn("~/.runpod/config.toml has no api_key under that profile, or is not valid TOML.")
+        project.reporter.warn(
+            "~/.runpod/config.toml has no api_key under that profile, or is not valid TOML."
+        )
     return key
 
 
 class RunPodApi(HttpApi):
-    def __init__(self, project: "Project") -> None:
-        if not (key := find_api_key(project)):
+    def __init__(self, project: Project, clock: Clock = SYSTEM_CLOCK) -> None:
+        if not (key := CLOUD.find_key(project)):
             raise ConfigError(
                 f"RunPod needs RUNPOD_API_KEY. Set it in {project.env_file} or the environment."
             )
-        origin = project.variable(pod_env.RUNPOD_API).rstrip("/") or pod_env.DEFAULT_RUNPOD_API
-        super().__init__(origin, "/v2", key)
+        super().__init__(CLOUD.api_origin(project), "/v2", key, clock)
 
     def unless_gone(self, method: str, path: str) -> Any:
         try:

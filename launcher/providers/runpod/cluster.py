@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
+from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.records.model import PodState
 from launcher.base.errors import ConfigError, CreateUncertainError, ProviderError
 from launcher.project.project import Project
@@ -22,9 +23,9 @@ class RunPodClusterProvider:
     site = ""
     creates_at_once = 8
 
-    def __init__(self, project: Project) -> None:
-        self._api = RunPodApi(project)
-        self._orders = RunPodOrders(project, self._api)
+    def __init__(self, project: Project, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._api = RunPodApi(project, clock)
+        self._orders = RunPodOrders(project, self._api, clock)
 
     def plan(self, order: Order) -> list[Request]:
         pod = order.settings.pod
@@ -73,7 +74,6 @@ class RunPodClusterProvider:
         return _as_pod(reply) if reply else None
 
     def members(self, cluster_id: str) -> dict[int, Pod]:
-        """By their rank."""
         rows = self._api.list_all(f"{_path(cluster_id)}/pods", "pods")
         return {row["cluster"]["rank"]: pod for row in rows if (pod := as_pod(row))}
 

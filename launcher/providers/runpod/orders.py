@@ -10,8 +10,8 @@ from urllib.parse import quote
 
 from cachetools.func import ttl_cache
 
-from agent.core.records import pod_env
-from launcher.base.console import warn
+from agent.core.clock import Clock
+from agent.core.records import pod_cloud, pod_env
 from launcher.base.errors import ConfigError
 from launcher.image import bootstrap
 from launcher.image.cuda import newest_cuda
@@ -22,6 +22,7 @@ from launcher.project.project import Project
 from launcher.providers.base import Order, Request
 from launcher.providers.cloud import require_reachable_store, template_named
 from launcher.providers.offers import OFFERS_STAY_FRESH_S, Template
+from launcher.providers.runpod import CLOUD, MOUNT_PATH
 from launcher.providers.runpod.api import RunPodApi
 from launcher.providers.runpod.placement import (
     Choice,
@@ -33,27 +34,30 @@ from launcher.providers.runpod.placement import (
 )
 from launcher.providers.runpod.registry import RegistryCredential
 
-MOUNT_PATH = "/workspace"
 MAX_VARIABLES = 50
 MAX_BODY_BYTES = 100_000
 _RUNS_ITS_ARGUMENTS = "nvidia_entrypoint.sh"
 
 
 class RunPodOrders:
-    def __init__(self, project: Project, api: RunPodApi) -> None:
+    def __init__(self, project: Project, api: RunPodApi, clock: Clock) -> None:
         self._project, self._api = project, api
         self._home_of = cache(api.data_center_of)
         self._inspect = cache(partial(inspect_image, project))
         self._credential = cache(partial(RegistryCredential, api, project))
         self._template = cache(self._find_template)
-        self._catalogue = ttl_cache(ttl=OFFERS_STAY_FRESH_S)(self._read_catalogue)
+        self._catalogue = ttl_cache(ttl=OFFERS_STAY_FRESH_S, timer=clock.monotonic)(
+            self._read_catalogue
+        )
 
     def choices(self, pod: config.Pod, min_cuda: str | None) -> tuple[list[Choice], list[str]]:
-        """And the data centres that they are limited to, if any."""
+        """Returns the GPUs that fit, and the data centres that they are limited to, if any."""
         if pod.interruptible:
             raise ConfigError("RunPod has no interruptible pods. Use --provider vast.")
         if pod.min_reliability or pod.min_bandwidth:
-            warn("RunPod tells neither reliability nor bandwidth, so those filters let it pass.")
+            self._project.reporter.warn(
+                "RunPod tells neither reliability nor bandwidth, so those filters let it pass."
+            )
         places = (
             wanted_data_centers(pod, self._data_centers) if pod.data_center or pod.region else []
         )
@@ -62,8 +66,8 @@ class RunPodOrders:
         return ([], []) if places is None else (found, places)
 
     def requests(self, order: Order) -> list[Request]:
-        """The bodies are a pod's."""
-        require_reachable_store(self._project, self._api, "RunPod")
+        """Returns requests for a pod. The provider of clusters converts their bodies."""
+        require_reachable_store(self._project, self._api.origin, CLOUD.title)
         pod, (container, facts) = order.settings.pod, self._container(order)
         min_cuda = newest_cuda([pod.min_cuda, facts.cuda])
         found, data_centers = self.choices(pod, min_cuda)
@@ -116,7 +120,7 @@ class RunPodOrders:
 
     def _container(self, order: Order) -> tuple[dict[str, Any], ImageFacts]:
         (image, credential, facts), settings = self._image(order), order.settings
-        facts.require_agent_for(order.new_settings)
+        facts.require_agent_for(order.new_settings, self._project.reporter)
         container: dict[str, Any] = {"image": image, "env": dict(order.env)}
         if settings.image.template:
             container["templateId"] = self._template(settings.image.template).id
@@ -154,7 +158,8 @@ class RunPodOrders:
             "stopAt": rfc3339(order.stop_at(offer.price_per_hour)),
             "env": env,
         }
-        env |= {pod_env.PROVIDER: "runpod", pod_env.PRICE: str(offer.price_per_hour)}
+        env |= CLOUD.pod_variables(self._api.origin)
+        env[pod_env.PRICE] = str(offer.price_per_hour)
         if choice.is_nvidia:
             env[pod_env.GPUS] = str(pod.gpu_count)
             if min_cuda:
@@ -172,8 +177,8 @@ class RunPodOrders:
             env[pod_env.ACCOUNT_KEY] = self._api.key
         if pod.nodes > 1:
             env[pod_env.NODES] = str(pod.nodes)
-        if self._api.origin != pod_env.DEFAULT_RUNPOD_API:
-            env[pod_env.RUNPOD_API] = self._api.origin
+        if len(env) > MAX_VARIABLES:  # the user's secrets come first: every agent knows RunPod
+            del env[f"{pod_cloud.VARIABLE_PREFIX}0"]
         if len(env) > MAX_VARIABLES or len(json.dumps(body)) > MAX_BODY_BYTES:
             raise ConfigError(
                 f"RunPod takes {MAX_VARIABLES} variables and 100 kB at most, Mayfly's own "
@@ -181,7 +186,7 @@ class RunPodOrders:
             )
         where = ", ".join(place.data_centers) or "any data centre"
         return Request(
-            "runpod",
+            CLOUD.name,
             body,
             offer=offer,
             keeps_disk=pod_env.KEEPS_DISK in env,

@@ -27,7 +27,7 @@ class Choice(NamedTuple):
         return bool(self.row["manufacturer"] == "NVIDIA")
 
     def within(self, data_centers: Collection[str]) -> "Choice":
-        """With the stock and the regions of these data centres alone; of all, if none is given."""
+        """Counts the stock and regions of these data centres only, or of all if none is given."""
         if "availability" not in self.row:
             return self
         levels = {
@@ -54,7 +54,7 @@ def country_of(data_center: str) -> str:
 
 
 def choices(pod: Pod, catalogue: Sequence[Row], data_centers: Collection[str]) -> list[Choice]:
-    """In the user's order, and cheapest first where one name fits several."""
+    """Returns the GPUs in the user's order, and cheapest first where one name fits several."""
     rows = {GpuType(row["id"], row["name"], row["memory"]): row for row in catalogue}
     by_price = sorted(rows, key=lambda gpu: rows[gpu]["price"][pod.cloud] or 0)
     named = [match_gpus(name, list(rows)) for name in pod.gpu] or [by_price]
@@ -78,7 +78,7 @@ def choices(pod: Pod, catalogue: Sequence[Row], data_centers: Collection[str]) -
 
 
 def worth_trying(pod: Pod, found: Sequence[Choice]) -> list[Choice]:
-    """With no GPU named, only a price cap leads past the cheapest few."""
+    """If no GPU is named, only the cheapest few are tried, unless the user has set a price cap."""
     if pod.gpu:
         return list(found)
     least_gb = pod.min_vram or DEFAULT_MIN_VRAM_GB
@@ -101,7 +101,7 @@ def _choice(pod: Pod, row: Row) -> Choice:
 
 
 def wanted_data_centers(pod: Pod, known: Sequence[str]) -> list[str] | None:
-    """None when RunPod has none in the regions."""
+    """Returns None if RunPod has no data centre in the wanted regions."""
     named = resolve_data_centers(pod.data_center, known) or known
     countries = countries_in(pod.region)
     return [name for name in named if not countries or country_of(name) in countries] or None

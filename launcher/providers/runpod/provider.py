@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
+from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.records.model import PodState
-from launcher.base.console import say, warn
 from launcher.base.errors import (
     CreateUncertainError,
     NoCapacityError,
@@ -18,6 +18,7 @@ from launcher.base.errors import (
 from launcher.project import schema as config
 from launcher.project.project import Project
 from launcher.providers.base import POD_PREFIX, Order, Pod, Request
+from launcher.providers.cloud import Account
 from launcher.providers.http_api import ApiError
 from launcher.providers.offers import Offer, Template
 from launcher.providers.runpod.api import RunPodApi
@@ -36,9 +37,14 @@ class RunPodProvider:
     site = ""
     creates_at_once = 64
 
-    def __init__(self, project: Project) -> None:
-        self.api = RunPodApi(project)
-        self._orders = RunPodOrders(project, self.api)
+    def __init__(self, project: Project, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._reporter = project.reporter
+        self.api = RunPodApi(project, clock)
+        self._orders = RunPodOrders(project, self.api, clock)
+
+    def account(self) -> Account:
+        self.api.call("GET", "/pods")
+        return Account("It can list pods. Only --live shows that it can rent one.")
 
     def offers(self, pod: config.Pod, rows: int) -> list[Offer]:
         return [choice.offer for choice in self._orders.choices(pod, pod.min_cuda)[0]]
@@ -60,7 +66,7 @@ class RunPodProvider:
                 raise meaning_of(error) from None
             if error.status == 400 and re.search("past|future", str(error)):
                 raise ProviderError(f"{error} Set this machine's clock.") from None
-        warn(
+        self._reporter.warn(
             "RunPod refused stopAt, so nothing at RunPod ends a pod whose agent never starts. "
             "Wait for the first heartbeat before you leave."
         )
@@ -87,11 +93,13 @@ class RunPodProvider:
         self.api.unless_gone("DELETE", _path(pod_id))
 
     def register_ssh_key(self, key: str) -> None:
-        """For RunPod's proxy. A PUT replaces every key, so the others go along."""
+        """A PUT replaces all of the account's keys, so the existing ones are sent too."""
         keys = self.api.call("GET", "/account/ssh-keys")["keys"]
         if all(known.split()[:2] != key.split()[:2] for known in keys):
             self.api.call("PUT", "/account/ssh-keys", {"keys": [*keys, key]})
-            say("Added your public key to your RunPod account, beside the keys that were there.")
+            self._reporter.say(
+                "Added your public key to your RunPod account, beside the keys that were there."
+            )
 
     def _post(self, body: dict[str, Any]) -> Pod:
         reply = self.api.call("POST", "/pods", body, secrets=body["env"].values(), creates=True)

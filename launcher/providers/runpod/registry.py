@@ -2,7 +2,6 @@
 
 import hmac
 
-from launcher.base.console import say
 from launcher.base.errors import ConfigError
 from launcher.image.registry import Login, RemoteImage
 from launcher.project.project import Project
@@ -13,7 +12,7 @@ class RegistryCredential:
     """The credential in the user's RunPod account that one image needs, if any."""
 
     def __init__(self, api: RunPodApi, project: Project, image: str, named: str | None) -> None:
-        self._api = api
+        self._api, self._reporter = api, project.reporter
         self.id: str | None = None
         self._to_create: Login | None = None
         login = None if named else RemoteImage(project, image).login_if_private()
@@ -31,7 +30,9 @@ class RegistryCredential:
     def create(self) -> None:
         if login := self._to_create:
             name = self._name_of(login)
-            say(f"The image is private: storing your login to {login.host} at RunPod as {name}.")
+            self._reporter.say(
+                f"The image is private: storing your login to {login.host} at RunPod as {name}."
+            )
             body = {"name": name, "username": login.username, "password": login.password}
             secrets = [login.password]
             self.id = self._api.call("POST", "/registries", body, secrets=secrets, creates=True)[

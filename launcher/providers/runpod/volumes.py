@@ -1,10 +1,10 @@
 """The network volumes of a RunPod account."""
 
-import time
 from typing import Any
 
 import msgspec
 
+from agent.core.clock import SYSTEM_CLOCK, Clock
 from launcher.base.errors import ConfigError, ProviderError, did_you_mean
 from launcher.project.project import Project
 from launcher.providers.http_api import ApiError
@@ -31,14 +31,14 @@ class Volume(msgspec.Struct):
 
 
 class Volumes:
-    def __init__(self, project: Project) -> None:
-        self._api = RunPodApi(project)
+    def __init__(self, project: Project, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._api, self._clock = RunPodApi(project, clock), clock
 
     def existing(self) -> list[Volume]:
         return list(map(_volume, self._api.list_all("/network-volumes", "networkVolumes")))
 
     def named(self, wanted: str) -> Volume:
-        """One that can be the store."""
+        """Returns the volume with this id or name. ConfigError if it cannot be the store."""
         volumes, wanted = self.existing(), wanted.strip()
         fitting = [v for v in volumes if v.id == wanted] or [v for v in volumes if v.name == wanted]
         if not fitting:
@@ -64,7 +64,7 @@ class Volumes:
         return {row["id"]: row for row in sorted(fit, key=lambda row: row["id"])}
 
     def create(self, name: str, size_gb: int, place: dict[str, Any]) -> Volume:
-        """Asked for only once: RunPod has no idempotency key, and a second volume would bill."""
+        """Sends the request once: RunPod has no idempotency key, and a second volume would bill."""
         body = {"name": name, "size": size_gb, "dataCenter": place["id"]}
         if "STANDARD" in place["networkVolumeTypes"]:  # the default tier may be the dearer one
             body["type"] = "STANDARD"
@@ -75,7 +75,7 @@ class Volumes:
                 raise
             failure = error
         for pause_s in LOOK_AGAIN_AFTER_S:
-            time.sleep(pause_s)
+            self._clock.sleep(pause_s)
             for volume in self.existing():
                 if (volume.name, volume.data_center) == (name, place["id"]):
                     return volume

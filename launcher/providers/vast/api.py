@@ -2,21 +2,19 @@
 
 import re
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import requests
 
+from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.masking import Masker
-from agent.core.records import pod_env
 from launcher.base.errors import ConfigError, ProviderError
+from launcher.project.project import Project
 from launcher.providers.http_api import MAX_PAGES, ApiError, HttpApi
-
-if TYPE_CHECKING:
-    from launcher.project.project import Project
+from launcher.providers.vast import CLOUD
 
 KEY_FILES = ("~/.config/vastai/vast_api_key", "~/.vast_api_key")
 # The least time between two calls of a kind. A 429 does not say how long to wait.
@@ -35,9 +33,9 @@ _ADVICE = {
 }
 
 
-def find_api_key(project: "Project") -> str:
-    if key := project.variable("VAST_API_KEY"):
-        return key
+def key_in_file(project: Project) -> str:
+    """Returns the key that Vast's own client has stored, or "" if there is none."""
+    key = ""
     files = (Path(name).expanduser() for name in KEY_FILES)
     if file := next((file for file in files if file.is_file()), None):
         key = file.read_text("utf-8-sig", errors="replace").strip()
@@ -49,13 +47,12 @@ def find_api_key(project: "Project") -> str:
 class VastApi(HttpApi):
     """Every path ends with a slash: without it, Vast redirects and does nothing."""
 
-    def __init__(self, project: "Project") -> None:
-        if not (key := find_api_key(project)):
+    def __init__(self, project: Project, clock: Clock = SYSTEM_CLOCK) -> None:
+        if not (key := CLOUD.find_key(project)):
             raise ConfigError(
                 f"Vast.ai needs VAST_API_KEY. Set it in {project.env_file} or the environment."
             )
-        origin = project.variable(pod_env.VAST_API).rstrip("/") or pod_env.DEFAULT_VAST_API
-        super().__init__(origin, "/api", key)
+        super().__init__(CLOUD.api_origin(project), "/api", key, clock)
         self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._free_at: dict[str, float] = defaultdict(float)
 
@@ -77,11 +74,11 @@ class VastApi(HttpApi):
     ) -> Any:
         kind = _kind_of(f"{method} {path}")
         with self._turns[kind]:
-            time.sleep(max(0, self._free_at[kind] - time.monotonic()))
+            self._clock.sleep(max(0, self._free_at[kind] - self._clock.monotonic()))
             try:
                 return super()._send(method, path, body, params, masker)
             finally:
-                self._free_at[kind] = time.monotonic() + LEAST_GAP_S.get(kind, 0)
+                self._free_at[kind] = self._clock.monotonic() + LEAST_GAP_S.get(kind, 0)
 
     def _refusal(self, reply: requests.Response, what: str, masker: Masker) -> ApiError:
         status, code = reply.status_code, ""

@@ -10,9 +10,9 @@ from typing import Any
 from cachetools.func import ttl_cache
 from msgspec.structs import replace
 
+from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.records import pod_env
 from agent.core.records.model import PodState
-from launcher.base.console import say
 from launcher.base.errors import ConfigError, CreateUncertainError, NoCapacityError, ProviderError
 from launcher.image import bootstrap
 from launcher.image.cuda import cuda_in_name, newest_cuda
@@ -22,7 +22,7 @@ from launcher.image.registry import Login, RemoteImage
 from launcher.project import schema as config
 from launcher.project.project import Project
 from launcher.providers.base import POD_PREFIX, Order, Pod, Request
-from launcher.providers.cloud import require_reachable_store, template_named
+from launcher.providers.cloud import Account, require_reachable_store, template_named
 from launcher.providers.http_api import ApiError
 from launcher.providers.offers import (
     DEFAULT_MIN_VRAM_GB,
@@ -31,7 +31,7 @@ from launcher.providers.offers import (
     Template,
     ranking,
 )
-from launcher.providers.vast import search as vast_search
+from launcher.providers.vast import CLOUD, search
 from launcher.providers.vast.api import VastApi
 
 CANDIDATES = 64
@@ -47,15 +47,19 @@ class VastProvider:
     site = ""
     creates_at_once = 1
 
-    def __init__(self, project: Project) -> None:
-        self._project, self.api = project, VastApi(project)
+    def __init__(self, project: Project, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._project, self.api = project, VastApi(project, clock)
         self._inspect = cache(partial(inspect_image, project))
         self._login = cache(lambda image: RemoteImage(project, image).login_if_private())
         self._template = cache(self._find_template)
-        self._search = ttl_cache(ttl=OFFERS_STAY_FRESH_S)(
+        self._search = ttl_cache(ttl=OFFERS_STAY_FRESH_S, timer=clock.monotonic)(
             lambda query: self.api.call("POST", "/v0/bundles/", json.loads(query))["offers"]
         )
         self._announced: set[str] = set()
+
+    def account(self) -> Account:
+        credit = self.api.call("GET", "/v0/users/current/").get("credit")
+        return Account("Vast.ai accepts it.", credit)
 
     def offers(self, pod: config.Pod, rows: int) -> list[Offer]:
         found = (offer for name in pod.gpu or [""] for offer in self._offers(pod, name, rows))
@@ -65,7 +69,7 @@ class VastProvider:
         return self._find_templates({"recommended": {"eq": True}})
 
     def plan(self, order: Order) -> list[Request]:
-        require_reachable_store(self._project, self.api, "Vast")
+        require_reachable_store(self._project, self.api.origin, CLOUD.title)
         (container, facts), pod = self._container(order), order.settings.pod
         least_gb = pod.min_vram or (None if pod.gpu else DEFAULT_MIN_VRAM_GB)
         pod = replace(pod, min_cuda=newest_cuda([pod.min_cuda, facts.cuda]), min_vram=least_gb)
@@ -81,7 +85,9 @@ class VastProvider:
         _, login, facts = self._image(order)
         if login and login.host not in self._announced:
             self._announced.add(login.host)
-            say(f"The image is private: the Vast host gets your login to {login.host} to pull it.")
+            self._project.reporter.say(
+                f"The image is private: the Vast host gets your login to {login.host} to pull it."
+            )
         if not facts.has_agent:
             bootstrap.put_agent(self._project.store)
 
@@ -129,7 +135,7 @@ class VastProvider:
         return [pod.id for pod in self.pods() if pod.name == label]
 
     def _call_instance(self, method: str, pod_id: str, body: object = None) -> Any:
-        """None for one that is gone. A 404 alone does not say so: a wrong key gets it too."""
+        """Returns None if the instance is gone. A 404 is no proof, as a wrong key gets it too."""
         try:
             reply = self.api.call(method, f"/v0/instances/{int(pod_id)}/", body)
         except ApiError as error:
@@ -147,11 +153,11 @@ class VastProvider:
     def _offers(self, pod: config.Pod, gpu: str, rows: int) -> list[Offer]:
         if pod.volume or pod.data_center:
             raise ConfigError("--volume and --data-center are RunPod's. On Vast, use --region.")
-        names, unknown = vast_search.names_for(gpu) if gpu else ([], None)
-        found = self._search(json.dumps(vast_search.query(pod, names, rows)))
+        names, unknown = search.names_for(gpu) if gpu else ([], None)
+        found = self._search(json.dumps(search.query(pod, names, rows)))
         if unknown and not found:
             raise unknown
-        offers = (vast_search.as_offer(row, pod) for row in found)
+        offers = (search.as_offer(row, pod) for row in found)
         return sorted(filter(None, offers), key=ranking(pod.sort))[:rows]
 
     def _find_templates(self, filters: dict[str, Any]) -> list[Template]:
@@ -170,7 +176,7 @@ class VastProvider:
 
     def _image(self, order: Order) -> tuple[str, Login | None, ImageFacts]:
         settings = order.settings.image
-        if settings.template:  # Vast may choose its tag for each host, and has its login
+        if settings.template:  # Vast may choose the tag for each host, and has the login
             image = self._template(settings.template).image
             return image, None, ImageFacts(cuda_in_name(image))
         image = image_for(self._project, settings, pushed=True)
@@ -179,7 +185,7 @@ class VastProvider:
 
     def _container(self, order: Order) -> tuple[dict[str, Any], ImageFacts]:
         (image, login, facts), settings = self._image(order), order.settings
-        facts.require_agent_for(order.new_settings)
+        facts.require_agent_for(order.new_settings, self._project.reporter)
         # Any other runtype would replace the entrypoint with Vast's own.
         container: dict[str, Any] = {"image": image, "runtype": "args", "args": [], "env": {}}
         if settings.image.template:
@@ -199,7 +205,7 @@ class VastProvider:
         env = {
             **order.env,
             **container["env"],
-            pod_env.PROVIDER: "vast",
+            **CLOUD.pod_variables(self.api.origin, MAX_VALUE_CHARACTERS),
             pod_env.PRICE: str(offer.price_per_hour),
             pod_env.GPUS: str(pod.gpu_count),
             pod_env.KEEPS_DISK: "1",
@@ -208,8 +214,6 @@ class VastProvider:
             env[pod_env.MIN_CUDA] = pod.min_cuda
         if pod.send_account_key:
             env[pod_env.ACCOUNT_KEY] = self.api.key
-        if self.api.origin != pod_env.DEFAULT_VAST_API:
-            env[pod_env.VAST_API] = self.api.origin
         if pod.ssh:  # nothing listens there until `launcher ssh` asks
             env["-p 22:22"] = "1"
         too_long = [name for name, value in env.items() if len(value) > MAX_VALUE_CHARACTERS]
@@ -219,22 +223,24 @@ class VastProvider:
                 f"{MAX_ENV_CHARACTERS:,} in all. "
                 f"Shorten {', '.join(too_long) or '`secrets`'}, or use RunPod."
             )
-        disk_gb, bid = vast_search.disk_gb(pod), offer.bid_per_hour
+        disk_gb, bid = search.disk_gb(pod), offer.bid_per_hour
         body = container | {
             "label": order.name,
             "disk": disk_gb,
             "env": env,
             "cancel_unavail": True,
         }
-        where = ", ".join(
-            [f"Vast offer {offer.id}", *offer.regions, *["interruptible"] * bool(bid)]
+        where = ", ".join([f"Vast offer {offer.id}", *offer.regions])
+        if bid:
+            body["price"] = bid
+            where += ", interruptible"
+        return Request(
+            CLOUD.name, body, offer=offer, keeps_disk=True, place=where, may_repeat=False
         )
-        body |= {"price": bid} if bid else {}
-        return Request("vast", body, offer=offer, keeps_disk=True, place=where, may_repeat=False)
 
 
 def _lasts(offer: Offer, order: Order) -> bool:
-    """An instance whose host's offer has run out cannot even start again to save."""
+    """Whether the offer outlasts the run. After it ends, an instance cannot even start to save."""
     needed = order.stop_at(offer.price_per_hour) - order.created_at
     return offer.available_s is None or offer.available_s >= needed.total_seconds()
 

@@ -30,7 +30,7 @@ _CATALOGUE = [GpuType(name, name.replace("SXM4", "SXM")) for name in _KNOWN.spli
 
 
 def names_for(wanted: str) -> tuple[list[str], ConfigError | None]:
-    """Vast's names for a GPU; and if it is not a known one, what to say should none be found."""
+    """Returns Vast's names for a GPU and, for an unknown one, the error for an empty search."""
     try:
         return [gpu.id for gpu in match_gpus(wanted, _CATALOGUE)], None
     except ConfigError as unknown:
@@ -58,12 +58,12 @@ def query(pod: Pod, names: list[str], rows: int) -> dict[str, Any]:
         "order": [_ORDER.get(pod.sort or "", ["dph_total", "asc"])],
         "allocated_storage": disk_gb(pod),
         # Hosts that were never rated may lead a descending order.
-        "limit": min(rows + UNRATED_ROWS * (pod.sort in _ORDER), MAX_ROWS),
+        "limit": min(rows + UNRATED_ROWS if pod.sort in _ORDER else rows, MAX_ROWS),
     }
 
 
 def disk_gb(pod: Pod) -> int:
-    """An instance has one disk, and that survives a stop."""
+    """An instance has only one disk, which survives a stop and so serves as the volume too."""
     return max(pod.disk, pod.volume_size or 0)
 
 
