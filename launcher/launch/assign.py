@@ -5,13 +5,13 @@ import math
 import re
 import secrets
 from collections.abc import Sequence
+from datetime import datetime
 
 from msgspec.structs import replace
 
 from agent.core.placeholders import BRACED
 from agent.core.records import pod_env
 from agent.core.records.budget import DEFAULT_MAX_RUNTIME_S
-from agent.core.records.run import now
 from launcher.base.errors import ConfigError
 from launcher.launch.plan import PlannedRun, new_run_id
 from launcher.project.schema import MAX_DURATION_S, Duration, Limits
@@ -20,18 +20,18 @@ MAX_PODS = 200
 GROUP_PREFIX = "group-"
 
 
-def group_name(given: str | None) -> str:
+def group_name(given: str | None, moment: datetime) -> str:
     if given is None:
-        return f"{GROUP_PREFIX}{now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+        return f"{GROUP_PREFIX}{moment:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     if not re.fullmatch(r"\w[\w.-]{0,63}", given.strip()):
         raise ConfigError("A group's name is up to 64 letters, digits, '.', '_' and '-'.")
     return given.strip()
 
 
 def deal_out(runs: Sequence[PlannedRun], out_of: int) -> list[PlannedRun]:
-    """One item for each pod. Nobody coordinates, so every pod's part is fixed from the start.
+    """One item for each pod. Pods do not talk to each other, so each one's part is fixed here.
 
-    `out_of` runs share the budget: more than these, when the others have their pods already.
+    The budget is split among `out_of` runs, which also counts those that have a pod already.
     """
     group = runs[0].settings.group
     budget = group.budget / out_of if group.budget else None
@@ -88,7 +88,7 @@ def _shared_pod(number: int, members: Sequence[PlannedRun]) -> PlannedRun:
 
 
 def _limits_of_pod(each: Sequence[Limits], lanes: int) -> Limits:
-    """Time for every run, and one more turn for the pull and setup; but no more money."""
+    """The pod gets its members' money, their time, and one more turn for the pull and setup."""
     costs = [limits.max_cost for limits in each if limits.max_cost]
     max_cost = sum(costs) if len(costs) == len(each) else None
     longest_s = max(limits.max_runtime or DEFAULT_MAX_RUNTIME_S for limits in each)

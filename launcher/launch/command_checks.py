@@ -18,15 +18,21 @@ from agent.core.placeholders import (
     shell_in,
     variable_of,
 )
-from launcher.base.console import warn
 from launcher.base.errors import ConfigError, did_you_mean
+from launcher.base.reporter import Reporter
+from launcher.base.terminal import TerminalReporter
 
 
 def check_commands(
-    commands: Sequence[Command], params: Mapping[str, str], resume_args: str = ""
+    commands: Sequence[Command],
+    params: Mapping[str, str],
+    resume_args: str = "",
+    reporter: Reporter | None = None,
 ) -> None:
-    """The first is the training command."""
+    """Refuse commands that are bound to fail. The first is the training command."""
+    reporter = reporter or TerminalReporter()
     known = [*PLACEHOLDERS, *params]
+    # The training command and `resume_args` may each use one more placeholder.
     allowed = [RESUME_ARGS, *("" for _ in commands[1:]), "last_save"]
     words = [
         (word, extra)
@@ -47,7 +53,9 @@ def check_commands(
         _check_resume_args(commands[0], resume_args, params)
     for name in params:
         if not any(w in "".join(commands[0]) for w in (f"{{{name}}}", variable_of(name))):
-            warn(f"The command has no {{{name}}}, so the job must read ${variable_of(name)}.")
+            reporter.warn(
+                f"The command has no {{{name}}}, so the job must read ${variable_of(name)}."
+            )
 
 
 def check_output_paths(paths: Sequence[str], params: Mapping[str, str]) -> None:
@@ -70,7 +78,7 @@ def has_resume_args_placeholder(command: Command, params: Mapping[str, str]) -> 
 
 
 def _text_for_shell(command: Command) -> str | None:
-    """Of a simple command such as `bash -c TEXT`."""
+    """TEXT, if the command is a simple one such as `bash -c TEXT`."""
     with contextlib.suppress(ValueError):
         if not isinstance(command, str) or is_simple(command):
             words = shlex.split(command, comments=True) if isinstance(command, str) else command

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from agent.core.records.budget import allowance, hold_s
 from launcher.base.text import count, duration
-from launcher.launch.past_runs import Precedent
+from launcher.launch.past_runs import PastRuns
 from launcher.launch.placement import highest_price
 from launcher.launch.plan import PlannedRun
 from launcher.providers.base import Request
@@ -14,12 +14,12 @@ from launcher.providers.base import Request
 class Estimate(NamedTuple):
     price_per_hour: float  # of the first choice
     worst: float  # at the dearest fallback, until the limit
-    beyond: float  # while a store that is down at the end is retried
-    expected: float | None = None
-    basis: str = ""
+    beyond: float  # the extra cost of retrying a store that is down at the end
+    expected: float | None = None  # known only if every run's duration can be guessed
+    basis: str = ""  # for people: the expected duration, and where it comes from
 
 
-def estimate(pod: PlannedRun, requests: Sequence[Request], precedent: Precedent) -> Estimate:
+def estimate(pod: PlannedRun, requests: Sequence[Request], past_runs: PastRuns) -> Estimate:
     limits, dearest = pod.limits.for_agent(), highest_price(pod, requests)
     price = requests[0].price_per_hour if requests else dearest
     working_s = allowance(limits, dearest).seconds
@@ -30,8 +30,9 @@ def estimate(pod: PlannedRun, requests: Sequence[Request], precedent: Precedent)
     for run in pod.members or [pod]:
         if given_s := run.settings.limits.expected_duration:
             total_s += given_s
-        elif earlier := precedent.seconds_for(run, requests[0].gpu if requests else None):
-            total_s, basis = total_s + earlier[0], f", going by {count(earlier[1], 'earlier run')}"
+        elif usual := past_runs.usual_duration(run, requests[0].gpu if requests else None):
+            total_s += usual.seconds
+            basis = f", going by {count(usual.runs, 'earlier run')}"
         else:
             return guess
     seconds = min(total_s / pod.lanes, allowance(limits, price).seconds)

@@ -1,19 +1,18 @@
-"""Gets one run its pod: the record first, and never two pods."""
+"""Gets one run its pod. The record is written first, and the run never ends up with two pods."""
 
 import contextlib
 import dataclasses
 import itertools
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 from msgspec.structs import replace
 
+from agent.core.clock import Clock
 from agent.core.errors import MayflyError
 from agent.core.records.model import PodState, Reason, Status
-from agent.core.records.run import Control, Outcome, RunRecords, now
-from launcher.base.console import say, warn
+from agent.core.records.run import RUN_PLACEHOLDER, Control, Outcome, RunRecords
 from launcher.base.errors import (
     CreateUncertainError,
     NoCapacityError,
@@ -26,16 +25,33 @@ from launcher.launch.plan import FilesOf, PlannedRun
 from launcher.launch.record import describe_request, new_launch
 from launcher.providers.base import Pod, Provider, Request
 from launcher.providers.http_api import ApiError
+from launcher.runs.derive import reported_pod_id
 from launcher.runs.down import remove_pod
-from launcher.runs.fleet import READERS, Fleet
+from launcher.runs.fleet import Fleet
+from launcher.runs.status_reader import READERS
 
 CREATE_ATTEMPTS = 3
 # A create whose reply was lost can still take effect, or show in the list, a little later.
 LOOK_AGAIN_AFTER_S = (0, 1, 2, 4)
 MIN_CAPACITY_PAUSE_S, MAX_CAPACITY_PAUSE_S = 2.0, 60.0
+NOTICE_INTERRUPT_S = 0.2
+
+
+class InterruptedLaunchError(MayflyError):
+    """The user stopped the launch before this run had a pod."""
+
+
+def sleep_unless(interrupted: threading.Event, seconds: float, clock: Clock) -> bool:
+    """Sleep, but wake early if the event is set. Returns whether it is."""
+    while seconds > 0 and not interrupted.is_set():
+        clock.sleep(min(seconds, NOTICE_INTERRUPT_S))
+        seconds -= NOTICE_INTERRUPT_S
+    return interrupted.is_set()
 
 
 class Creation:
+    """One attempt at a pod for one run, or for the members of one shared pod."""
+
     provider: Provider  # these two are set once a request has been tried
     request: Request
 
@@ -53,14 +69,20 @@ class Creation:
         self.launch = new_launch(fleet.project, run)
         self._placement, self._files_of, self._interrupted = placement, files_of, interrupted
         self._uncertain = False  # whether a pod may exist that was never confirmed
-        self._spec_at: datetime | None = None
+        self._spec_at: datetime | None = None  # the `created_at` of the spec that is in the store
+        self._clock, self._reporter = fleet.clock, fleet.reporter
+
+    @property
+    def runs(self) -> tuple[PlannedRun, ...]:
+        """The user's runs on this pod: a shared pod's members, or else the run itself."""
+        return self.run.members or (self.run,)
 
     def create(self) -> None:
         """Leaves either `pod` or `launch.ended` set."""
         launch = self.launch
         try:
             self._write_members()
-            self.pod = self._as_soon_as_there_is_one()
+            self.pod = self._create_or_wait()
         except MayflyError as error:
             self._give_up(error)
             return
@@ -68,11 +90,11 @@ class Creation:
         launch.pod_id, launch.gpu = self.pod.id, request.gpu
         launch.price_per_hour = self.pod.price_per_hour or request.price_per_hour
         launch.stop_at = self.pod.stop_at
-        if self._uncertain and "stopAt" in request.body:  # the reply that said so was lost
+        if self._uncertain and "stopAt" in request.body:  # its confirmation was in the lost reply
             launch.stop_at = order.stop_at(request.price_per_hour)
         self._fit_deadline(self.pod, order.stop_at(launch.price_per_hour))
         price = f", {request.gpu} at {dollars(launch.price_per_hour)}/h" if request.gpu else ""
-        say(f"{self.run.name}: pod {self.pod.id} on {request.place}{price}")
+        self._reporter.say(f"{self.run.name}: pod {self.pod.id} on {request.place}{price}")
         self.save()
         if (cap := self.run.settings.pod.max_price) and launch.price_per_hour > cap + 1e-6:
             what = f"It costs {dollars(launch.price_per_hour)}/h, over --max-price"
@@ -82,11 +104,11 @@ class Creation:
         """Delete a pod on which no job has begun."""
         assert self.pod
         self.cancel()
-        remove_pod(self.provider, self.pod.name, self.pod.id)
+        remove_pod(self.provider, self.pod.name, self.pod.id, self._clock)
         self.end(outcome)
 
     def end(self, outcome: Outcome) -> None:
-        self.launch.ended, self.launch.ended_at = outcome, now()
+        self.launch.ended, self.launch.ended_at = outcome, self._clock.now()
         self.save()
 
     def cancel(self) -> None:
@@ -98,30 +120,30 @@ class Creation:
         try:
             self.records.write(self.launch)
         except MayflyError as error:
-            warn(f"The record of {self.run.run_id} is not up to date. {error}")
+            self._reporter.warn(f"The record of {self.run.run_id} is not up to date. {error}")
 
     def remove_duplicates(self) -> None:
-        """After a lost reply, a first pod can appear later than the one sent for in its place."""
+        """After a lost reply, the first request can still make a pod once the second has."""
         if not (self._uncertain and self.pod):
             return
-        state = self.records.state() if self.launch.nodes == 1 else None
-        keep = state.pod_id if state else self.pod.id
-        for pod in self._namesakes():
+        keep = reported_pod_id(self.launch, self.records.state()) or self.pod.id
+        for pod in self._pods_of_this_name():
             if pod.id != keep:
-                remove_pod(self.provider, pod.name, pod.id)
+                remove_pod(self.provider, pod.name, pod.id, self._clock)
         if keep != self.pod.id:
             self.pod, self.launch.pod_id = Pod(keep, self.launch.pod_name, PodState.RUNNING), keep
             self.save()
 
     def _write_members(self) -> None:
+        """Point each member's record at this pod, after the pod's own record exists."""
+
         def write(member: PlannedRun) -> None:
             records, launch = self.fleet.records(member.run_id), launches[member.run_id]
             launch.shared_pod, launch.lanes = self.run.run_id, self.run.lanes
             records.write(launch)
             if not records.spec():  # else it is here from the pod that this one replaces
-                records.write(
-                    dataclasses.replace(member, budget=None).spec(now(), self._files_of(member))
-                )
+                unbudgeted = dataclasses.replace(member, budget=None)  # the pod has the budget
+                records.write(unbudgeted.spec(self._clock.now(), self._files_of(member)))
 
         if launches := {m.run_id: new_launch(self.fleet.project, m) for m in self.run.members}:
             self.records.write(self.launch)
@@ -135,34 +157,40 @@ class Creation:
                 self.provider.move_deadline(pod.id, wanted)
                 self.launch.stop_at = wanted
             except ProviderError as error:
-                warn(f"The provider may stop {pod.id} before its budget is spent. {error}")
+                self._reporter.warn(
+                    f"The provider may stop {pod.id} before its budget is spent. {error}"
+                )
 
-    def _as_soon_as_there_is_one(self) -> Pod:
-        patience_s, began = self.run.settings.limits.wait_for_capacity, time.monotonic()
+    def _create_or_wait(self) -> Pod:
+        """Try every candidate, and go on trying for as long as `wait_for_capacity` allows."""
+        patience_s, began = self.run.settings.limits.wait_for_capacity, self._clock.monotonic()
         for round_number in itertools.count():
             try:
-                return self._first_that_fits()
+                return self._try_candidates()
             except ProviderError as error:
-                waited_s = time.monotonic() - began
+                waited_s = self._clock.monotonic() - began
                 is_outage = isinstance(error, ApiError) and error.is_uncertain
                 may_pass = is_outage or type(error) is NoCapacityError
                 if waited_s >= patience_s or self._uncertain or not may_pass:
                     raise
             if not round_number:
-                say(f"{self.run.name}: no GPU is free. Trying for {duration(patience_s)}; stay on.")
-            self.launch.created_at = now()  # so that it reads as starting, not as lost
+                self._reporter.say(
+                    f"{self.run.name}: no GPU is free. Trying for {duration(patience_s)}; "
+                    "keep this command running."
+                )
+            self.launch.created_at = self._clock.now()  # so that it reads as starting, not as lost
             self.save()
             pause_s = min(max(MIN_CAPACITY_PAUSE_S, waited_s / 4), MAX_CAPACITY_PAUSE_S)
-            self._interrupted.wait(min(pause_s, patience_s - waited_s))
+            sleep_unless(self._interrupted, min(pause_s, patience_s - waited_s), self._clock)
             if self._interrupted.is_set() or (self.records.control() or Control()).cancel:
                 break
         raise InterruptedLaunchError("Stopped while it waited for a GPU.")
 
-    def _first_that_fits(self) -> Pod:
+    def _try_candidates(self) -> Pod:
         tried: list[str] = []
         refusals: list[NoCapacityError] = []
         with self._placement.turn(self.run):
-            self.launch.created_at = now()
+            self.launch.created_at = self._clock.now()
             for request in self._placement.candidates(self.run, self.launch.created_at):
                 # After a lost reply a pod may turn up yet, and must be where the record says.
                 is_elsewhere = self._uncertain and request.provider != self.launch.provider
@@ -192,7 +220,7 @@ class Creation:
         if launch != before or self._spec_at != launch.created_at:
             self.records.write(launch)
         if self._spec_at != launch.created_at:  # no pod exists that could have read an earlier one
-            files = self._files_of((self.run.members or [self.run])[0])
+            files = self._files_of(self.runs[0])
             self.records.write(self.run.spec(launch.created_at, files))
             self._spec_at = launch.created_at
 
@@ -210,14 +238,14 @@ class Creation:
 
     def _look_for_pod(self) -> Pod | None:
         for pause_s in LOOK_AGAIN_AFTER_S:
-            time.sleep(pause_s)
-            if pods := self._namesakes():
+            self._clock.sleep(pause_s)
+            if pods := self._pods_of_this_name():
                 return pods[0]
             if state := self.records.state():  # a short job has come and gone
                 return Pod(state.pod_id, self.launch.pod_name, PodState.RUNNING)
         return None
 
-    def _namesakes(self) -> list[Pod]:
+    def _pods_of_this_name(self) -> list[Pod]:
         return [pod for pod in self.provider.pods() if pod.name == self.launch.pod_name]
 
     def _give_up(self, error: MayflyError) -> None:
@@ -226,16 +254,11 @@ class Creation:
             self.cancel()
             detail += (
                 f" A pod named {self.launch.pod_name} may exist all the same; it ends itself if "
-                f"it starts. Make sure with `launcher down {self.run.run_id}`."
+                f"it starts. Make sure with `launcher down {RUN_PLACEHOLDER}`."
             )
         if isinstance(error, InterruptedLaunchError):
             self.end(Outcome(Status.CANCELLED, Reason.CANCELLED, detail))
+        elif isinstance(error, NoCapacityError):
+            self.end(Outcome.failed(Reason.NO_CAPACITY, detail))
         else:
-            reason = (
-                Reason.NO_CAPACITY if isinstance(error, NoCapacityError) else Reason.CREATE_FAILED
-            )
-            self.end(Outcome.failed(reason, detail))
-
-
-class InterruptedLaunchError(MayflyError):
-    pass
+            self.end(Outcome.failed(Reason.CREATE_FAILED, detail))

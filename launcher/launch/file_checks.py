@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agent.core.transfer.scan import Source
-from launcher.base.console import warn
 from launcher.base.errors import ConfigError
+from launcher.base.reporter import Reporter
 from launcher.base.text import size
 from launcher.launch.plan import PlannedRun
 
@@ -21,7 +21,10 @@ _LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\r?\n(.
 _LFS_POINTER_BYTES = range(60, 400)
 
 
-def check_programs(binaries: Sequence[Source], code: Sequence[Source], run: PlannedRun) -> None:
+def check_programs(
+    binaries: Sequence[Source], code: Sequence[Source], run: PlannedRun, reporter: Reporter
+) -> None:
+    """Refuse a binary for another platform, and a script that is run and has Windows line ends."""
     for binary in binaries:
         head = _head(binary)
         if run.provider != "local" and (platform := foreign_platform(head)):
@@ -47,10 +50,12 @@ def check_programs(binaries: Sequence[Source], code: Sequence[Source], run: Plan
         if (is_run or is_shell) and _has_crlf(_head(source), source):
             if is_run:
                 raise _crlf_error(source)
-            warn(f"{path} has Windows line ends (CRLF), and will fail if the job runs it.")
+            reporter.warn(f"{path} has Windows line ends (CRLF), and will fail if the job runs it.")
 
 
-def check_lfs_pointers(code: Sequence[Source], inputs: Sequence[Source], commands: str) -> None:
+def check_lfs_pointers(
+    code: Sequence[Source], inputs: Sequence[Source], commands: str, reporter: Reporter
+) -> None:
     """A clone often has pointers that nothing needs, so only one that is used is refused."""
     pointers = [s for s in (*code, *inputs) if _is_lfs_pointer(s)]
     if not pointers:
@@ -65,7 +70,7 @@ def check_lfs_pointers(code: Sequence[Source], inputs: Sequence[Source], command
     what = f"{listed}: only a Git LFS pointer is here, not the file itself. Run `git lfs pull`"
     if used:
         raise ConfigError(f"{what}; or, if the job does not need it, name it in `exclude`.")
-    warn(f"{what} if the job needs it.")
+    reporter.warn(f"{what} if the job needs it.")
 
 
 def _is_lfs_pointer(source: Source) -> bool:

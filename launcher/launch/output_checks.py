@@ -27,15 +27,15 @@ def check_outputs(project: Project, settings: Config, provider: str) -> None:
         if problem := _problem(path, project, provider):
             raise ConfigError(f"[outputs] paths has {path!r}, {problem}")
         for other in paths[:number]:
-            if is_within(label_of(path), label_of(other)) or is_within(
-                label_of(other), label_of(path)
-            ):
+            label, other_label = label_of(path), label_of(other)
+            if is_within(label, other_label) or is_within(other_label, label):
                 raise ConfigError(
                     f"[outputs] paths has {other} and {path}, which overlap. Keep one."
                 )
 
 
 def _problem(path: str, project: Project, provider: str) -> str:
+    """What is wrong with the path, as the end of a sentence; "" if nothing is."""
     normal = posixpath.normpath(path).replace("//", "/")
     if not path.isprintable() or any(sign in path for sign in "*?$\\"):
         return "which is no plain path. Name the folder itself, with no pattern or variable."

@@ -1,63 +1,94 @@
 """What the project's earlier runs tell a new launch."""
 
+import contextlib
 import statistics
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import NamedTuple
 
-from agent.core.records.model import Reason, Status, traits_of
-from agent.core.records.run import now
+from agent.core import layout
+from agent.core.errors import StoreError
+from agent.core.records.model import LaunchRole, Reason, Status, traits_of
+from agent.core.records.run import RunRecords
 from launcher.launch.plan import PlannedRun
-from launcher.runs.fleet import Fleet, latest_attempts
+from launcher.runs.fleet import Fleet
+from launcher.runs.order import latest_attempts
 from launcher.runs.status import RunStatus
 
 RECENT_RUNS = 200
 AVOID_HOST_FOR = timedelta(hours=1)
 FINISH_LAUNCH_WITHIN = timedelta(days=1)
-_BAD_NETWORK = ("pip ", "The agent could not be read")  # as entrypoint/bootstrap.py words it
+_BAD_NETWORK = (b"pip ", b"The agent could not be read")  # as entrypoint/bootstrap.py words it
 
 
-def is_hosts_fault(reason: Reason | None, detail: str, machine: str | None) -> bool:
-    is_cut_off = machine and reason == Reason.BOOTSTRAP_FAILED and detail.startswith(_BAD_NETWORK)
-    return traits_of(reason).blames_host or bool(is_cut_off)
+class UsualDuration(NamedTuple):
+    seconds: float
+    runs: int  # how many it was worked out from
 
 
-class Precedent:
+def is_hosts_fault(records: RunRecords, reason: Reason | None, machine: str | None) -> bool:
+    """Whether another host may do better. A bad network counts only for a host that has an id."""
+    if machine and reason == Reason.BOOTSTRAP_FAILED:
+        with contextlib.suppress(StoreError):
+            error = records.store.get(layout.entrypoint_error(records.run_id))
+            return bool(error and error.startswith(_BAD_NETWORK))
+    return traits_of(reason).blames_host
+
+
+class PastRuns:
+    """The recent runs in the store, read once and without asking any provider."""
+
     def __init__(self, fleet: Fleet, runs_wanted: int) -> None:
         self._fleet = fleet
-        self._all = fleet.statuses(
-            fleet.run_ids()[-RECENT_RUNS - runs_wanted :], ask_providers=False
-        )
-        self._ours = [r for r in self._all if r.project == fleet.project.name and not r.is_pod]
+        recent = fleet.run_ids()[-RECENT_RUNS - runs_wanted :]
+        self._all = fleet.statuses(recent, ask_providers=False)
+        self._ours = [
+            run
+            for run in self._all
+            if run.project == fleet.project.name and run.role is not LaunchRole.SHARED_POD
+        ]
 
     def failed_machines(self) -> set[str]:
-        since = now() - AVOID_HOST_FOR
-        failed = (r for r in self._all if is_hosts_fault(r.reason, r.detail, r.machine))
-        return {run.machine for run in failed if run.machine and run.created_at > since}
+        """The hosts that have lately failed a run of any project."""
+        since = self._fleet.clock.now() - AVOID_HOST_FOR
+        return {
+            run.machine
+            for run in self._all
+            if run.machine
+            and run.created_at > since
+            and is_hosts_fault(self._fleet.records(run.pod_run_id), run.reason, run.machine)
+        }
 
-    def seconds_for(self, run: PlannedRun, gpu: str | None) -> tuple[float, int] | None:
-        """The median of the model's successes, on this GPU if any were, and their number."""
+    def usual_duration(self, run: PlannedRun, gpu: str | None) -> UsualDuration | None:
+        """The median of the model's successes on this GPU or, if there are none, on any GPU."""
         earlier = [
             r for r in self._ours if r.model == run.model and r.status == Status.SUCCEEDED and r.gpu
         ]
-        alike = [r for r in earlier if r.gpu == gpu] or earlier
-        return (statistics.median(r.elapsed_s for r in alike), len(alike)) if alike else None
+        if not (alike := [r for r in earlier if r.gpu == gpu] or earlier):
+            return None
+        moment = self._fleet.clock.now()
+        return UsualDuration(statistics.median(r.elapsed_s_at(moment) for r in alike), len(alike))
 
     def already_placed(self, runs: Sequence[PlannedRun]) -> list[RunStatus]:
-        """When these runs repeat a launch of which only some got a pod: those that did."""
+        """If these runs repeat a launch of which only some got a pod, those that did get one."""
         jobs = {run.name: run.job for run in runs}
         last = max(
             (r for r in self._ours if r.name in jobs), key=lambda r: r.created_at, default=None
         )
-        if last is None or now() - last.created_at > FINISH_LAUNCH_WITHIN:
+        if last is None or self._fleet.clock.now() - last.created_at > FINISH_LAUNCH_WITHIN:
             return []
-        earlier = latest_attempts([r for r in self._ours if r.group == last.group])
-        unplaced = (
-            r for r in earlier if traits_of(r.reason).never_ran or (r.is_over and not r.pod_id)
-        )
-        if not any(run.name in jobs for run in unplaced):
+        group = latest_attempts(r for r in self._ours if r.group == last.group)
+        earlier = [run for run in group if run.name in jobs]
+        if not any(map(_never_began, earlier)):
             return []
-        ids = [r.run_id for r in earlier if r.name in jobs]
-        same = [i for i, x in self._fleet.launches(ids).items() if x.job == jobs[x.name or x.model]]
+        launches = self._fleet.launches([run.run_id for run in earlier])
+        same = [
+            i for i, launch in launches.items() if launch.job == jobs[launch.name or launch.model]
+        ]
         return [
             r for r in self._fleet.statuses(same) if not r.is_over or r.status == Status.SUCCEEDED
         ]
+
+
+def _never_began(run: RunStatus) -> bool:
+    return traits_of(run.reason).never_ran or (run.is_over and not run.pod_id)

@@ -1,8 +1,10 @@
 """Everything that a launch puts in the store before its first pod exists."""
 
 import contextlib
+import dataclasses
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -11,11 +13,10 @@ from agent.core.placeholders import BRACED, as_line
 from agent.core.records.pod_layout import BIN
 from agent.core.records.run import Archive
 from agent.core.transfer.manifest import Entry, pin
+from agent.core.transfer.progress import Progress
 from agent.core.transfer.scan import Source, is_within
-from launcher.base.console import say
 from launcher.base.errors import ConfigError
-from launcher.base.progress import summary, watched
-from launcher.base.text import count, size
+from launcher.base.text import count, size, transfer_summary
 from launcher.files.folder_index import FolderIndex, UploadOptions, folder_of, upload_by_folder
 from launcher.files.git_version import version_variables
 from launcher.files.left_out import list_left_out, warn_of_left_out
@@ -33,7 +34,7 @@ WORTH_ASKING_BYTES = 10**7
 
 
 class InputSet:
-    """One [inputs] table, looked up. Models that share the table share this."""
+    """The files that one [inputs] table names. Models with the same table share one of these."""
 
     def __init__(self, project: Project, job: Job, commands: str) -> None:
         data = job.inputs.data
@@ -42,6 +43,15 @@ class InputSet:
             *find_data(project, [item for item in data if not is_remote(item)], job.inputs.plain),
         ]
         self.remote = RemoteInputs(project, filter(is_remote, data), job.secrets)
+
+    @property
+    def binaries(self) -> list[Source]:
+        return [item.sources[0] for item in self.local if item.is_binary]
+
+    @cached_property
+    def min_cuda(self) -> str | None:
+        """The newest CUDA that one of the binaries needs."""
+        return newest_cuda(cuda_of_binary(binary.local) for binary in self.binaries)
 
     def pin(
         self, project: Project, code: str, stored: Mapping[str, Entry], left_out: list[str]
@@ -54,7 +64,7 @@ class InputSet:
 
 
 class Payload:
-    """Making one only reads, and finds every problem with the files that can be found here."""
+    """The project's code and inputs as they are now. `LaunchFiles` describes the methods."""
 
     def __init__(self, project: Project, runs: Sequence[PlannedRun]) -> None:
         self._project, jobs = project, {run.model: run.settings for run in runs}
@@ -67,39 +77,35 @@ class Payload:
             self._inputs[model] = distinct[table]
         local = [item for inputs in distinct.values() for item in inputs.local]
         self._sources = distinct_sources(local)
-        elsewhere = {item.path for item in local if item.path}
-        elsewhere.update(place for inputs in distinct.values() for place in inputs.remote.places)
-        elsewhere.update(f"{item.unpack_to}/" for item in local if item.unpack_to)
-        jobs_in_file = (project.config, *project.config.models.values())
-        if project.config.webhook or any(
-            has_credentials(item) for job in jobs_in_file for item in job.inputs.data
-        ):
-            elsewhere.add(project.config_file.name)
+        elsewhere = _kept_out_of_code(project, distinct.values())
         ignored: list[str] = []
         self._code = snapshot(project, elsewhere, ignored)
         self._left_out = list_left_out(project.root, ignored, commands, elsewhere)
         self._versions = version_variables(project.root, self._code)
         self._code_paths = {source.entry.path for source in self._code}
-        self._cuda_of: dict[str, str | None] = {}
+        self._checked_models: set[str] = set()
 
     def check(self, run: PlannedRun) -> None:
-        """Refuse a run that is bound to fail, and add to it what its files call for."""
-        inputs, pod = self._inputs[run.model], run.settings.pod
+        inputs, reporter = self._inputs[run.model], self._project.reporter
         if config := run.params.get("config"):
             self._require_sent(config, inputs)
-        if run.model not in self._cuda_of:  # the rest is the same for all of a model's runs
-            binaries = [item.sources[0] for item in inputs.local if item.is_binary]
-            local = [source for item in inputs.local for source in item.sources]
-            check_programs(binaries, self._code, run)
-            check_lfs_pointers(self._code, local, _as_it_runs(run))
-            warn_of_left_out(self._left_out, _as_it_runs(run))
-            check_disk(
-                sum(s.entry.size for s in self._code + local) + inputs.remote.size_bytes, run
-            )
-            self._cuda_of[run.model] = newest_cuda(cuda_of_binary(s.local) for s in binaries)
-        pod.min_cuda = newest_cuda([pod.min_cuda, self._cuda_of[run.model]])
-        run.settings.env = self._versions | run.settings.env
-        run.env.update(inputs.remote.variables)  # a URL with credentials must not be in the spec
+        if run.model in self._checked_models:  # the rest is the same for all of a model's runs
+            return
+        local = [source for item in inputs.local for source in item.sources]
+        check_programs(inputs.binaries, self._code, run, reporter)
+        check_lfs_pointers(self._code, local, _as_it_runs(run), reporter)
+        warn_of_left_out(self._left_out, _as_it_runs(run), reporter)
+        check_disk(sum(s.entry.size for s in self._code + local) + inputs.remote.size_bytes, run)
+        self._checked_models.add(run.model)
+
+    def complete(self, run: PlannedRun) -> PlannedRun:
+        inputs, settings = self._inputs[run.model], run.settings
+        pod = replace(settings.pod, min_cuda=newest_cuda([settings.pod.min_cuda, inputs.min_cuda]))
+        return dataclasses.replace(
+            run,
+            settings=replace(settings, pod=pod, env=self._versions | settings.env),
+            env=run.env | inputs.remote.variables,  # a URL with credentials must not be in the spec
+        )
 
     def _require_sent(self, path: str, inputs: InputSet) -> None:
         is_input = any(item.path and is_within(path, item.path) for item in inputs.local)
@@ -108,13 +114,13 @@ class Payload:
 
     @property
     def size_bytes(self) -> int:
-        """About what the upload adds to the store. A large input is often there already."""
+        """The store is asked about large inputs, since those are often there already."""
         by_folder: dict[str, set[tuple[str, int]]] = {}
         for entry in (source.entry for source in self._sources):
             by_folder.setdefault(folder_of(entry), set()).add((entry.path, entry.size))
         for folder, files in by_folder.items():
             if sum(size_bytes for _, size_bytes in files) >= WORTH_ASKING_BYTES:
-                with contextlib.suppress(MayflyError):  # the upload says why
+                with contextlib.suppress(MayflyError):  # the upload will report it
                     stored = FolderIndex(self._project.store, folder).read().entries
                     files.difference_update((entry.path, entry.size) for entry in stored)
         new_bytes = sum(size_bytes for files in by_folder.values() for _, size_bytes in files)
@@ -125,14 +131,15 @@ class Payload:
 
     def upload(self) -> FilesOf:
         project, store = self._project, self._project.store
-        with tidying(store), watched("Uploading") as progress:
+        reporter, progress = project.reporter, Progress()
+        with tidying(store, reporter), reporter.transferring("Uploading", progress):
             code_index = FolderIndex.of_code(store, project.name)
             code = code_index.upload(self._code, progress, UploadOptions(), project.root)
             stored = upload_by_folder(
                 store, self._sources, progress, UploadOptions(pin=True), project.root
             )
         progress.raise_if_failed()
-        say(summary("Uploaded", progress))
+        reporter.say(transfer_summary("Uploaded", progress))
         by_key, code_key = {entry.path: entry for entry in stored}, pin(store, code)
         files = {
             inputs: inputs.pin(project, code_key, by_key, self._left_out)
@@ -141,7 +148,21 @@ class Payload:
         return lambda run: files[self._inputs[run.model]]
 
 
+def _kept_out_of_code(project: Project, input_sets: Iterable[InputSet]) -> set[str]:
+    """The paths that inputs will fill on the pod, and the config file if it holds a secret."""
+    paths: set[str] = set()
+    for inputs in input_sets:
+        paths.update(item.path for item in inputs.local if item.path)
+        paths.update(f"{item.unpack_to}/" for item in inputs.local if item.unpack_to)
+        paths.update(inputs.remote.places)
+    jobs = (project.config, *project.config.models.values())
+    if project.config.webhook or any(has_credentials(i) for job in jobs for i in job.inputs.data):
+        paths.add(project.config_file.name)
+    return paths
+
+
 def _as_it_runs(run: PlannedRun) -> str:
+    """The command and the setup, with the model and the parameters filled in."""
     values = run.params | {"model": run.model}
     text = f"{as_line(run.command)}\n{as_line(run.settings.setup or '')}"
     return BRACED.sub(lambda found: values.get(found[1], found[0]), text)

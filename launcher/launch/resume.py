@@ -10,18 +10,19 @@ from msgspec.structs import replace
 from agent.core import layout
 from agent.core.errors import MayflyError
 from agent.core.records import pod_env
-from agent.core.records.model import PodState, Reason, Status
+from agent.core.records.model import LaunchRole, PodState, Reason, Status
 from agent.core.records.run import Launch, Outcome, OutputRules, Resumes, Spec
 from agent.core.results.inventory import Inventory
 from agent.core.results.joining import read_joined
 from agent.core.results.places import CHECKPOINTS, PATHS, PROJECT, SHARED
-from launcher.base.console import say, warn
 from launcher.base.errors import ConfigError
+from launcher.base.reporter import Reporter
 from launcher.base.text import local_time
 from launcher.image.record import last_build
 from launcher.launch.command_checks import as_shell_text
+from launcher.launch.launch_plan import LaunchFiles
 from launcher.launch.payload import Payload
-from launcher.launch.plan import Files, FilesOf, PlannedRun, RunFiles, plan_run
+from launcher.launch.plan import FilesOf, PlannedRun, RunFiles, plan_run
 from launcher.launch.spawn import Spawn
 from launcher.launch.sweeps import Variant
 from launcher.project.config_file import Table
@@ -32,7 +33,7 @@ from launcher.runs.status import RunStatus, may_hold_only_copy
 
 
 class PinnedFiles:
-    """The very code and inputs that the earlier runs had."""
+    """The code and inputs that the earlier runs had, which are in the store already."""
 
     size_bytes = 0
 
@@ -48,6 +49,10 @@ class PinnedFiles:
                 "These runs had different code or inputs, so they cannot share a pod. Resume "
                 "with --update, or with as many --pods as runs."
             )
+
+    def complete(self, run: PlannedRun) -> PlannedRun:
+        """The earlier run's settings already have what its files called for."""
+        return run
 
     def describe(self) -> str:
         first, *others = self._specs.values()
@@ -69,16 +74,8 @@ def plan_resume(
     unproven: bool,
     manifest: Path | None,
 ) -> Spawn:
-    """For one run, or for those of a group that are over and did not succeed."""
-    selected = fleet.select([name])
-    if selected[0].is_pod:
-        name = selected[0].group or name
-        selected = fleet.select([name])
-    earlier = [run for run in selected if run.status != Status.SUCCEEDED]
-    if len(selected) > 1 and not (earlier := [run for run in earlier if run.is_over]):
-        raise ConfigError(f"Every run of {name} has succeeded or still runs: nothing to resume.")
-    if not earlier:
-        raise ConfigError(f"{selected[0].run_id} has succeeded, so there is nothing to resume.")
+    """Plan a new attempt at one run, or at each run of a group that ended without success."""
+    earlier = _runs_to_resume(fleet, name)
     launches = {run.run_id: fleet.launch(run.run_id) for run in earlier}
     _require_ended(fleet, {launch.lineage or run_id for run_id, launch in launches.items()})
 
@@ -95,18 +92,29 @@ def plan_resume(
         if (planned.settings.group.pods or len(earlier)) < len(earlier):
             _require_own_places(planned, scopes)
         runs.append(planned)
-    files: Files = PinnedFiles(specs)
+    files: LaunchFiles = PinnedFiles(specs)
     if update:
         by_model = {run.model: run.settings for run in runs}
         runs = [dataclasses.replace(run, settings=by_model[run.model]) for run in runs]
         files = Payload(fleet.project, runs)
     spawn = Spawn(fleet, runs, files, manifest, earlier[0].group)
-    for pod_run in {
-        run.shared_pod or run.run_id for run in earlier if run.pod_state == PodState.STOPPED
-    }:
-        if outbid := _must_go(fleet, fleet.status(pod_run)):
-            spawn.first.append(partial(_destroy, fleet, outbid))
+    for pod_run_id in {run.pod_run_id for run in earlier if run.pod_state == PodState.STOPPED}:
+        if _must_be_destroyed(fleet, stopped := fleet.status(pod_run_id)):
+            spawn.before_creating.append(partial(_destroy, fleet, stopped))
     return spawn
+
+
+def _runs_to_resume(fleet: Fleet, name: str) -> list[RunStatus]:
+    selected = fleet.select([name])
+    if selected[0].role is LaunchRole.SHARED_POD:
+        name = selected[0].group or name
+        selected = fleet.select([name])
+    earlier = [run for run in selected if run.status != Status.SUCCEEDED]
+    if len(selected) > 1 and not (earlier := [run for run in earlier if run.is_over]):
+        raise ConfigError(f"Every run of {name} has succeeded or still runs: nothing to resume.")
+    if not earlier:
+        raise ConfigError(f"{selected[0].run_id} has succeeded, so there is nothing to resume.")
+    return earlier
 
 
 def _continuation(
@@ -117,8 +125,8 @@ def _continuation(
     update: bool,
     unproven: bool,
 ) -> tuple[PlannedRun, list[str]]:
-    """Also the scopes that have a save to restore."""
-    if launch.shared_pod:  # only the pod's own record has the image that it really ran
+    """Returns the new run, and the scopes that have a save to restore."""
+    if launch.role is LaunchRole.MEMBER:  # only its pod's record has the image that really ran
         image = fleet.launch(launch.shared_pod).settings["image"]
         launch = replace(launch, settings=launch.settings | {"image": image})
     in_file = fleet.project.settings(model=launch.model)
@@ -130,7 +138,7 @@ def _continuation(
         stock = {"image": earlier["image"]} if _has_no_image(fleet, launch.model) else {}
         earlier = {"pod": earlier["pod"], "group": earlier["group"], **stock}
     settings = fleet.project.settings(flags, launch.model, earlier)
-    _name_unused_edits(in_file, settings)
+    _warn_of_unused_edits(in_file, settings, fleet.reporter)
     command = settings.command or spec.command
     variant = Variant(launch.model, spec.params)
     run = plan_run(fleet.project, variant, settings, command, launch.position)
@@ -147,14 +155,16 @@ def _continuation(
     return run, scopes
 
 
-def _name_unused_edits(in_file: Config, used: Config) -> None:
-    """These are what a user mends after a resume went wrong, or after a warning."""
+def _warn_of_unused_edits(in_file: Config, used: Config, reporter: Reporter) -> None:
+    """A user often edits these two for a resume, and would expect the edit to apply."""
     for name, edited, kept, unset in (
         ("`resume_args`", as_shell_text(in_file.resume_args), as_shell_text(used.resume_args), ""),
         ("[outputs]", in_file.outputs, used.outputs, Outputs()),
     ):
         if edited not in (kept, unset):
-            warn(f"The run keeps the {name} that it had. --update would use the project's.")
+            reporter.warn(
+                f"The run keeps the {name} that it had. --update would use the project's."
+            )
 
 
 def _require_own_places(run: PlannedRun, scopes: Sequence[str]) -> None:
@@ -177,8 +187,10 @@ def _has_no_image(fleet: Fleet, model: str) -> bool:
 
 
 def _require_ended(fleet: Fleet, lineages: set[str]) -> None:
+    """Refuse while any attempt at these runs still has its pod. Ids begin with their time."""
     later = [other for other in fleet.run_ids() if other >= min(lineages)[: len("YYYYMMDD-HHMMSS")]]
-    live = [run.run_id for run in fleet.statuses(later) if not run.is_over or run.is_held]
+    moment = fleet.clock.now()
+    live = [run.run_id for run in fleet.statuses(later) if run.liveness(moment).needs_pod]
     for run_id, launch in fleet.launches(live).items():
         if {run_id, launch.lineage} & lineages:
             raise ConfigError(
@@ -186,32 +198,35 @@ def _require_ended(fleet: Fleet, lineages: set[str]) -> None:
             )
 
 
-def _must_go(fleet: Fleet, run: RunStatus) -> RunStatus | None:
+def _must_be_destroyed(fleet: Fleet, run: RunStatus) -> bool:
     """An outbid instance can start again by itself, and would train beside its successor."""
     launch = fleet.launch(run.run_id)
     if run.reason != Reason.OUTBID:
-        newer = " Its disk may hold newer results." * may_hold_only_copy(run, launch)
-        warn(f"The stopped pod {run.pod_id} is left as it is; see `launcher reap`.{newer}")
-        return None
+        newer = " Its disk may hold newer results." if may_hold_only_copy(run, launch) else ""
+        fleet.reporter.warn(
+            f"The stopped pod {run.pod_id} is left as it is; see `launcher reap`.{newer}"
+        )
+        return False
     if any(each.was_saving for each in (run, *fleet.statuses(launch.members))):
         raise MayflyError(
             f"{run.run_id} was outbid while saving, and its disk has the only copy of some "
             f"results. It saves them when it gets its GPU back; `launcher down --force "
             f"{run.run_id}` discards them."
         )
-    return run
+    return True
 
 
 def _destroy(fleet: Fleet, run: RunStatus) -> None:
     launch = fleet.launch(run.run_id)
-    remove_pod(fleet.provider_of(launch), run.pod_name, run.pod_id)
+    remove_pod(fleet.provider_of(launch), run.pod_name, run.pod_id, fleet.clock)
     record_ending(fleet, run.run_id, launch, Outcome.failed(Reason.OUTBID, "Outbid, then resumed."))
-    say(f"Destroyed the outbid instance {run.pod_id}.")
+    fleet.reporter.say(f"Destroyed the outbid instance {run.pod_id}.")
 
 
 def _earlier_settings(
     launch: Launch, spec: Spec, provider: object, keep_in_file: int | None
 ) -> Table:
+    """The tables of launcher.toml as they applied to the earlier run."""
     tables: Table = {"pod": {}, "image": {}, "env": {}, "group": {}} | launch.settings
     if provider and str(provider).lower() != launch.provider and launch.site:
         tables["image"] = tables["image"] | {"reference": None}  # it may exist only on this daemon
@@ -222,7 +237,9 @@ def _earlier_settings(
         tables.pop("outputs", None)
     if launch.agent_format > 1:
         job["strict"] = spec.strict
-    elif tables.get("limits", {}).get("keep_checkpoints") == SAVES_KEPT:  # then the default
+    elif (
+        tables.get("limits", {}).get("keep_checkpoints") == SAVES_KEPT
+    ):  # that was the default then
         tables["limits"] = tables["limits"] | {"keep_checkpoints": keep_in_file}
     return tables | job | {"env": spec.env | tables["env"]}
 
@@ -230,34 +247,47 @@ def _earlier_settings(
 def _source_of_saves(
     fleet: Fleet, run: PlannedRun, spec: Spec, unproven: bool
 ) -> tuple[Resumes | None, list[str]]:
-    """The run itself; or, if it died before it had taken them over, the run that it resumed.
+    """Returns the run to restore from, and the scopes that have a save to restore.
 
-    Also the scopes that have a save to restore.
+    That is the earlier run itself or, if it died before it had an inventory, the one it resumed.
     """
     for source in filter(None, (Resumes(spec.run_id, unproven), spec.resumes)):
         inventory = read_joined(fleet.records(source.run_id), source.unproven)
         if inventory and inventory.files:
-            scopes = _announce(run, spec, inventory, source.unproven)
+            scopes = _announce(run, spec, inventory, source.unproven, fleet.reporter)
             has_notes = bool(inventory.restorable(CHECKPOINTS, None))
             return source if inventory.can_resume or has_notes else None, scopes
-    _announce(run, spec, Inventory(), unproven)
+    _announce(run, spec, Inventory(), unproven, fleet.reporter)
     return None, []
 
 
-def _announce(run: PlannedRun, spec: Spec, inventory: Inventory, unproven: bool) -> list[str]:
+def _announce(
+    run: PlannedRun, spec: Spec, inventory: Inventory, unproven: bool, reporter: Reporter
+) -> list[str]:
+    """Tell the user what will be restored and what will not. Returns the scopes that will."""
     scopes = [scope for scope in inventory.generations if inventory.has_save(scope)]
     if inventory.unproven.keys() - {SHARED} and not unproven:
-        warn("The job's last save may be torn, so it is left out. --unproven would use it.")
+        reporter.warn(
+            "The job's last save may be torn, so it is left out. --unproven would use it."
+        )
     if (shared := inventory.newest(SHARED)) and shared.has_save:
-        warn("Saves in a copy that several runs shared are never restored. Next time, --isolate.")
+        reporter.warn(
+            "Saves in a copy that several runs shared are never restored. Next time, --isolate."
+        )
     if run.provider == "local" and PATHS in scopes:
         scopes.remove(PATHS)
-        warn("Saves under [outputs] paths are not restored on this machine. `fetch` has them.")
+        reporter.warn(
+            "Saves under [outputs] paths are not restored on this machine. `fetch` has them."
+        )
     if not scopes:
-        warn(f"{spec.run_id} has no whole checkpoint, so the job starts from the beginning.")
+        reporter.warn(
+            f"{spec.run_id} has no whole checkpoint, so the job starts from the beginning."
+        )
         return scopes
     saved_at = max(inventory.generations[scope][0].committed_at for scope in scopes)
-    say(f"Resuming from checkpoints saved at {local_time(saved_at)}.")
+    reporter.say(f"Resuming from checkpoints saved at {local_time(saved_at)}.")
     if not run.settings.resume_args and CHECKPOINTS not in scopes:
-        say("They are put back where the job wrote them. If it needs a flag, set `resume_args`.")
+        reporter.say(
+            "They are put back where the job wrote them. If it needs a flag, set `resume_args`."
+        )
     return scopes

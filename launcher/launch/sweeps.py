@@ -27,13 +27,13 @@ class Variant(NamedTuple):
 
 
 def several(given: Any) -> list[Any]:
-    """One string is one item, not its letters."""
+    """A list from one item or several. A string counts as one item."""
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def name_of(model: str, params: Mapping[str, str]) -> str:
     shown = (f"{k}={v if v.isprintable() and ' ' not in v else repr(v)}" for k, v in params.items())
-    return " ".join([*[model] * (model != DEFAULT_MODEL or not params), *shown])
+    return " ".join(shown if params and model == DEFAULT_MODEL else [model, *shown])
 
 
 def parse_grid(words: Sequence[str]) -> dict[str, list[str]]:

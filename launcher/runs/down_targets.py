@@ -1,62 +1,67 @@
 """Which pods `down` is to end, also when the store cannot tell."""
 
 from agent.core.errors import MayflyError
-from agent.core.records.model import PodState
-from launcher.base.console import say, warn
+from agent.core.records.model import LaunchRole, PodState
 from launcher.base.text import count
 from launcher.providers.base import POD_PREFIX, Pod, Provider
 from launcher.providers.pod_finder import is_visible_here
-from launcher.providers.registry import CLUSTERS, clouds_with_keys
+from launcher.providers.registry import CLUSTERS
 from launcher.runs.down import remove_pod
 from launcher.runs.fleet import Fleet
 from launcher.runs.status import RunStatus
 
 
 def spelt_out(fleet: Fleet, names: tuple[str, ...]) -> list[str]:
-    """A group stands for its pods, and for single runs on pods that it shares with others."""
+    """Replace each group's name with the ids of the runs that end it. Other names stay."""
     spelt: list[str] = []
     for name in names:
-        if name and (ids := fleet.group(name, this_project=True)):
-            launches = fleet.launches(ids)
-            pods = fleet.launches(sorted({x.shared_pod or i for i, x in launches.items()}))
-            whole = [i for i, pod in pods.items() if {*pod.members} <= {*ids}]
-            spelt += _that_need_ending(fleet, whole)[0]
-            spelt += [i for i, x in launches.items() if x.shared_pod and x.shared_pod not in whole]
-        else:
-            spelt.append(name)
+        run_ids = fleet.group(name, this_project=True) if name else []
+        spelt += _targets_in_group(fleet, run_ids) if run_ids else [name]
     return list(dict.fromkeys(spelt))
 
 
-def _that_need_ending(fleet: Fleet, run_ids: list[str]) -> tuple[dict[str, RunStatus], list[str]]:
-    statuses = fleet.statuses(run_ids)
-    runs = {
-        run.run_id: run
-        for run in statuses
-        if not run.shared_pod  # its pod's own run ends it
-        # A finished run on somebody else's machine cannot be seen, and costs nothing.
-        and (
-            not run.is_over
-            or (run.pod_state != PodState.GONE and is_visible_here(fleet.launch(run.run_id)))
-        )
-    }
-    return runs, sorted(set(run_ids) - {run.run_id for run in statuses})
-
-
 def with_pods(fleet: Fleet, every_project: bool) -> tuple[list[str], list[str]]:
-    """The runs to end, and those of which nothing can be said."""
-    runs, unreadable = _that_need_ending(fleet, fleet.run_ids())
-    ours = [i for i, run in runs.items() if every_project or run.project == fleet.project.name]
+    """The ids of the runs that may have a pod, and of those whose records cannot be read."""
+    run_ids = fleet.run_ids()
+    statuses = fleet.statuses(run_ids)
+    runs = [run for run in statuses if _needs_ending(fleet, run)]
+    ours = [run.run_id for run in runs if every_project or run.project == fleet.project.name]
     if others := len(runs) - len(ours):
-        warn(f"Leaving {count(others, 'run')} of other projects; --every-project would end them.")
-    return ours, unreadable
+        fleet.reporter.warn(
+            f"Leaving {count(others, 'run')} of other projects; --every-project would end them."
+        )
+    return ours, sorted(set(run_ids) - {run.run_id for run in statuses})
+
+
+def _targets_in_group(fleet: Fleet, run_ids: list[str]) -> list[str]:
+    """A shared pod is ended whole, unless it also carries runs that are not among these."""
+    launches = fleet.launches(run_ids)
+    pods = fleet.launches(sorted({x.shared_pod or i for i, x in launches.items()}))
+    whole = [i for i, pod in pods.items() if {*pod.members} <= {*run_ids}]
+    members = {i: x.shared_pod for i, x in launches.items() if x.role is LaunchRole.MEMBER}
+    return [
+        *(run.run_id for run in fleet.statuses(whole) if _needs_ending(fleet, run)),
+        *(run_id for run_id, shared_pod in members.items() if shared_pod not in whole),
+    ]
+
+
+def _needs_ending(fleet: Fleet, run: RunStatus) -> bool:
+    if run.role is LaunchRole.MEMBER:
+        return False  # it ends with its pod's own run
+    if not run.is_over:
+        return True
+    # A finished run on somebody else's machine cannot be seen, and costs nothing.
+    return run.pod_state != PodState.GONE and is_visible_here(fleet.launch(run.run_id))
 
 
 def end_without_store(fleet: Fleet, names: tuple[str, ...], problem: MayflyError) -> None:
-    """Whose pods these are cannot be known, so only those that are named outright go."""
+    """Delete the pods with these ids or names. If one is not found, raise `problem` with a list.
+
+    Without the store nothing says whose a pod is, so only one that is named outright is deleted.
+    """
     pods: dict[Pod, Provider] = {}
-    clouds, answered, unknown = clouds_with_keys(fleet.project), False, ""
-    local = {fleet.project.settings().pod.provider} & {"docker", "local"}
-    for name in [*clouds, *[CLUSTERS] * ("runpod" in clouds), *filter(None, local)]:
+    answered, unknown = False, ""
+    for name in _providers_to_ask(fleet):
         try:
             pods |= dict.fromkeys(fleet.provider(name).pods(), fleet.provider(name))
             answered = True
@@ -73,7 +78,17 @@ def end_without_store(fleet: Fleet, names: tuple[str, ...], problem: MayflyError
             f"{problem} `launcher down --force POD_ID` needs no store. The pods are:{listed}"
             + unknown
         ) from None
-    warn(str(problem))
+    fleet.reporter.warn(str(problem))
     for pod in {by_name[name] for name in names}:
-        remove_pod(pods[pod], pod.name, pod.id)
-        say(f"{pod.name}: the pod is gone.")
+        remove_pod(pods[pod], pod.name, pod.id, fleet.clock)
+        fleet.reporter.say(f"{pod.name}: the pod is gone.")
+
+
+def _providers_to_ask(fleet: Fleet) -> list[str]:
+    names = fleet.pods.clouds_with_keys()
+    if "runpod" in names:
+        names.append(CLUSTERS)
+    configured = fleet.project.settings().pod.provider
+    if configured in ("docker", "local"):
+        names.append(configured)
+    return names

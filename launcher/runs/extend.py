@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from agent.core.errors import MayflyError
 from agent.core.records.budget import allowance
-from agent.core.records.model import Phase, Reason, Status
+from agent.core.records.model import LaunchRole, Phase, Reason, Status
 from agent.core.records.run import Control, Launch, Limits
 from launcher.base.errors import ConfigError, ProviderError
 from launcher.base.text import dollars, duration, local_time
@@ -18,23 +18,27 @@ def extend_run(
     max_runtime_s: float | None,
     max_cost: float | None,
 ) -> str:
-    """Returns a sentence on where the run now stands."""
+    """Give the run `by_s` more, or new totals. Returns a sentence on where it now stands.
+
+    For a run that is held, `by_s` lengthens the hold.
+    """
     records, launch, run = fleet.records(run_id), fleet.launch(run_id), fleet.status(run_id)
-    spec, control = records.spec(), records.control() or Control()
-    if by_s and run.held_until and run.is_held:
-        if launch.shared_pod:
-            return extend_run(fleet, launch.shared_pod, by_s, None, None)
+    spec, control, moment = records.spec(), records.control() or Control(), fleet.clock.now()
+    pod = launch.shared_pod if launch.role is LaunchRole.MEMBER else None
+    if by_s and run.held_until and run.liveness(moment).is_held:
+        if pod:
+            return extend_run(fleet, pod, by_s, None, None)
         control.hold_until = launch.held_until = run.held_until + timedelta(seconds=by_s)
         _apply(fleet, run_id, launch, control, by_s)
         return f"The pod of {run_id} is held until {local_time(launch.held_until)}."
+    if run.status == Status.SUCCEEDED:
+        raise MayflyError(f"{run_id} is ending or over.")
     if run.is_over or run.phase == Phase.SAVING or control.cancel or spec is None:
-        advice = f" Go on with `launcher resume {run_id}`." * (run.status != Status.SUCCEEDED)
-        raise MayflyError(f"{run_id} is ending or over.{advice}")
+        raise MayflyError(f"{run_id} is ending or over. Go on with `launcher resume {run_id}`.")
 
     price, before = run.price_per_hour, control.applied_to(spec.limits)
-    allowed = allowance(before, price)
-    pod = launch.shared_pod
-    pod_ends_first = pod and _time_left_s(fleet, pod) < allowed.seconds - run.elapsed_s
+    allowed, elapsed_s = allowance(before, price), run.elapsed_s_at(moment)
+    pod_ends_first = pod and _time_left_s(fleet, pod) < allowed.seconds - elapsed_s
     if pod_ends_first and not by_s:
         raise ConfigError(f"Its pod's limit comes first. Use --by, or `launcher extend {pod}`.")
     if by_s and allowed.reason == Reason.MAX_COST:
@@ -48,19 +52,20 @@ def extend_run(
     if after_s < allowed.seconds:
         raise ConfigError("That would shorten the run. Give more, or end it with `launcher down`.")
     more_s = after_s - allowed.seconds
-    about_pod = _make_room(fleet, pod, more_s) if pod and more_s else ""
+    about_pod = _extend_shared_pod(fleet, pod, more_s) if pod and more_s else ""
     _apply(fleet, run_id, launch, control, more_s)
     if pod_ends_first and about_pod:
         return about_pod
 
-    left_s = after_s - run.elapsed_s
+    left_s = after_s - elapsed_s
     cost = f", for {dollars(price * after_s / 3600)} in all" if price else ""
     return f"{run_id} may run for another {duration(max(0, left_s))}{cost}. Its limit is {reason}."
 
 
 def _time_left_s(fleet: Fleet, run_id: str) -> float:
     run = fleet.status(run_id)
-    return allowance(_limits_now(fleet, run_id), run.price_per_hour).seconds - run.elapsed_s
+    allowed_s = allowance(_limits_now(fleet, run_id), run.price_per_hour).seconds
+    return allowed_s - run.elapsed_s_at(fleet.clock.now())
 
 
 def _limits_now(fleet: Fleet, run_id: str) -> Limits:
@@ -70,8 +75,8 @@ def _limits_now(fleet: Fleet, run_id: str) -> Limits:
     return (records.control() or Control()).applied_to(spec.limits)
 
 
-def _make_room(fleet: Fleet, shared_pod: str, more_s: float) -> str:
-    """Both of the pod's limits grow, so that the runs behind this one lose nothing."""
+def _extend_shared_pod(fleet: Fleet, shared_pod: str, more_s: float) -> str:
+    """Raise both of the pod's limits, so that the members still to run lose no time."""
     limits, price = _limits_now(fleet, shared_pod), fleet.launch(shared_pod).price_per_hour
     runtime_s = limits.max_runtime_s + more_s if limits.max_runtime_s else None
     cost = limits.max_cost + more_s * price / 3600 if limits.max_cost and price else None
@@ -89,7 +94,7 @@ def _require_raised(
 
 
 def _apply(fleet: Fleet, run_id: str, launch: Launch, control: Control, more_s: float) -> None:
-    """The provider's deadline first: a run that went on past the old one would lose its disk."""
+    """The provider's deadline moves first, since a run that outlived it would lose its disk."""
     if launch.stop_at and launch.pod_id and more_s > 0:
         launch.stop_at += timedelta(seconds=more_s)
         try:

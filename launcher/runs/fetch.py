@@ -18,12 +18,10 @@ from agent.core.transfer.manifest import Entry
 from agent.core.transfer.progress import Progress
 from agent.core.transfer.scan import leaves_tree
 from launcher.base import local_state
-from launcher.base.console import say, warn
-from launcher.base.progress import summary, watched
-from launcher.base.text import count
+from launcher.base.text import count, transfer_summary
 from launcher.files.own_files import OwnFiles
 from launcher.runs.fleet import Fleet
-from launcher.runs.run_warnings import show_warnings, wrote_nothing
+from launcher.runs.run_warnings import report_warnings, wrote_nothing
 from launcher.runs.status import RunStatus
 
 READS_OF_A_LIVE_RUN = 3
@@ -49,32 +47,36 @@ class _Listing(NamedTuple):
 def fetch_run(
     fleet: Fleet, run: RunStatus, directory: Path, checkpoints: bool, unproven: bool
 ) -> Fetched:
-    show_warnings([run])
-    earlier = None
-    with watched("Fetching") as progress:
-        for _ in range(READS_OF_A_LIVE_RUN):  # its agent deletes what it has replaced
+    """Download into `directory`, skipping what is there already. The run need not be over."""
+    reporter, progress, earlier = fleet.reporter, Progress(), None
+    report_warnings(reporter, [run])
+    with reporter.transferring("Fetching", progress):
+        # The agent of a live run deletes what it has replaced, so a listing can go stale.
+        for _ in range(READS_OF_A_LIVE_RUN):
             listing = _checkpoints(fleet, run, unproven) if checkpoints else _outputs(fleet, run)
             if listing == earlier:
                 break
             entries, earlier = _pull(fleet, run, listing, directory, progress), listing
             if not progress.damaged:
                 break
-    say(summary("Fetched", progress))
+    reporter.say(transfer_summary("Fetched", progress))
     progress.raise_if_failed()
 
     for entry in entries:
         if entry.link and leaves_tree(os.path.dirname(entry.path), entry.link):
-            warn(f"{entry.path} is a link to {entry.link}, which was not saved.")
+            reporter.warn(f"{entry.path} is a link to {entry.link}, which was not saved.")
     if not (complete := checkpoints or run.outputs_complete):
-        warn(f"These are the outputs as last synced, not all. See `launcher status {run.run_id}`.")
+        reporter.warn(
+            f"These are the outputs as last synced, not all. See `launcher status {run.run_id}`."
+        )
     files = [entry.path for entry in entries if entry.kind == "file"]
     if listing.checkpoint_files:
-        say(
+        reporter.say(
             f"{run.name} has {count(listing.checkpoint_files, 'file')} in {{checkpoints}}. Get "
             f"that with `launcher fetch --checkpoints {run.run_id}`."
         )
     elif not files and not checkpoints and complete:
-        warn(wrote_nothing([run.name]))
+        reporter.warn(wrote_nothing([run.name]))
     return Fetched(
         run_id=run.run_id,
         directory=str(directory),
@@ -116,7 +118,7 @@ def _checkpoints(fleet: Fleet, run: RunStatus, unproven: bool) -> _Listing:
         what = f"{run.run_id} ({run.status}) has saved no checkpoints."
         raise MayflyError(" ".join(filter(None, (what, hint, run.detail))))
     if has_more:
-        say(hint)
+        fleet.reporter.say(hint)
     return _Listing([replace(entry, path=inner(path)) for path, entry in entries.items()])
 
 
@@ -125,7 +127,7 @@ def _pull(
 ) -> list[Entry]:
     directory.mkdir(parents=True, exist_ok=True)
     target = directory.resolve()
-    own_files = OwnFiles(fleet.project.root, target, run.run_id)
+    own_files = OwnFiles(fleet.project.root, target, run.run_id, fleet.reporter)
     entries = own_files.spared(listing.entries, listing.found)
     progress.failed.clear()
     progress.damaged.clear()

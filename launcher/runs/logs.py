@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from agent.core import layout
 from agent.core.records.log import SEGMENT_BYTES, last_lines
+from agent.core.records.model import LaunchRole
 from agent.core.records.run import RunRecords
 from agent.core.store.base import Store
 from launcher.runs.status import RunStatus
@@ -17,8 +18,9 @@ class LogReader:
         self._number, self._offset = 1, 0
 
     def read_new(self) -> Iterator[bytes]:
+        """What has been added to the log since the last call."""
         while True:
-            # Asked first: once the next segment exists, this one is final.
+            # This is asked first: once the next segment exists, this one is final.
             has_next = self._store.stat(layout.log_segment(self._run_id, self._number + 1))
             data = self._store.get(layout.log_segment(self._run_id, self._number)) or b""
             if len(data) > self._offset:
@@ -29,14 +31,15 @@ class LogReader:
             self._number, self._offset = self._number + 1, 0
 
     def read_end(self) -> bytes:
+        """The last two segments, since the very last may have only just begun."""
         listed = self._store.children(f"{layout.LOGS}/{self._run_id}")
         segments = sorted(item.key for item in listed if item.key.endswith(".log"))
         return b"".join(self._store.get(key) or b"" for key in segments[-2:])
 
 
 def log_of(run: RunStatus) -> str:
-    """A run that never got its turn on a shared pod has only that pod's log, with its setup."""
-    return run.run_id if run.phases else run.shared_pod or run.run_id
+    """Whose log to show. A member that never got its turn has only its pod's, with the setup."""
+    return run.run_id if run.phases else run.pod_run_id
 
 
 def log_tail(store: Store, run: RunStatus) -> list[str]:
@@ -45,7 +48,7 @@ def log_tail(store: Store, run: RunStatus) -> list[str]:
 
 
 class PrefixedLines:
-    """Whole lines only, so that several logs can share one screen."""
+    """Puts a prefix before each line, and holds back a partial one, so that logs can be mixed."""
 
     def __init__(self, prefix: str) -> None:
         self._prefix, self._partial = prefix.encode(), b""
@@ -72,10 +75,9 @@ class LogsSideBySide:
     def read_new(self, runs: Sequence[RunStatus]) -> Iterator[bytes]:
         is_final: dict[str, bool] = {}
         for run in runs:
+            is_queued = run.role is LaunchRole.MEMBER and not run.phases
             for log_id in _logs_of(run).keys() & self._readers.keys():
-                if (
-                    run.phases or log_id == run.shared_pod or not run.shared_pod
-                ):  # else it is queued
+                if not (is_queued and log_id == run.run_id):
                     is_final[log_id] = run.is_over and is_final.get(log_id, True)
         for log_id in (log_id for log_id in self._readers if log_id in is_final):
             lines = self._lines[log_id] if len(self._readers) > 1 else None
@@ -86,7 +88,10 @@ class LogsSideBySide:
 
 
 def _logs_of(run: RunStatus) -> dict[str, str]:
-    if run.nodes > 1:
+    """The prefix of each log that belongs to the run, by the log's id."""
+    if run.role is LaunchRole.CLUSTER:
         return {layout.node(run.run_id, n): f"{run.name} node {n}" for n in range(run.nodes)}
-    pod = {run.shared_pod: "-".join(run.shared_pod.split("-")[2:4])} if run.shared_pod else {}
-    return pod | {run.run_id: run.name}
+    if run.role is LaunchRole.MEMBER:
+        pod_name = "-".join(run.pod_run_id.split("-")[2:4])  # DATE-TIME-pod-1-SUFFIX is pod-1
+        return {run.pod_run_id: pod_name, run.run_id: run.name}
+    return {run.run_id: run.name}

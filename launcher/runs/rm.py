@@ -1,7 +1,6 @@
 """Frees space in the store without taking anything that a run still needs."""
 
 import contextlib
-import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -17,8 +16,9 @@ from agent.core.transfer.scan import is_within
 from agent.core.transfer.sender import abort_abandoned
 from launcher.base.errors import ConfigError
 from launcher.files.stored_tree import indexes_of, stored_tree
-from launcher.runs.fleet import READERS, Fleet
+from launcher.runs.fleet import Fleet
 from launcher.runs.status import RunStatus
+from launcher.runs.status_reader import READERS
 
 # An upload that is under way has objects that no index names yet.
 UNUSED_AFTER_S = 3600
@@ -27,7 +27,7 @@ _OF_RUNS = (layout.RUNS, layout.MODELS, layout.CHECKPOINTS)
 
 @dataclass
 class Removal:
-    """Made first and shown to the user; carried out only then."""
+    """What `rm` would delete. Show it to the user, and call `carry_out` if they agree."""
 
     fleet: Fleet
     prefixes: Sequence[str]
@@ -42,12 +42,11 @@ class Removal:
 
     def carry_out(self) -> None:
         store = self.fleet.store
-        # The indexes first: an interruption then leaves spare bytes, never a broken entry.
+        # The indexes go first, so that an interruption leaves spare bytes and no broken entry.
         for folder_index in (i for prefix in self.prefixes for i in indexes_of(store, prefix)):
             index = folder_index.read()
-            if len(kept := [e for e in index.entries if not self.covers(e.path)]) < len(
-                index.entries
-            ):
+            kept = [entry for entry in index.entries if not self.covers(entry.path)]
+            if len(kept) < len(index.entries):
                 index.entries = kept
                 folder_index.write(index)
         with ThreadPoolExecutor(READERS) as pool:  # RunPod has no DeleteObjects
@@ -62,12 +61,13 @@ class Removal:
 
 
 def plan_removal(fleet: Fleet, prefixes: Sequence[str], unused: bool) -> Removal:
+    """Changes nothing. MayflyError if a run that has not ended, or still has a pod, is affected."""
     store, removal = fleet.store, Removal(fleet, prefixes, unused=unused)
     entries = []
     for prefix in prefixes:
         if not prefix or is_within(prefix, layout.INTERNAL):
             raise ConfigError("Name a file or a folder from `launcher ls`, or give --unused.")
-        if not (found := stored_tree(store, prefix)):
+        if not (found := stored_tree(store, prefix, fleet.reporter)):
             raise MayflyError(f"Nothing is under {prefix!r} in {store.name}.")
         entries += found
     removal.files = list({e.path: e for e in entries if e.kind != "dir"}.values())
@@ -93,7 +93,7 @@ def plan_removal(fleet: Fleet, prefixes: Sequence[str], unused: bool) -> Removal
     freed = {entry.key for entry in entries}
     for folder in (layout.PACKS, layout.OBJECTS, layout.MANIFESTS):
         for item in store.walk(folder):
-            is_stale = unused and time.time() - item.mtime >= UNUSED_AFTER_S
+            is_stale = unused and fleet.clock.time() - item.mtime >= UNUSED_AFTER_S
             if item.key not in needed and (item.key in freed or is_stale):
                 removal.objects[item.key] = item.size
     return removal
@@ -123,14 +123,17 @@ def _stored_keys(fleet: Fleet, run_id: str, nodes: int) -> set[str]:
 
 
 def _spare_what_later_attempts_need(removal: Removal, runs: Sequence[RunStatus]) -> None:
-    """Unless that attempt's own folder of the kind goes too."""
+    """A resumed run points at files in the folders of earlier attempts, so those files are kept.
+
+    They go only if the resumed run's own folder of that kind, or its records, go too.
+    """
     fleet = removal.fleet
     if not any(key.partition("/")[0] in _OF_RUNS for key in removal.objects):
         return
     launches = fleet.launches([run.run_id for run in runs])
     for run in (run for run in runs if run.run_id in launches and launches[run.run_id].lineage):
         keys, spec = _stored_keys(fleet, run.run_id, run.nodes), fleet.records(run.run_id).spec()
-        if not keys and spec and spec.resumes:  # it ended before it took over
+        if not keys and spec and spec.resumes:  # it ended before it had an inventory
             keys = _stored_keys(fleet, spec.resumes.run_id, run.nodes)
         own = {folder.partition("/")[0]: folder for folder in _folders_of(run)}
         for key in keys & removal.objects.keys():
@@ -159,7 +162,7 @@ def _folders_of(run: RunStatus) -> list[str]:
 
 
 def _refuse_if_in_use(removal: Removal, run: RunStatus, inputs: Collection[str]) -> None:
-    if run.is_over and not run.pod_state.exists:
+    if run.liveness(removal.fleet.clock.now()).is_at_rest:
         return
     own = _folders_of(run)
     overlaps = any(is_within(a, b) or is_within(b, a) for a in own for b in removal.prefixes)

@@ -1,15 +1,16 @@
-"""Runs' warnings, for people."""
+"""Passes the warnings of runs on to the user."""
 
 from collections.abc import Iterable
 
-from launcher.base.console import say, warn
+from launcher.base.reporter import Reporter
+from launcher.base.terminal import TerminalReporter
 from launcher.runs.status import RunStatus
 
 TOPIC_CHARACTERS = 24  # a warning that is reworded as the run goes on keeps its start
 
 
 def runs_by_warning(runs: Iterable[RunStatus]) -> dict[str, list[str]]:
-    """The runs of a sweep often share one."""
+    """The names of the runs that have each warning. Those of a sweep often have the same."""
     names: dict[str, list[str]] = {}
     for run in runs:
         for warning in run.warnings:
@@ -17,9 +18,14 @@ def runs_by_warning(runs: Iterable[RunStatus]) -> dict[str, list[str]]:
     return names
 
 
-def show_warnings(runs: Iterable[RunStatus]) -> None:
+def report_warnings(reporter: Reporter, runs: Iterable[RunStatus]) -> None:
     for warning, names in runs_by_warning(runs).items():
-        warn(f"{', '.join(names)}: {warning}")
+        reporter.warn(f"{', '.join(names)}: {warning}")
+
+
+def show_warnings(runs: Iterable[RunStatus]) -> None:
+    """Kept until the callers have moved."""
+    report_warnings(TerminalReporter(), runs)
 
 
 def wrote_nothing(names: Iterable[str]) -> str:
@@ -29,7 +35,8 @@ def wrote_nothing(names: Iterable[str]) -> str:
 class LiveWarnings:
     """Shows each warning of a live run once, though its counts go on changing."""
 
-    def __init__(self) -> None:
+    def __init__(self, reporter: Reporter | None = None) -> None:
+        self._reporter = reporter or TerminalReporter()
         self._shown: set[tuple[str, str]] = set()
 
     def show(self, runs: Iterable[RunStatus]) -> None:
@@ -37,5 +44,5 @@ class LiveWarnings:
             for warning in run.warnings:
                 if (topic := (run.run_id, warning[:TOPIC_CHARACTERS])) not in self._shown:
                     self._shown.add(topic)
-                    # Not `warn`, which would leave it out at the end, hours of log later.
-                    say(f"Warning: {run.name}: {warning}")
+                    # `warn` shows a text only once, and it is to come again when the run ends.
+                    self._reporter.say(f"Warning: {run.name}: {warning}")

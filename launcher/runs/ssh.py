@@ -3,7 +3,6 @@
 import shlex
 import shutil
 import subprocess
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
@@ -12,11 +11,10 @@ import platformdirs
 
 from agent.core import layout
 from agent.core.errors import MayflyError
-from agent.core.records.model import PodState
+from agent.core.records.model import LaunchRole, PodState
 from agent.core.records.pod_layout import SSH_RUN_VARIABLE, SSHD_INSTALL_S
 from agent.core.records.run import Control, Launch, Ssh, SshRequest
 from launcher.base import local_state
-from launcher.base.console import say, warn
 from launcher.base.errors import ConfigError
 from launcher.providers.base import Pod
 from launcher.providers.runpod.cluster import RunPodClusterProvider
@@ -47,7 +45,7 @@ def find_identity(given: Path | None) -> tuple[Path, str]:
         text = subprocess.run(derive, stdout=subprocess.PIPE, text=True, check=False).stdout
     words = text.split()
     if len(words) < 2 or not words[0].startswith(("ssh-", "ecdsa-", "sk-")):
-        raise ConfigError(f"No public key is to be had from {private}. Name another with -i.")
+        raise ConfigError(f"No public key can be read from {private}. Name another with -i.")
     return private, " ".join(words[:2])
 
 
@@ -57,15 +55,14 @@ def ssh_command(
     private, public = find_identity(identity)
     if not 0 <= node < run.nodes:
         raise ConfigError(f"The nodes of {run.run_id} are numbered 0 to {run.nodes - 1}.")
-    _require_pod(run)
-    pod_run = run.shared_pod or run.run_id
-    launch = fleet.launch(pod_run)
+    _require_pod(fleet, run)
+    launch = fleet.launch(run.pod_run_id)
     pod, argv = _find_pod(fleet, launch, run, node), ["ssh", "-i", str(private)]
     if not (launch.site or pod.port):
         return [*argv, _through_proxy(fleet, pod, public, command)]
 
-    answer = _ask_agent(fleet, run, layout.node(pod_run, node), public)
-    # The store has told us the host's key, so there is nothing to take on trust.
+    answer = _ask_agent(fleet, run, layout.node(run.pod_run_id, node), public)
+    # The host's key came through the store, so ssh can check it even at the first connection.
     known_hosts = local_state.cache_file("known-hosts", (answer.host_key,))
     known_hosts.parent.mkdir(parents=True, exist_ok=True)
     known_hosts.write_text(f"mayfly {answer.host_key}\n")
@@ -75,7 +72,7 @@ def ssh_command(
         "StrictHostKeyChecking": "yes",
         "IdentitiesOnly": "yes",
         "ServerAliveInterval": "30",
-        "SetEnv": f"{SSH_RUN_VARIABLE}={run.run_id if run.shared_pod else ''}",
+        "SetEnv": f"{SSH_RUN_VARIABLE}={run.run_id if run.role is LaunchRole.MEMBER else ''}",
     }
     argv += [f"-o{name}={value}" for name, value in options.items()]
     host, port = ("127.0.0.1", answer.port) if launch.site else (pod.host, pod.port)
@@ -84,8 +81,10 @@ def ssh_command(
     return [*argv, "-p", str(port), "-l", answer.user, "--", str(host), *line]
 
 
-def _require_pod(run: RunStatus) -> None:
-    if not run.has_live_pod or (run.is_over and not (run.is_held or run.shared_pod)):
+def _require_pod(fleet: Fleet, run: RunStatus) -> None:
+    # The pod of a member that has ended stays up for the other members.
+    stays_up = run.liveness(fleet.clock.now()).needs_pod or run.role is LaunchRole.MEMBER
+    if not (run.has_live_pod and stays_up):
         raise MayflyError(
             f"{run.run_id} ({run.status}) has no running pod. --keep-on-failure holds a failed "
             "run's, and `launcher up` rents one to work in."
@@ -94,7 +93,7 @@ def _require_pod(run: RunStatus) -> None:
 
 def _find_pod(fleet: Fleet, launch: Launch, run: RunStatus, node: int) -> Pod:
     provider = fleet.provider_of(launch)
-    if launch.nodes > 1:
+    if launch.role is LaunchRole.CLUSTER:
         pod = cast(RunPodClusterProvider, provider).members(run.pod_id or "").get(node)
     else:
         pod = provider.get(run.pod_id) if run.pod_id else None
@@ -105,13 +104,13 @@ def _find_pod(fleet: Fleet, launch: Launch, run: RunStatus, node: int) -> Pod:
 
 def _through_proxy(fleet: Fleet, pod: Pod, public_key: str, command: Sequence[str]) -> str:
     if command or not pod.ssh_proxy:
-        only_shell = " RunPod's proxy can give a shell, but run no command." * bool(pod.ssh_proxy)
+        hint = " RunPod's proxy can give a shell, but run no command." if pod.ssh_proxy else ""
         raise MayflyError(
             f"The pod {pod.id} has no public port for SSH: its host has none, or it was made with "
-            f"--no-ssh.{only_shell}"
+            f"--no-ssh.{hint}"
         )
     cast(RunPodProvider, fleet.provider("runpod")).register_ssh_key(public_key)
-    warn(
+    fleet.reporter.warn(
         "This pod has no public port, so this is the shell of RunPod's proxy. It lacks the run's "
         "environment, and does not count as activity."
     )
@@ -122,23 +121,25 @@ def _ask_agent(fleet: Fleet, run: RunStatus, node_id: str, public_key: str) -> S
     records = fleet.records(node_id)
     control, before = records.control() or Control(), records.ssh()
     asked = control.ssh or SshRequest(keys=[])
+    members = [run.run_id] if run.role is LaunchRole.MEMBER else []
     wanted = SshRequest(
         keys=list(dict.fromkeys([*asked.keys, public_key])),
-        members=list(dict.fromkeys([*asked.members, *[run.run_id] * bool(run.shared_pod)])),
-        attempt=asked.attempt + bool(before and before.error),
+        members=list(dict.fromkeys([*asked.members, *members])),
+        attempt=asked.attempt + 1 if before and before.error else asked.attempt,
     )
     if wanted != control.ssh:
-        say("Asking the pod to start sshd...")
+        fleet.reporter.say("Asking the pod to start sshd...")
         control.ssh = wanted
         records.write(control)
-    deadline, checked = time.monotonic() + ANSWER_S, time.monotonic()
+    clock = fleet.clock
+    deadline, checked = clock.monotonic() + ANSWER_S, clock.monotonic()
     while not ((answer := records.ssh()) and _covers(answer.request, wanted)):
-        if time.monotonic() > deadline:
+        if clock.monotonic() > deadline:
             raise MayflyError(f"The pod does not answer. See `launcher status {run.run_id}`.")
-        if time.monotonic() - checked > 10 * POLL_S:
-            _require_pod(fleet.status(run.run_id))
-            checked = time.monotonic()
-        time.sleep(POLL_S)
+        if clock.monotonic() - checked > 10 * POLL_S:
+            _require_pod(fleet, fleet.status(run.run_id))
+            checked = clock.monotonic()
+        clock.sleep(POLL_S)
     if answer.error:
         raise MayflyError(answer.error)
     return answer

@@ -2,19 +2,21 @@
 
 import contextlib
 import threading
-from datetime import timedelta
-from pathlib import Path
+from datetime import datetime, timedelta
+from functools import cached_property
 
 import msgspec
 
 from agent import __version__
 from agent.core.records.model import PodState
-from agent.core.records.run import Launch, now
+from agent.core.records.run import RUN_PLACEHOLDER, Launch
 from launcher.base import local_state
 from launcher.runs.status import RunStatus
 
-# Until then a launcher may still be writing down why such a run ended.
+# For this long after a run has ended badly, a launcher may still write down why.
 UNEXPLAINED_FOR = timedelta(hours=1)
+# A cache that was written with another shape is in another file, and so is never read.
+_SHAPE = (__version__, RunStatus.__struct_fields__, Launch.__struct_fields__, RUN_PLACEHOLDER)
 
 
 class Settled(msgspec.Struct, array_like=True):
@@ -24,17 +26,22 @@ class Settled(msgspec.Struct, array_like=True):
 
 class StatusCache:
     def __init__(self, store_name: str) -> None:
-        shape = (__version__, RunStatus.__struct_fields__, Launch.__struct_fields__)
-        self._file: Path = local_state.cache_file("runs", (store_name, shape))
+        self._file = local_state.cache_file("runs", (store_name, _SHAPE))
         self._lock, self._is_dirty = threading.Lock(), False
-        self.runs: dict[str, Settled] = {}
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            self.runs = msgspec.json.decode(self._file.read_bytes(), type=dict[str, Settled])
 
-    def note(self, launch: Launch, run: RunStatus) -> None:
-        is_old = run.finished_at and now() - run.finished_at > UNEXPLAINED_FOR
+    @cached_property
+    def runs(self) -> dict[str, Settled]:
+        """By run id. A file that is missing or torn reads as empty."""
+        try:
+            return msgspec.json.decode(self._file.read_bytes(), type=dict[str, Settled])
+        except (OSError, msgspec.DecodeError):
+            return {}
+
+    def keep_if_settled(self, launch: Launch, run: RunStatus, moment: datetime) -> None:
+        is_old = run.finished_at and moment - run.finished_at > UNEXPLAINED_FOR
         is_whole = run.outputs_complete and not run.held_until and launch.pod_id
-        if not run.pod_state.exists and (is_whole or (run.pod_state == PodState.GONE and is_old)):
+        is_final = is_whole or (run.pod_state == PodState.GONE and is_old)
+        if is_final and run.liveness(moment).is_at_rest:
             with self._lock:
                 brief = msgspec.structs.replace(launch, settings={})
                 self.runs[run.run_id], self._is_dirty = Settled(brief, run), True
@@ -43,5 +50,5 @@ class StatusCache:
         with self._lock, contextlib.suppress(OSError):
             if self._is_dirty:
                 self._file.parent.mkdir(parents=True, exist_ok=True)
-                self._file.write_bytes(msgspec.json.encode(self.runs))  # torn, it reads as empty
+                self._file.write_bytes(msgspec.json.encode(self.runs))
                 self._is_dirty = False

@@ -1,10 +1,8 @@
 """Waits for runs to end, showing their logs if asked."""
 
-import time
 from collections.abc import Callable, Sequence
 
 from agent.core.errors import RecordError, StoreError
-from launcher.base.console import warn
 from launcher.base.errors import WaitTimeoutError
 from launcher.base.text import count, duration
 from launcher.runs.down import remove_pod
@@ -13,7 +11,7 @@ from launcher.runs.logs import LogsSideBySide
 from launcher.runs.run_warnings import LiveWarnings
 from launcher.runs.status import RunStatus
 
-MAX_POLL_S = 3.0
+MIN_POLL_S, MAX_POLL_S = 0.2, 3.0
 SELF_TERMINATION_S = 30.0
 
 Write = Callable[[bytes], None]
@@ -22,9 +20,10 @@ Write = Callable[[bytes], None]
 def wait_for_runs(
     fleet: Fleet, runs: Sequence[RunStatus], write: Write | None, timeout_s: float | None = None
 ) -> list[RunStatus]:
+    """Return the runs once all are over. `write` gets their logs. It outlasts a store's outage."""
     latest = {run.run_id: run for run in runs}
-    logs, warnings = LogsSideBySide(fleet.store, runs), LiveWarnings()
-    pending, started = list(latest), time.monotonic()
+    logs, warnings = LogsSideBySide(fleet.store, runs), LiveWarnings(fleet.reporter)
+    pending, started = list(latest), fleet.clock.monotonic()
     while pending:
         try:
             current = fleet.statuses(pending)
@@ -37,27 +36,36 @@ def wait_for_runs(
             warnings.show(current)
             pending = [run_id for run_id in pending if not latest[run_id].is_over]
         except StoreError as error:
-            warn(f"Still waiting. {error}")
-        waited_s = time.monotonic() - started
+            fleet.reporter.warn(f"Still waiting. {error}")
+        waited_s = fleet.clock.monotonic() - started
         if pending and timeout_s is not None and waited_s >= timeout_s:
             raise WaitTimeoutError(
                 f"{count(len(pending), 'run')} had not ended in {duration(timeout_s)}."
             )
         if pending:
-            time.sleep(min(0.2 + waited_s / 20, MAX_POLL_S))
+            fleet.clock.sleep(min(MIN_POLL_S + waited_s / 20, MAX_POLL_S))
     return list(latest.values())
 
 
 def wait_for_pods_to_go(fleet: Fleet, runs: Sequence[RunStatus]) -> list[RunStatus]:
-    """While the launcher is here anyway, it deletes a finished pod that cannot delete itself."""
-    deadline = time.monotonic() + SELF_TERMINATION_S
-    for run_id in dict.fromkeys(run.shared_pod or run.run_id for run in runs if run.has_live_pod):
-        while (run := fleet.status(run_id)).has_live_pod and not run.is_held:
-            if time.monotonic() > deadline and run.outputs_complete:
-                warn(f"The pod {run.pod_id} did not end itself, so it is deleted from here.")
-                remove_pod(fleet.provider_of(fleet.launch(run_id)), run.pod_name, run.pod_id)
-            elif time.monotonic() > deadline:
-                break
-            time.sleep(0.2)
-    changed = {r.run_id: r for r in fleet.statuses([r.run_id for r in runs if r.has_live_pod])}
+    """Give the pods of ended runs time to end themselves, and return the runs as they then are."""
+    deadline = fleet.clock.monotonic() + SELF_TERMINATION_S
+    with_pods = [run for run in runs if run.has_live_pod]
+    for run_id in dict.fromkeys(run.pod_run_id for run in with_pods):
+        _see_pod_off(fleet, run_id, deadline)
+    changed = {run.run_id: run for run in fleet.statuses([run.run_id for run in with_pods])}
     return [changed.get(run.run_id, run) for run in runs]
+
+
+def _see_pod_off(fleet: Fleet, run_id: str, deadline: float) -> None:
+    """A pod that is still there at the deadline is deleted, but only if its outputs are saved."""
+    clock = fleet.clock
+    while (run := fleet.status(run_id)).has_live_pod and not run.liveness(clock.now()).is_held:
+        if clock.monotonic() > deadline:
+            if not run.outputs_complete:
+                return
+            fleet.reporter.warn(
+                f"The pod {run.pod_id} did not end itself, so it is deleted from here."
+            )
+            remove_pod(fleet.provider_of(fleet.launch(run_id)), run.pod_name, run.pod_id, clock)
+        clock.sleep(MIN_POLL_S)

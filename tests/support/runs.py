@@ -2,7 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
-from agent.core.records.run import Phase
+from agent.core.records.model import Phase, PodState, Reason, Status
+from agent.core.records.run import PhaseStart
 from launcher.runs.status import RunStatus
 
 CREATED = datetime(2026, 1, 1, tzinfo=UTC)
@@ -13,7 +14,7 @@ def after(seconds):
 
 
 def phases(**began_s):
-    return [Phase(name, after(seconds)) for name, seconds in began_s.items()]
+    return [PhaseStart(Phase(name), after(seconds)) for name, seconds in began_s.items()]
 
 
 def a_run(name, **fields):
@@ -33,4 +34,13 @@ def a_run(name, **fields):
         "created_at": CREATED,
         "finished_at": after(100),
     }
-    return RunStatus(**usual | fields)
+    fields = usual | fields
+    for key, kind in {
+        "status": Status,
+        "pod_state": PodState,
+        "phase": Phase,
+        "reason": Reason,
+    }.items():
+        if fields.get(key):
+            fields[key] = kind(fields[key])
+    return RunStatus(**fields)

@@ -79,7 +79,24 @@ class Phase(OpenEnum):
     SAVING = "saving"
 
 
-class Source(enum.Enum):
+class LaunchRole(enum.Enum):
+    """What a run's launch record stands for. It is derived from the record, and never stored."""
+
+    SINGLE = "a run with a pod of its own"
+    SHARED_POD = "a pod that carries several runs, and has no command itself"
+    MEMBER = "one of the runs on a shared pod"
+    CLUSTER = "a run on several nodes, which the provider treats as one pod"
+
+    @classmethod
+    def of(cls, *, has_members: bool, is_member: bool, nodes: int) -> LaunchRole:
+        if has_members:
+            return cls.SHARED_POD
+        if is_member:
+            return cls.MEMBER
+        return cls.CLUSTER if nodes > 1 else cls.SINGLE
+
+
+class Origin(enum.Enum):
     """Where the cause of an ending lies."""
 
     JOB = "The job"
@@ -91,9 +108,12 @@ class Source(enum.Enum):
 
 
 class Traits(NamedTuple):
-    source: Source
+    """The policy that follows from a reason. Code asks this, and keeps no lists of reasons."""
+
+    origin: Origin
     blames_host: bool = False  # another host may do better, so the launcher tries one
     never_ran: bool = False  # the job did not begin, so the same launch again starts it
+    refuses_start: bool = False  # the agent turned the run down, so the launcher deletes the pod
     may_hold: bool = True  # `keep_on_failure` may hold the pod afterwards
     may_be_an_echo: bool = False  # in a cluster, another node's failure can be the real cause
 
@@ -147,52 +167,54 @@ class Reason(OpenEnum):
 
 
 TRAITS: dict[Reason | None, Traits] = {
-    Reason.EXIT_CODE: Traits(Source.JOB, may_be_an_echo=True),
-    Reason.SETUP_FAILED: Traits(Source.JOB),
-    Reason.SIGNAL: Traits(Source.JOB, may_be_an_echo=True),
-    Reason.COMMAND_NOT_FOUND: Traits(Source.JOB),
-    Reason.CANNOT_EXECUTE: Traits(Source.JOB),
-    Reason.MISSING_MODULE: Traits(Source.JOB),
-    Reason.MISSING_LIBRARY: Traits(Source.JOB),
-    Reason.CUDA_OOM: Traits(Source.JOB),
-    Reason.HOST_OOM: Traits(Source.JOB),
-    Reason.SHARED_MEMORY: Traits(Source.JOB),
-    Reason.DISK_FULL: Traits(Source.JOB),
-    Reason.DRIVER_TOO_OLD: Traits(Source.JOB),
-    Reason.MAX_RUNTIME: Traits(Source.GUARD),
-    Reason.MAX_COST: Traits(Source.GUARD, may_hold=False),
-    Reason.STALL: Traits(Source.GUARD),
-    Reason.NAN: Traits(Source.GUARD),
-    Reason.FAIL_FAST: Traits(Source.GUARD),
-    Reason.RUN_FAILED: Traits(Source.GUARD),
-    Reason.PULL_TIMEOUT: Traits(Source.GUARD),
-    Reason.SETUP_TIMEOUT: Traits(Source.GUARD),
-    Reason.NO_CAPACITY: Traits(Source.POD, never_ran=True),
-    Reason.CREATE_FAILED: Traits(Source.POD, never_ran=True),
-    Reason.START_TIMEOUT: Traits(Source.POD, blames_host=True, never_ran=True),
-    Reason.NEVER_STARTED: Traits(Source.POD, never_ran=True),
-    Reason.BOOTSTRAP_FAILED: Traits(Source.POD, never_ran=True),
-    Reason.OVER_PRICE: Traits(Source.POD, blames_host=True, never_ran=True),
-    Reason.OUTBID: Traits(Source.POD),
-    Reason.NODE_LOST: Traits(Source.POD),
-    Reason.NODE_FAILED: Traits(Source.POD, may_be_an_echo=True),
-    Reason.BAD_HOST: Traits(Source.POD, blames_host=True, never_ran=True, may_hold=False),
-    Reason.INTERRUPTED: Traits(Source.POD),
-    Reason.CRASH_LOOP: Traits(Source.POD),
-    Reason.SILENT: Traits(Source.POD),
-    Reason.POD_GONE: Traits(Source.POD),
-    Reason.POD_STOPPED: Traits(Source.POD),
-    Reason.CANCELLED: Traits(Source.POD),
-    Reason.FORCED: Traits(Source.POD),
-    Reason.PULL_FAILED: Traits(Source.STORE),
-    Reason.STORE_UNWRITABLE: Traits(Source.STORE),
-    Reason.STORE_UNREACHABLE: Traits(Source.STORE),
-    Reason.UPLOAD_FAILED: Traits(Source.STORE),
-    Reason.BAD_SPEC: Traits(Source.MAYFLY),
-    Reason.AGENT_CRASHED: Traits(Source.MAYFLY),
+    Reason.EXIT_CODE: Traits(Origin.JOB, may_be_an_echo=True),
+    Reason.SETUP_FAILED: Traits(Origin.JOB),
+    Reason.SIGNAL: Traits(Origin.JOB, may_be_an_echo=True),
+    Reason.COMMAND_NOT_FOUND: Traits(Origin.JOB),
+    Reason.CANNOT_EXECUTE: Traits(Origin.JOB),
+    Reason.MISSING_MODULE: Traits(Origin.JOB),
+    Reason.MISSING_LIBRARY: Traits(Origin.JOB),
+    Reason.CUDA_OOM: Traits(Origin.JOB),
+    Reason.HOST_OOM: Traits(Origin.JOB),
+    Reason.SHARED_MEMORY: Traits(Origin.JOB),
+    Reason.DISK_FULL: Traits(Origin.JOB),
+    Reason.DRIVER_TOO_OLD: Traits(Origin.JOB),
+    Reason.MAX_RUNTIME: Traits(Origin.GUARD),
+    Reason.MAX_COST: Traits(Origin.GUARD, may_hold=False),
+    Reason.STALL: Traits(Origin.GUARD),
+    Reason.NAN: Traits(Origin.GUARD),
+    Reason.FAIL_FAST: Traits(Origin.GUARD),
+    Reason.RUN_FAILED: Traits(Origin.GUARD),
+    Reason.PULL_TIMEOUT: Traits(Origin.GUARD),
+    Reason.SETUP_TIMEOUT: Traits(Origin.GUARD),
+    Reason.NO_CAPACITY: Traits(Origin.POD, never_ran=True),
+    Reason.CREATE_FAILED: Traits(Origin.POD, never_ran=True),
+    Reason.START_TIMEOUT: Traits(Origin.POD, blames_host=True, never_ran=True),
+    Reason.NEVER_STARTED: Traits(Origin.POD, never_ran=True),
+    Reason.BOOTSTRAP_FAILED: Traits(Origin.POD, never_ran=True),
+    Reason.OVER_PRICE: Traits(Origin.POD, blames_host=True, never_ran=True),
+    Reason.OUTBID: Traits(Origin.POD),
+    Reason.NODE_LOST: Traits(Origin.POD),
+    Reason.NODE_FAILED: Traits(Origin.POD, may_be_an_echo=True),
+    Reason.BAD_HOST: Traits(
+        Origin.POD, blames_host=True, never_ran=True, refuses_start=True, may_hold=False
+    ),
+    Reason.INTERRUPTED: Traits(Origin.POD),
+    Reason.CRASH_LOOP: Traits(Origin.POD),
+    Reason.SILENT: Traits(Origin.POD),
+    Reason.POD_GONE: Traits(Origin.POD),
+    Reason.POD_STOPPED: Traits(Origin.POD),
+    Reason.CANCELLED: Traits(Origin.POD),
+    Reason.FORCED: Traits(Origin.POD),
+    Reason.PULL_FAILED: Traits(Origin.STORE),
+    Reason.STORE_UNWRITABLE: Traits(Origin.STORE),
+    Reason.STORE_UNREACHABLE: Traits(Origin.STORE),
+    Reason.UPLOAD_FAILED: Traits(Origin.STORE),
+    Reason.BAD_SPEC: Traits(Origin.MAYFLY, refuses_start=True),
+    Reason.AGENT_CRASHED: Traits(Origin.MAYFLY),
 }
 
 
 def traits_of(reason: Reason | None) -> Traits:
     """No reason, and one from a newer version, have the default of each trait."""
-    return TRAITS.get(reason, Traits(Source.UNKNOWN))
+    return TRAITS.get(reason, Traits(Origin.UNKNOWN))

@@ -11,12 +11,19 @@ from agent.core import layout
 from agent.core.codec import Record
 from agent.core.placeholders import Command
 from agent.core.records.metrics_summary import Summary
-from agent.core.records.model import Phase, Reason, Status
+from agent.core.records.model import LaunchRole, Phase, Reason, Status
 from agent.core.store.base import Store, load, save
 
 DEFAULT_MAX_FOUND_BYTES = 5 * 10**9
 # Marks a spec with settings that an agent of format 1 would ignore, so that it refuses the run.
 SPEC_FORMAT = 2
+# Stands for the run in an outcome's detail. Whoever shows the detail calls `with_run_id`.
+RUN_PLACEHOLDER = "<RUN>"
+
+
+def with_run_id(detail: str, run_id: str) -> str:
+    """Fill in RUN_PLACEHOLDER. A group's name will do too, as the commands take either."""
+    return detail.replace(RUN_PLACEHOLDER, run_id)
 
 
 def now() -> datetime:
@@ -24,7 +31,7 @@ def now() -> datetime:
 
 
 class Limits(msgspec.Struct, kw_only=True):
-    """Zero stands for none."""
+    """The limits that the agent enforces. Zero means that there is no such limit."""
 
     max_runtime_s: float = 0
     max_cost: float = 0
@@ -35,7 +42,7 @@ class Limits(msgspec.Struct, kw_only=True):
     keep_on_failure_s: float = 0
     max_restarts: int = 0
     keep_checkpoints: int = 0
-    prune_past_bytes: int = 0  # of numbered saves; up to that, keep_checkpoints does not apply
+    prune_past_bytes: int = 0  # numbered saves are all kept until they take this much room
     start_timeout_s: float = 0
     stop_on_nan: bool = False
 
@@ -54,9 +61,11 @@ class PhaseStart(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Outcome(msgspec.Struct, frozen=True):
+    """How a run ended, and why."""
+
     status: Status
     reason: Reason | None = None
-    detail: str = ""  # a sentence for people
+    detail: str = ""  # a sentence for people, which may hold RUN_PLACEHOLDER
     exit_code: int | None = None
 
     @classmethod
@@ -78,16 +87,22 @@ class Download(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 class Archive(msgspec.Struct):
+    """An input that the pod unpacks."""
+
     path: str
     to: str
 
 
 class Resumes(msgspec.Struct):
+    """The earlier run whose saves are restored."""
+
     run_id: str
-    unproven: bool = False
+    unproven: bool = False  # also use a last save that may be torn
 
 
 class Member(msgspec.Struct):
+    """One run in the spec of a shared pod."""
+
     run_id: str
     lineage: str = ""
 
@@ -120,7 +135,7 @@ class Spec(Record, kw_only=True):
     processes: int = 0  # on each node, under torchrun; 0 runs the command by itself
     nodes: int = 1
     members: list[Member] = []  # a shared pod's runs, which take the command's place
-    lanes: int = 1  # how many of them go side by side
+    lanes: int = 1  # how many of those runs work at the same time
     fail_fast: bool = False
     isolate: bool = False  # on a shared pod, the run works in a copy of its own
     strict: bool = False
@@ -151,16 +166,24 @@ class Launch(Record, kw_only=True):
     group: str = ""
     position: int = 0  # in its group
     params: dict[str, str] = {}
-    job: str = ""  # a hash of what it runs, to know the same launch again
+    job: str = ""  # a hash of what it runs, by which a repeated launch is recognised
     machine: str = ""  # the provider's id for the host, where it has one
     interruptible: bool = False
     nodes: int = 1
     members: list[str] = []  # for a shared pod, its runs
-    shared_pod: str = ""  # for each of those, the pod's own run, which holds all of the above
+    shared_pod: str = (
+        ""  # for a member, the id of the pod's own run, whose record describes the pod
+    )
     lanes: int = 1
     agent_format: int = 1  # of the launcher's own agent; the image may hold an older one
     ended: Outcome | None = None  # set when the launcher ended a run that wrote no result
     ended_at: datetime | None = None
+
+    @property
+    def role(self) -> LaunchRole:
+        return LaunchRole.of(
+            has_members=bool(self.members), is_member=bool(self.shared_pod), nodes=self.nodes
+        )
 
     def cost_until(self, moment: datetime) -> float | None:
         if self.price_per_hour is None:
@@ -170,7 +193,7 @@ class Launch(Record, kw_only=True):
 
 
 class Control(Record, kw_only=True):
-    """The launcher's wishes for a live run."""
+    """What the launcher asks of a live run. The agent reads it regularly."""
 
     cancel: bool = False
     max_runtime_s: float | None = None
@@ -201,6 +224,7 @@ class State(Record, kw_only=True):
     metrics: Summary | None = None
     outcome: Outcome | None = None  # known once the job has ended, while its results are saved
     warnings: list[str] | None = None  # None from an agent of format 1
+    passing_warnings: list[str] = []  # those of them that a restart with the disk makes obsolete
 
 
 class Result(Record, kw_only=True):
@@ -235,7 +259,7 @@ class Ssh(Record, kw_only=True):
 
 
 class Ending(Record, kw_only=True):
-    """The rungs of the ladder that were tried. If the pod is gone, the last one did it."""
+    """The ways in which the pod tried to end itself. If it is gone, the last one worked."""
 
     rungs: list[str] = []
 
@@ -248,7 +272,7 @@ class RunRecords:
         self.run_id = run_id
 
     def key(self, name: str) -> str:
-        is_launchers = name in ("spec", "launch", "control")  # these serve every node
+        is_launchers = name in ("spec", "launch", "control")  # all the nodes share these
         return layout.record(self.run_id.partition("/")[0] if is_launchers else self.run_id, name)
 
     def spec(self) -> Spec | None:

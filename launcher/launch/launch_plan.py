@@ -1,0 +1,91 @@
+"""Decides what a launch would do: its runs, their pods, and the requests for those."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Protocol
+
+from launcher.base.errors import ConfigError
+from launcher.files.store_space import SpaceProbe
+from launcher.launch.assign import deal_out, group_name
+from launcher.launch.past_runs import PastRuns
+from launcher.launch.placement import Placement, highest_price
+from launcher.launch.plan import FilesOf, PlannedRun
+from launcher.providers.base import Request
+from launcher.runs.fleet import Fleet
+
+
+class LaunchFiles(Protocol):
+    """The code and the inputs of a launch. Only `upload` changes anything."""
+
+    @property
+    def size_bytes(self) -> int:
+        """About how much the upload adds to the store."""
+
+    def check(self, run: PlannedRun) -> None:
+        """Raise ConfigError if the run is bound to fail with these files."""
+
+    def complete(self, run: PlannedRun) -> PlannedRun:
+        """A copy of the run with the settings and the variables that its files call for."""
+
+    def describe(self) -> str:
+        """A phrase for people, such as "code (3 files, 2 kB)"."""
+
+    def upload(self) -> FilesOf:
+        """Put the files in the store. Returns how each run finds its own there."""
+
+
+class LaunchPlan:
+    """Making one checks all that can be checked, and changes nothing."""
+
+    def __init__(
+        self,
+        fleet: Fleet,
+        runs: Sequence[PlannedRun],
+        payload: LaunchFiles,
+        group: str | None = None,
+        again: bool = True,
+    ) -> None:
+        """Unless `again`, a repeat of a launch that left runs without a pod starts only those."""
+        self.fleet, self.payload = fleet, payload
+        rents = any(run.provider not in ("local", "docker") for run in runs)
+        self.space = SpaceProbe(fleet.project, rents)
+        for run in runs:
+            payload.check(run)
+        runs = [payload.complete(run) for run in runs]
+        self.past_runs = PastRuns(fleet, len(runs))
+        self.skipped = [] if again else self.past_runs.already_placed(runs)
+        earlier_group = next((run.group for run in self.skipped), None)
+        self.group = group_name(group or earlier_group, fleet.clock.now())
+        placed = {run.name for run in self.skipped}
+        self.runs = [dataclasses.replace(r, group=self.group) for r in runs if r.name not in placed]
+        self.pods = deal_out(self.runs, out_of=len(runs))
+        self.placement = Placement(fleet, self.past_runs.failed_machines())
+        self.requests: dict[str, list[Request]] = {}  # by the pod's name, in the order of trying
+        self.plan()
+
+    def plan(self) -> None:
+        """Find each pod's requests. Call it again after changing `placement`."""
+        self.placement.ceilings = {}
+        moment = self.fleet.clock.now()
+        self.requests = {pod.name: self.placement.candidates(pod, moment) for pod in self.pods}
+        for pod in self.pods:
+            requests, settings = self.requests[pod.name], pod.settings
+            self.placement.ceilings[pod.name] = highest_price(pod, requests)
+            if settings.limits.wait_for_capacity and not (requests or settings.pod.max_price):
+                raise ConfigError(
+                    f"Nothing is on offer for {pod.name} now, so there is no price to show. "
+                    "To wait for an offer, give --max-price."
+                )
+
+    def check_detachable(self) -> None:
+        """Refuse a launch that cannot safely be left before its pods have started."""
+        if any(pod.settings.pod.nodes > 1 for pod in self.pods):
+            raise ConfigError(
+                "A cluster takes no stopAt, so nothing would end one that never starts. "
+                "Drop --detach."
+            )
+
+    @property
+    def precedent(self) -> PastRuns:
+        """Kept until the callers have moved."""
+        return self.past_runs

@@ -1,0 +1,168 @@
+"""Puts what a run's records and its provider say together into one status.
+
+The statuses that are derived here keep RUN_PLACEHOLDER in their detail, so that a shared pod's
+detail can be passed on to its members. `for_user` fills it in.
+"""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from agent.core.records.log import last_lines
+from agent.core.records.model import LaunchRole, Phase, PodState, Reason, Status
+from agent.core.records.run import RUN_PLACEHOLDER, Launch, Outcome, Result, State, with_run_id
+from launcher.image.older_agent import OLD_AGENT
+from launcher.runs.liveness import is_lost
+from launcher.runs.status import RunStatus
+
+
+class Records(NamedTuple):
+    """What the store has on one run."""
+
+    launch: Launch
+    state: State | None = None
+    result: Result | None = None
+    entrypoint_error: bytes | None = None
+
+
+def for_user(run: RunStatus) -> RunStatus:
+    return replace(run, detail=with_run_id(run.detail, run.run_id))
+
+
+def derive_status(
+    run_id: str, records: Records, pod_state: PodState, moment: datetime
+) -> RunStatus:
+    launch, state, result, _ = records
+    run = RunStatus(
+        run_id=run_id,
+        project=launch.project,
+        model=launch.model,
+        name=launch.name or launch.model,
+        group=launch.group or None,
+        position=launch.position,
+        params=launch.params,
+        is_pod=launch.role is LaunchRole.SHARED_POD,
+        nodes=launch.nodes,
+        machine=launch.machine or None,
+        provider=launch.provider,
+        pod_id=launch.pod_id or reported_pod_id(launch, state),
+        pod_name=launch.pod_name,
+        pod_state=pod_state,
+        gpu=launch.gpu,
+        price_per_hour=launch.price_per_hour,
+        status=Status.RUNNING if state else Status.STARTING,
+        created_at=launch.created_at,
+        heartbeat_at=state.heartbeat_at if state else None,
+    )
+    if ending := _ending(run, records, moment):
+        outcome, run.finished_at = ending
+        run.status, run.reason = outcome.status, outcome.reason
+        run.detail, run.exit_code = outcome.detail, outcome.exit_code
+    elif state:
+        run.phase, run.progress = state.phase, state.progress
+    if latest := result or state:
+        run.attempts = latest.attempts if isinstance(latest, Result) else latest.attempt
+        run.phases, run.metrics = latest.phases, latest.metrics
+        run.warnings = latest.warnings or []
+        if is_from_older_agent(latest) and launch.agent_format > 1:
+            run.warnings = [f"{OLD_AGENT} `launcher build-push` renews it."]
+    if result:
+        run.outputs_complete = result.outputs_complete
+        run.held_until = result.held_until and (launch.held_until or result.held_until)
+    run.cost = run.pod_cost = launch.cost_until(_billed_until(run, launch, moment))
+    return run
+
+
+def derive_member_status(
+    run_id: str, records: Records, pod: RunStatus, moment: datetime
+) -> RunStatus:
+    """A run that shares a pod costs its part of the price, for the time that it ran."""
+    launch, state, result, _ = records
+    run = derive_status(run_id, records, PodState.RUNNING, moment)
+    run.shared_pod, run.pod_state, run.pod_cost = pod.run_id, pod.pod_state, pod.cost
+    run.gpu, run.machine, run.held_until = pod.gpu, pod.machine, pod.held_until
+    run.warnings = list(dict.fromkeys([*pod.warnings, *run.warnings]))  # the pod ran `setup`
+    run.price_per_hour = pod.price_per_hour and pod.price_per_hour / launch.lanes
+    if not (result or launch.ended) and pod.is_over:
+        run.status, run.reason, run.phase = pod.status, pod.reason, None
+        # Users never see the pod's own run, so its advice names the group.
+        run.detail, run.finished_at = with_run_id(pod.detail, launch.group), pod.finished_at
+        if pod.reason == Reason.FAIL_FAST:
+            run.status = Status.CANCELLED
+        elif state and pod.status != Status.LOST:
+            run.status, run.reason = Status.LOST, Reason.POD_GONE
+    elif not (run.is_over or state):
+        run.phase = Phase.QUEUED if pod.phase == Phase.TRAINING else pod.phase
+    hours = run.elapsed_s_at(moment) / 3600
+    run.cost = run.price_per_hour and round(run.price_per_hour * hours, 6)
+    return run
+
+
+def reported_pod_id(launch: Launch, state: State | None) -> str | None:
+    """The pod that the agent says it runs on. A node's id is not its cluster's, so that is None."""
+    return state.pod_id if state and launch.role is not LaunchRole.CLUSTER else None
+
+
+def is_from_older_agent(report: State | Result) -> bool:
+    """Whether an agent that reads only specs of format 1 wrote it. Those had no warnings."""
+    return report.warnings is None
+
+
+def _ending(
+    run: RunStatus, records: Records, moment: datetime
+) -> tuple[Outcome, datetime | None] | None:
+    """How and when the run ended, by the best evidence that there is; None if it goes on."""
+    launch, state, result, entrypoint_error = records
+    if written := result or launch.ended:
+        detail = _upgrade_detail_of_format_1(written.detail, run.run_id)
+        outcome = Outcome(written.status, written.reason, detail, written.exit_code)
+        return outcome, result.finished_at if result else launch.ended_at
+    last_seen_at = run.heartbeat_at or launch.created_at
+    if entrypoint_error:
+        reason = Reason.AGENT_CRASHED if state else Reason.BOOTSTRAP_FAILED
+        return Outcome.failed(reason, " ".join(last_lines(entrypoint_error))), last_seen_at
+    if is_lost(run.pod_id, run.pod_state, launch.created_at, moment):
+        return _loss(launch, state, run.pod_state), last_seen_at
+    return None
+
+
+def _upgrade_detail_of_format_1(detail: str, run_id: str) -> str:
+    """Before there was a placeholder, agents wrote a bare RUN and the launcher wrote the id.
+
+    Such records are still in stores, and older images still write them. This is the one place
+    that reads the wording of a detail.
+    """
+    if RUN_PLACEHOLDER in detail:
+        return detail
+    return detail.replace("resume RUN", f"resume {run_id}").replace(run_id, RUN_PLACEHOLDER)
+
+
+def _loss(launch: Launch, state: State | None, pod_state: PodState) -> Outcome:
+    when = f"while {state.phase}" if state else "before its agent had reported"
+    resume = f"`launcher resume {RUN_PLACEHOLDER}`"
+    if pod_state == PodState.GONE:
+        detail = f"The pod disappeared {when}, with no result. Go on with {resume}."
+        return Outcome(Status.LOST, Reason.POD_GONE, detail)
+    if launch.interruptible:
+        detail = (
+            f"It was stopped {when}, most likely outbid. {resume} destroys it and goes on from "
+            "the stored checkpoints. But if the store was down, its disk may have the only copy "
+            "of the results: then start it again, and it saves them."
+        )
+        return Outcome(Status.LOST, Reason.OUTBID, detail)
+    advice = "Remove it with `launcher down`."
+    if launch.keeps_disk and state:
+        advice = (
+            "Its disk, which still bills, may hold the only copy of the results: start the pod "
+            "again and it saves them and ends."
+        )
+    return Outcome(Status.LOST, Reason.POD_STOPPED, f"The pod was stopped {when}. {advice}")
+
+
+def _billed_until(run: RunStatus, launch: Launch, moment: datetime) -> datetime:
+    if run.has_live_pod:
+        return moment
+    if run.held_until:
+        return min(run.held_until, launch.ended_at or moment)
+    return run.finished_at or moment

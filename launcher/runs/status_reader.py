@@ -1,0 +1,164 @@
+"""Reads the statuses of runs from the store and their providers, in as few calls as it can."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from agent.core import layout
+from agent.core.clock import Clock
+from agent.core.errors import MayflyError, RecordError
+from agent.core.records.model import LaunchRole, PodState
+from agent.core.records.run import Launch, Result, RunRecords, State
+from agent.core.store.base import Store
+from launcher.base.reporter import Reporter
+from launcher.providers.base import Pod
+from launcher.providers.pod_finder import PodFinder
+from launcher.runs.derive import (
+    Records,
+    derive_member_status,
+    derive_status,
+    for_user,
+    reported_pod_id,
+)
+from launcher.runs.status import RunStatus
+from launcher.runs.status_cache import StatusCache
+
+T = TypeVar("T")
+
+READERS = 32
+
+# Finds a run's pod. The flag asks it to make sure before it answers that there is none.
+FindPod = Callable[[Launch, bool], Pod | None]
+
+
+class StatusReader:
+    """`Fleet` describes the public methods. A `find` of None means: ask no provider."""
+
+    def __init__(self, store: Store, pods: PodFinder, clock: Clock, reporter: Reporter) -> None:
+        self._store, self._pods, self._clock, self._reporter = store, pods, clock, reporter
+        self._cache = StatusCache(store.name)
+
+    def launch(self, run_id: str) -> Launch:
+        launch = RunRecords(self._store, run_id).launch()
+        if launch is None:
+            raise RecordError(f"The run {run_id} has no launch record in {self._store.name}.")
+        return launch
+
+    def launches(self, run_ids: Sequence[str]) -> dict[str, Launch]:
+        settled = self._cache.runs
+        found = {i: settled[i].launch for i in run_ids if i in settled}
+        found |= _read_each(self.launch, [i for i in run_ids if i not in found], lambda error: None)
+        return {run_id: found[run_id] for run_id in run_ids if run_id in found}
+
+    def status(self, run_id: str) -> RunStatus:
+        return for_user(self._read_afresh(run_id))
+
+    def statuses(self, run_ids: Sequence[str], ask_providers: bool) -> list[RunStatus]:
+        since = self._pods.mark()
+
+        def find_in_list(launch: Launch, confirm: bool) -> Pod | None:
+            return self._pods.find(launch, since, confirm)
+
+        found = self._read_many(run_ids, find_in_list if ask_providers else None)
+        self._cache.save()
+        return [for_user(found[run_id]) for run_id in run_ids if run_id in found]
+
+    def _read_afresh(self, run_id: str) -> RunStatus:
+        launch = self.launch(run_id)
+        is_member = launch.role is LaunchRole.MEMBER
+        shared_pod = self._read_afresh(launch.shared_pod) if is_member else None
+        return self._read_one(run_id, launch, shared_pod, lambda x, _: self._pods.find(x))
+
+    def _read_many(self, run_ids: Sequence[str], find: FindPod | None) -> dict[str, RunStatus]:
+        def warn_of(error: RecordError) -> None:
+            if find:  # otherwise the statuses are only background to another command
+                self._reporter.warn(str(error))
+
+        found = {i: run for i in run_ids if (run := self._from_cache(i, find))}
+        launches = _read_each(self.launch, [i for i in run_ids if i not in found], warn_of)
+        # A shared pod is read before its members: once it has ended, they have written everything.
+        members = (launch for launch in launches.values() if launch.role is LaunchRole.MEMBER)
+        if shared_pods := sorted({launch.shared_pod for launch in members}):
+            found |= self._read_many(shared_pods, find)
+
+        def read(run_id: str) -> RunStatus:
+            launch = launches[run_id]
+            run = self._read_one(run_id, launch, found.get(launch.shared_pod), find)
+            if launch.role is not LaunchRole.MEMBER or launch.shared_pod in self._cache.runs:
+                self._cache.keep_if_settled(launch, run, self._clock.now())
+            return run
+
+        return found | _read_each(read, [i for i in launches if i not in found], warn_of)
+
+    def _from_cache(self, run_id: str, find: FindPod | None) -> RunStatus | None:
+        """None if the run is not in the cache, or if the provider shows a pod for it after all."""
+        if not (settled := self._cache.runs.get(run_id)):
+            return None
+        _, pod_state = self._ask_provider(settled.launch, find, is_over=True)
+        return None if pod_state.exists else replace(settled.run, pod_state=pod_state)
+
+    def _read_one(
+        self, run_id: str, launch: Launch, shared_pod: RunStatus | None, find: FindPod | None
+    ) -> RunStatus:
+        records = RunRecords(self._store, run_id)
+        result = records.result()
+        state = None if result and result.outputs_complete else records.state()
+        if shared_pod:
+            launch.pod_name, launch.pod_id = shared_pod.pod_name, shared_pod.pod_id
+            launch.provider = shared_pod.provider
+            member = Records(launch, state, result)
+            return derive_member_status(run_id, member, shared_pod, self._clock.now())
+
+        # If one create has made two pods, the run's is the one that reported first.
+        launch.pod_id = reported_pod_id(launch, state) or launch.pod_id
+        pod, pod_state = self._ask_provider(launch, find, is_over=bool(result or launch.ended))
+        entrypoint_error = None
+        if result is None and pod_state.is_down:
+            result = records.result()  # it may have finished between the two questions
+            if not (result or launch.ended):
+                entrypoint_error = self._store.get(layout.entrypoint_error(run_id))
+        if result and state and _is_saving_again(result, state, pod_state):
+            result = None
+        found = Records(launch, state, result, entrypoint_error)
+        run = derive_status(run_id, found, pod_state, self._clock.now())
+        run.pod_id = run.pod_id or (pod.id if pod else None)
+        return run
+
+    def _ask_provider(
+        self, launch: Launch, find: FindPod | None, is_over: bool
+    ) -> tuple[Pod | None, PodState]:
+        if find is None:
+            return None, PodState.UNKNOWN
+        try:
+            pod = find(launch, not is_over)
+        except MayflyError as error:
+            if not is_over:
+                self._reporter.warn(
+                    f"Cannot tell whether {launch.provider} pods still exist. {error}"
+                )
+            return None, PodState.UNKNOWN
+        return pod, pod.state if pod else PodState.GONE
+
+
+def _is_saving_again(result: Result, state: State, pod_state: PodState) -> bool:
+    """Whether the pod was started again, to save what the store would not take before."""
+    is_unsaved = not result.outputs_complete
+    return is_unsaved and pod_state == PodState.RUNNING and state.heartbeat_at > result.finished_at
+
+
+def _read_each(
+    read: Callable[[str], T], run_ids: Sequence[str], if_damaged: Callable[[RecordError], None]
+) -> dict[str, T]:
+    """Read in parallel, and leave out the runs whose records are damaged."""
+
+    def one(run_id: str) -> dict[str, T]:
+        try:
+            return {run_id: read(run_id)}
+        except RecordError as error:
+            if_damaged(error)
+            return {}
+
+    with ThreadPoolExecutor(READERS) as pool:
+        return {run_id: x for found in pool.map(one, run_ids) for run_id, x in found.items()}
