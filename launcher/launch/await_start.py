@@ -11,7 +11,7 @@ from agent.core.records.model import LaunchRole, PodState, Reason, Status, trait
 from agent.core.records.run import Outcome, Result, State
 from agent.core.results.joining import node_records
 from launcher.base.text import duration
-from launcher.image.inspection import would_ignore
+from launcher.image.older_agent import would_ignore
 from launcher.launch.create import Creation, sleep_unless
 from launcher.runs.derive import is_from_older_agent
 from launcher.runs.liveness import has_checked_host
