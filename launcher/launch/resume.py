@@ -1,6 +1,7 @@
 """Plans the runs that continue others."""
 
 import dataclasses
+import posixpath
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -169,7 +170,10 @@ def _warn_of_unused_edits(in_file: Config, used: Config, reporter: Reporter) -> 
 
 def _require_own_places(run: PlannedRun, scopes: Sequence[str]) -> None:
     """Nothing is restored to a place that the runs of a pod share."""
-    if PATHS in scopes:
+    # An isolated run has its own parent folder, so a path such as ../out is its own too.
+    paths = map(posixpath.normpath, run.settings.outputs.for_agent().paths)
+    has_own_paths = run.settings.group.isolate and all(path.startswith("../") for path in paths)
+    if PATHS in scopes and not has_own_paths:
         raise ConfigError(
             f"{run.name} has saves under [outputs] paths, which a shared pod cannot restore. "
             "Give as many --pods as runs."
