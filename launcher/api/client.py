@@ -9,7 +9,7 @@ from launcher.base.errors import ConfigError, did_you_mean
 from launcher.base.reporter import Reporter
 from launcher.base.terminal import TerminalReporter
 from launcher.project.project import SETTINGS, Project
-from launcher.providers.registry import region_of_volume
+from launcher.providers.registry import open_project
 
 if TYPE_CHECKING:
     from launcher.runs.fleet import Fleet
@@ -30,7 +30,7 @@ class Client:
                 raise ConfigError(f"{file} is not a file.")
         config_file, keys = (Path(file) if file else None for file in (config, env_file))
         self.reporter = TerminalReporter() if reporter is None else reporter
-        self.project = Project(config_file, keys, store, self.reporter, region_of_volume)
+        self.project = open_project(config_file, keys, store, self.reporter)
 
     @cached_property
     def fleet(self) -> "Fleet":

@@ -13,6 +13,7 @@ from launcher.cli.filters import filter_options
 from launcher.cli.options import json_option, project_options, stacked
 from launcher.project.project import SETTINGS
 from launcher.project.schema import DEFAULT_HOLD
+from launcher.providers.registry import ANY, provider_names
 from launcher.views import offers as offers_view
 from launcher.views import spawn as spawn_view
 from launcher.views.dry_run import print_dry_run
@@ -20,7 +21,7 @@ from launcher.views.dry_run import print_dry_run
 _switch = partial(click.option, is_flag=True, default=None)
 
 pod_options = stacked(
-    click.option("--provider", metavar="NAME", help="runpod, vast, any, docker or local."),
+    click.option("--provider", metavar="NAME", help=f"One of {', '.join(provider_names())}."),
     filter_options,
     click.option("--pick", is_flag=True, help="Choose among the offers yourself."),
     click.option("--wait-for-capacity", metavar="DURATION", help="Keep trying for this long."),
@@ -91,7 +92,7 @@ def chosen_settings(client: Mayfly, flags: dict[str, Any]) -> dict[str, Any]:
     settings = {name: value for name, value in flags.items() if name in SETTINGS}
     provider = client.project.settings(settings).pod.provider
     if flags["pick"] and not provider:
-        settings["provider"] = "any"
+        settings["provider"] = ANY
     if flags["pick_template"]:
         template = offers_view.pick_template(client.templates(provider=provider))
         settings |= {"template": template.id, "provider": template.provider}

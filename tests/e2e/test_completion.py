@@ -1,4 +1,4 @@
-"""Help with typing: completion, and the nearest match for a misspelt word."""
+"""Completion in a real shell, and the nearest match among a provider's GPUs."""
 
 import subprocess
 
@@ -32,26 +32,6 @@ def test_bash_completes_commands_and_flags_without_the_slow_imports(user):
     assert words == [list(COMMANDS), ["--max-runtime"], ["vast"]]
     assert "click" in imported
     assert not imported & {"boto3", "botocore", "runpod", "plotly"}
-
-
-@pytest.mark.parametrize(
-    ("shell", "line"),
-    [("zsh", "#compdef launcher"), ("fish", "complete --no-files --command launcher")],
-)
-def test_other_shells_get_their_script(user, shell, line):
-    script = user.ask("completion", shell)
-    assert line in script
-    assert f"_LAUNCHER_COMPLETE={shell}_complete" in script
-
-
-def test_a_misspelt_command_gets_the_nearest(user):
-    assert "Did you mean 'doctor'?" in user.run("docter", code=2).stderr
-
-
-def test_a_misspelt_key_gets_the_nearest_and_its_line(user):
-    user.write("launcher.toml", 'command = "true"\n\n[limits]\n# max_cots\nmax_cots = 5\n')
-    said = user.run("spawn", "--dry-run", code=2).stderr
-    assert "line 5: unknown key 'max_cots' in [limits]. Did you mean max_cost?" in said
 
 
 @pytest.mark.parametrize("cloud", ["runpod", "vast"])

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.support.processes import REPOSITORY
+from tests.support.processes import REPOSITORY, until
 
 
 def copy_example(user, name):
@@ -29,20 +29,30 @@ def test_the_quick_start_prints_three_scores(user):
 
 
 @pytest.mark.long
-def test_the_search_goes_on_from_its_study(user):
+def test_the_search_goes_on_from_its_study_after_a_kill(user):
     copy_example(user, "optuna")
-    (user.scratch / "trials").write_text("2")
-    search = "python3 search.py --trials $(cat $SCRATCH/trials)"
-    user.run("spawn", "--wait", "--", f"{search} && grep 4 $SCRATCH/trials", code=1)
-    before = json.loads(user.outputs("svm")["study.json"])["trials"]
+    # The first attempt stands still in its third trial, until it is killed.
+    hang = (
+        'if trial.number == 2 and "MAYFLY_RESUMED" not in os.environ: __import__("time").sleep(600)'
+    )
+    script = user.project / "search.py"
+    script.write_text(script.read_text().replace("    model = ", f"    {hang}\n    model = "))
+    user.run("spawn", "--", "python3 search.py --trials 4")
+    until(lambda: "checkpoint_saved" in user.ask("logs", "svm").partition("Trial 1 finished")[2])
+    user.close()
+    assert user.status("svm")["status"] == "lost"
+    before = re.findall(r"parameters: {'C': ([^,]+),", user.ask("logs", "svm"))
 
-    (user.scratch / "trials").write_text("4")
-    (run,) = user.json("resume", "svm", "--wait")
+    shown = user.run("resume", "svm", "--follow").stdout
 
-    assert "going on after 2 trials" in user.ask("logs", run["run_id"])
-    after = json.loads(user.outputs(run["run_id"])["study.json"])["trials"]
-    assert after[:2] == before
-    assert len({trial["C"] for trial in after}) == 4
+    assert "going on after 2 trials" in shown
+    study = json.loads(user.outputs("svm")["study.json"])
+    tried = [trial["C"] for trial in study["trials"]]
+    assert tried[:2] == list(map(float, before))
+    assert len(set(tried)) == len(tried) == 4
+    assert study["best"]["accuracy"] > 0.95
+    best_trial = user.status("svm")["metrics"]["latest"]["best_trial"]
+    assert best_trial.startswith(f"#{study['best']['number']}: C=")
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")

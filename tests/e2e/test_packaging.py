@@ -1,20 +1,18 @@
 """What ships, used from outside the checkout."""
 
-import re
 import shutil
 import subprocess
 import sys
 import sysconfig
-import tomllib
-from itertools import chain
 from pathlib import Path
 
 import pytest
-from packaging.requirements import Requirement
 
 from launcher.cli.app import COMMANDS
 from tests.support.docker_host import BASE
 from tests.support.processes import BIN, REPOSITORY
+
+HEAVY = {"boto3", "botocore", "docker", "runpod"}
 
 
 def call(*argv, **options):
@@ -32,7 +30,7 @@ def installed(request, tmp_path_factory):
     shutil.copytree(REPOSITORY, source, ignore=unwanted)
     pip = [sys.executable, "-m", "pip", "--quiet"]
     if request.param == "wheel":
-        call(*pip, "wheel", "--no-deps", "--wheel-dir", directory, source)
+        call(*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", directory, source)
         (package,) = directory.glob("*.whl")
     else:
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
@@ -48,8 +46,8 @@ def installed(request, tmp_path_factory):
 
 
 @pytest.mark.xdist_group("docker")
-@pytest.mark.parametrize("own", ["agent.py", "agent/__init__.py"])
-def test_spawn_works_in_a_project_with_our_names(user, installed, own):
+def test_spawn_works_in_a_project_with_our_names(user, installed, request):
+    own = {"wheel": "agent.py", "git": "agent/__init__.py"}[request.node.callspec.id]
     user.launcher = installed
     user.env |= {"PYTHONPATH": ".", "PATH": "/usr/bin:/bin"}
     user.write(own, "WHOSE = 'theirs'")
@@ -81,53 +79,45 @@ def test_build_push_works_in_a_project_with_our_names(user, installed, docker, p
     assert user.json(*build) == from_checkout
 
 
-def imported_by(user, *argv):
-    traced = subprocess.run(
-        [sys.executable, "-X", "importtime", *argv], capture_output=True, text=True, env=user.env
+def traced(user, *argv):
+    """Runs Python afresh. Returns its stdout, and the modules and packages that it imported."""
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *argv],
+        capture_output=True,
+        text=True,
+        cwd=user.project,
+        env=user.env,
     )
-    assert traced.returncode == 0, traced.stderr
-    return {line.split("|")[-1].strip().partition(".")[0] for line in traced.stderr.splitlines()}
+    assert done.returncode == 0, done.stderr
+    return done.stdout, {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
 
 
-@pytest.mark.parametrize("command", [[], ["spawn"], ["status"]])
-def test_help_imports_no_heavy_package(user, command):
-    imported = imported_by(user, user.launcher, *command, "--help")
+@pytest.mark.parametrize("command", ["", *COMMANDS])
+def test_each_command_loads_by_itself_and_without_a_heavy_package(user, command):
+    """Other tests share a process, where one command's imports could hide a fault in another's."""
+    shown, imported = traced(user, user.launcher, *command.split(), "--help")
+    assert f"Usage: launcher {command}" in shown
     assert "click" in imported
-    assert imported & {"boto3", "botocore", "docker", "runpod"} == set()
+    assert imported & HEAVY <= ({"docker"} if command in ("build-push", "doctor") else set())
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_each_command_loads_by_itself(user, command):
-    user.in_process = False  # this process has the other commands' modules too
-    assert f"Usage: launcher {command}" in user.run(command, "--help").stdout
+def test_the_commands_that_move_files_import_nothing_about_runs(user):
+    user.write("a", "1")
+    for command in ("upload a", "ls", "download a back"):
+        _, imported = traced(user, user.launcher, *command.split())
+        assert "launcher.files" in imported
+        assert imported & {*HEAVY, "launcher.runs", "launcher.launch", "rich.console"} == set()
+
+
+def test_the_api_exports_its_names_in_a_fresh_interpreter(user):
+    program = "from launcher.api import *; print(Mayfly(reporter=Reporter()).status())"
+    assert traced(user, "-c", program)[0] == "[]\n"
 
 
 def test_the_agent_needs_nothing_of_the_launcher(user):
-    imported = imported_by(user, "-m", "agent", "--check")
+    _, imported = traced(user, "-m", "agent", "--check")
     assert "boto3" in imported
     assert imported & {"launcher", "docker", "runpod"} == set()
-
-
-def test_the_image_and_the_package_ask_for_the_same_versions():
-    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
-    lines = (REPOSITORY / "docker/requirements.txt").read_text().splitlines()
-    for_every_python = {line for line in lines if "#" not in line and ";" not in line}
-    assert for_every_python
-    assert for_every_python <= set(project["dependencies"])
-
-
-def test_the_lock_meets_every_requirement_and_has_no_torch():
-    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
-    pins = map(Requirement, (REPOSITORY / "requirements.lock").read_text().splitlines())
-    locked = {pin.name: next(iter(pin.specifier)).version for pin in pins}
-    wanted = map(
-        Requirement, chain(project["dependencies"], *project["optional-dependencies"].values())
-    )
-    unmet = [r.name for r in wanted if r.name not in locked or locked[r.name] not in r.specifier]
-    assert unmet == ["mayfly"]
-    assert [name for name in locked if re.match("torch$|triton|cuda|nvidia", name)] == [
-        "nvidia-ml-py"
-    ]
 
 
 def test_the_shell_scripts_pass_shellcheck():

@@ -1,22 +1,18 @@
 """Inputs from the store, the web, a hub and archives."""
 
-import gzip
 import hashlib
-import io
 import json
 import os
 import re
-import tarfile
-import zipfile
 
 import pytest
 
 from agent.core.errors import TransferError
 from agent.core.records.run import Download
-from agent.core.transfer.archives import unpack
 from agent.core.transfer.progress import Progress
 from agent.inputs import downloads
 from launcher.files.local_inputs import MIN_FILES_TO_PACK
+from tests.support.archives import tar_of, zip_of
 from tests.support.faults import Faults
 from tests.support.processes import LoopbackServer, until
 from tests.support.trees import make_tree, noise
@@ -56,27 +52,6 @@ def site():
     site = Site()
     yield site
     site.server.close()
-
-
-def tar_of(*members):
-    """Each member is (name, bytes), or (name, link target, tar type)."""
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w:gz") as tar:
-        for name, content, *kind in members:
-            info = tarfile.TarInfo(name)
-            if kind:
-                info.type, info.linkname, content = kind[0], content, b""
-            info.size, info.mode = len(content), 0o4755
-            tar.addfile(info, io.BytesIO(content))
-    return archive.getvalue()
-
-
-def zip_of(*members):
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as zipped:
-        for name, content in members:
-            zipped.writestr(name, content)
-    return archive.getvalue()
 
 
 def test_every_kind_of_input_reaches_the_job(user, runpod, s3, volume, site):
@@ -133,16 +108,10 @@ def test_a_foreign_file_that_changes_after_the_spawn_stops_the_run(user, runpod,
     ("data", "said"),
     [
         ('"{url}/absent?sig=hidden"', "answered 404"),
-        ('"https://[::1/x"', "cannot be read"),
-        ('"store:absent"', "No file is under 'absent'"),
-        ('"gs://bucket/x"', "cannot fetch this gs://"),
-        ('"hf://no-owner"', "is not like hf://"),
-        ('"http://example.invalid/x"', "Use https"),
-        ('{{from = "{url}/x", to = "../x"}}', "inside the project"),
-        ('{{from = "launcher.toml", unpack = true}}', "not a zip or tar"),
+        ('{{from = "{url}/x?sig=hidden", to = "../x"}}', "inside the project"),
     ],
 )
-def test_a_bad_input_is_refused_before_any_pod(user, site, data, said):
+def test_a_bad_url_is_refused_without_showing_its_signature(user, site, data, said):
     site.files["/x"] = b"x"
     user.write("launcher.toml", f"inputs.data = [{data.format(url=site.url)}]")
     refusal = user.run("spawn", "--", "true", code=2).stderr
@@ -199,38 +168,3 @@ def test_a_file_of_a_real_hub_model(user):
     user.write("launcher.toml", 'inputs.data = ["hf://distilbert/distilgpt2/config.json"]')
     user.spawn(COPY_ALL, "--wait")
     assert json.loads(user.outputs()["config.json"])["model_type"] == "gpt2"
-
-
-def unpacked(tmp_path, archive):
-    (tmp_path / "archive").write_bytes(archive)
-    unpack(tmp_path / "archive", tmp_path / "deep/out", Progress())
-    return tmp_path / "deep/out"
-
-
-def test_an_archive_keeps_inner_links_and_modes_but_not_setuid(tmp_path):
-    members = [("bin/a", b"a"), ("b", "bin/a", tarfile.SYMTYPE), ("c", "bin/a", tarfile.LNKTYPE)]
-    out = unpacked(tmp_path, tar_of(*members, ("device", "", tarfile.CHRTYPE)))
-    assert files_of(out) == dict.fromkeys(("bin/a", "b", "c"), b"a")
-    assert (out / "bin/a").stat().st_mode & 0o7777 == 0o755
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda outside: zip_of(("../escaped", b"x")),
-        lambda outside: zip_of(("..\\escaped", b"x")),
-        lambda outside: tar_of((f"{outside}/escaped", b"x")),
-        lambda outside: tar_of(("a/../../escaped", b"x")),
-        lambda outside: tar_of(("up", "..", tarfile.SYMTYPE), ("up/escaped", b"x")),
-        lambda outside: tar_of(("up", "..", tarfile.SYMTYPE), ("up/escaped", "x", tarfile.SYMTYPE)),
-        lambda outside: tar_of(("a", "b/..", tarfile.SYMTYPE), ("b", ".", tarfile.SYMTYPE)),
-        lambda outside: tar_of(("hard", f"{outside}/../archive", tarfile.LNKTYPE)),
-        lambda outside: tar_of(("cut", noise(100_000)))[:50_000],
-        lambda outside: tar_of(("a", noise(9000)))[:-8] + bytes(8),
-        lambda outside: gzip.decompress(tar_of(("a", b"1"), ("b", b"2")))[:1100],
-    ],
-)
-def test_an_archive_that_leads_outside_or_is_damaged_is_refused(tmp_path, make):
-    with pytest.raises(TransferError, match=r"^archive is"):
-        unpacked(tmp_path, make(tmp_path / "deep"))
-    assert os.listdir(tmp_path / "deep") == ["out"]

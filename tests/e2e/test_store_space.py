@@ -6,7 +6,6 @@ import re
 
 import pytest
 
-from launcher.files.store_space import Space
 from tests.support import s3_proxy
 
 GB = 10**9
@@ -51,22 +50,25 @@ def test_both_say_how_full_a_volume_is(user, fill, volume):
     assert said in dry_run(user).splitlines()
 
 
-def test_both_warn_while_there_is_still_room_and_the_launch_goes_on(user, fill, volume):
+def test_both_warn_while_there_is_still_room_and_the_launch_goes_on(user, runpod, fill, volume):
+    runpod.will_start = lambda request: False
     fill(42)
     check = space_check(user)
     assert (check["status"], "84% full" in check["detail"]) == ("warning", True)
     assert "launcher rm" in check["fix"]
-    said = user.run("spawn", "--wait", "--", "touch made").stderr
+    said = user.run("spawn", "--detach", "--", "true").stderr
     assert f"Warning: The volume {volume} is 84% full: 42.0 GB of 50.0 GB. Once it is" in said
+    assert len(runpod.billing()) == 1
 
 
-def test_an_upload_counts_until_it_is_stored(user, fill):
+def test_an_upload_counts_until_it_is_stored(user, runpod, fill):
+    runpod.will_start = lambda request: False
     fill(39.985)
     os.truncate(user.write("data/rows", ""), 10**7)
     os.truncate(user.write("data/more", ""), 10**7)
     user.write("launcher.toml", 'inputs.data = ["data"]')
     assert "before an upload of up to 20.0 MB. Once it is full" in dry_run(user)
-    user.spawn("true", "--wait")
+    user.spawn("true", "--detach")
     fill(39.965)
     assert "Once it is full" not in dry_run(user)
 
@@ -89,15 +91,3 @@ def test_a_launch_at_vast_is_told_too_if_runpod_can_be_asked(user, fill, vast):
     del user.env["RUNPOD_API_KEY"]
     user.env["MAYFLY_PROVIDER"] = "vast"
     assert space_check(user)["fix"] == "Set RUNPOD_API_KEY too."
-
-
-def test_a_directorys_disk_is_measured_before_the_store_exists(user):
-    assert re.search(r"The store's disk is \d+% full", dry_run(user))
-
-
-@pytest.mark.parametrize(
-    ("used", "total", "is_tight"),
-    [(7, 10, False), (8, 10, True), (900, 1000, False), (985, 1000, True)],
-)
-def test_a_large_volume_is_tight_only_without_room_for_a_launchs_saves(used, total, is_tight):
-    assert Space("It", used * GB, total * GB).is_tight() == is_tight

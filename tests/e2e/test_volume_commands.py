@@ -1,8 +1,7 @@
-"""upload, download, ls and rm."""
+"""upload, download, ls and rm, on a real S3 server and beside real runs."""
 
 import os
 import pty
-import shutil
 import subprocess
 
 import pytest
@@ -68,18 +67,6 @@ def test_many_small_files_travel_as_packs_and_come_back_the_same(user, visible, 
     assert user.json("upload", "images", "sets/images")["transferred_bytes"] == 6
 
 
-def test_plain_makes_each_file_visible_and_keeps_it_current(user):
-    source = make_tree(user.project / "images", MANY)
-    stored = user.project / ".mayfly/store/images/d1/1.txt"
-    user.run("upload", "images")
-    assert not stored.exists()
-    user.run("upload", "images", "--plain")
-    assert stored.read_bytes() == MANY["d1/1.txt"]
-    (source / "d1/1.txt").write_text("edited")
-    user.run("upload", "images")
-    assert stored.read_text() == "edited"
-
-
 def test_a_killed_upload_resumes(user, volume, proxy, visible):
     make_tree(user.project / "data", {"first": noise(5000), "second": noise(700)})
     proxy.faults.add("PUT .*/second", s3_proxy.stall, times=1)
@@ -104,32 +91,6 @@ def test_a_terminal_gets_a_bar_with_speed_and_time_left(user, volume, proxy):
         until(lambda: stalled.hits)
         launcher.kill()
     assert "━" in shown.decode(errors="replace")
-
-
-@pytest.mark.parametrize(
-    ("destination", "key"),
-    [([], "a.txt"), (["x/"], "x/a.txt"), (["/x//b"], "x/b"), (["."], "a.txt")],
-)
-def test_where_one_file_goes(user, destination, key):
-    user.write("sub/a.txt", "a")
-    user.run("upload", "sub/a.txt", *destination)
-    assert [item["key"] for item in user.json("ls", key)] == [key]
-
-
-@pytest.mark.parametrize(
-    ("args", "said"),
-    [
-        (["upload"], "There is no target/release/examples or test_data"),
-        (["upload", "a", "../out"], "leads out of the store"),
-        (["upload", "a", "runs/a"], "Mayfly's own"),
-        (["upload", ".env"], "holds keys"),
-        (["rm", "/"], "Name a file or a folder"),
-    ],
-)
-def test_refusals(user, args, said):
-    user.write("a", "")
-    user.write(".env", "")
-    assert said in user.run(*args, code=2).stderr
 
 
 def test_rm_asks_then_frees_packs_and_plain_files_and_nothing_beside(user, s3, volume, visible):
@@ -167,18 +128,6 @@ def test_rm_leaves_what_a_live_run_needs_and_clears_it_afterwards(user):
     user.run("rm", "--unused", "--yes")
     assert not set_aside.exists()
     assert (store / "test_data/rows").read_text() == "version 2"
-
-
-def test_a_file_can_become_a_folder_and_back(user):
-    user.write("set/x", "file")
-    user.run("upload", "set")
-    (user.project / "set/x").unlink()
-    user.write("set/x/y", "inside")
-    user.run("upload", "set")
-    shutil.rmtree(user.project / "set/x")
-    user.write("set/x", "again")
-    user.run("upload", "set")
-    assert user.json("ls") == [{"key": "set/x", "size": 5, "packed": False}]
 
 
 def test_a_stale_aws_profile_does_not_concern_a_volume(user, volume):

@@ -3,10 +3,10 @@
 import html
 import json
 import re
+import shutil
 
 import pytest
 
-from agent.pod.webhook import MAX_TEXT, Notice
 from tests.support import s3_proxy
 from tests.support.processes import LoopbackServer, until
 
@@ -93,52 +93,56 @@ def test_the_webhook_of_a_shared_pod_hears_the_warnings_of_its_runs(user, runpod
         assert "false" in body["text"]
 
 
-def test_a_long_warning_leaves_room_for_the_others_in_a_chat():
-    warnings = [f"Not saved: {'name, ' * 600}. Raise the limit.", "A pipe.", "Killed: " + "x" * 300]
-    text = Notice("id", "A", "failed", "stall", "Why.", 1, None, True, warnings).text
-    assert MAX_TEXT - 10 < len(text) <= MAX_TEXT
-    assert all(part in text for part in ("Why.", "Not saved", "Raise the limit.", *warnings[1:]))
-
-
-def test_watch_shows_a_warning_while_the_run_is_live(user):
-    user.spawn(f"mkfifo pipe; {AWAIT_GO}")
+def test_watch_shows_a_warning_while_the_run_is_live_and_its_metric_at_the_end(user):
+    user.spawn(f"""mkfifo pipe; {AWAIT_GO}; echo '{{"loss": 0.25}}' > $MAYFLY_METRICS_FILE""")
     with user.start("status", "--watch") as watching:
         told = watching.stderr.readline()
         (user.scratch / "go").touch()
-        watching.communicate()
+        tables, _ = watching.communicate()
     assert "A: Not saved: pipe" in told
+    assert tables.split()[-6:] == ["A", "succeeded", "loss", "0.25", "1", "succeeded"]
+    assert "loss = 0.25" in user.ask("status", "A")
 
 
-@pytest.mark.parametrize(
-    "writes",
-    [
-        "mkdir $SCRATCH/run; echo 1 > $SCRATCH/run/model.pt",
-        "python hidden.py",
-        "python samples.py; python told.py",
-    ],
-    ids=["named in the command", "held open", "named in the output"],
-)
-def test_a_model_written_elsewhere_is_named_with_the_setting_that_keeps_it(user, runpod, writes):
-    begin = "import os, pathlib, time\nfolder = pathlib.Path(os.getenv('scratch'.upper()), 'run')\n"
+def test_a_model_written_elsewhere_is_named_with_the_setting_that_keeps_it(user, runpod):
+    """Three runs side by side, each with another sign of where it wrote."""
+    jobs = {
+        "command": "mkdir $SCRATCH/command; echo 1 > $SCRATCH/command/model.pt",
+        "open": "python hidden.py",
+        "output": "python samples.py; python told.py",
+    }
+    begin = "import os, pathlib, time\n"
+    begin += "folder = pathlib.Path(os.getenv('scratch'.upper()), os.getenv('MAYFLY_MODEL'))\n"
     begin += "folder.mkdir(exist_ok=True)\nfile = open(folder / 'model.pt', 'w')\n"
     begin += "print(1, file=file, flush=True)\n"
     user.write("hidden.py", begin + "while not (folder.parent / 'go').exists(): time.sleep(0.1)")
     user.write("told.py", begin + "file.close(); print(f'Saved to {folder}.')")
     user.write("samples.py", "for n in range(500): print(f'Reading /srv/{n}.jpg')")
-    user.spawn(f"{writes}; {AWAIT_GO}")
+    commands = (f'models.{model}.command = "{job}; {AWAIT_GO}"' for model, job in jobs.items())
+    user.write("launcher.toml", "\n".join(commands))
+    user.run("spawn")
 
-    (warning,) = until(lambda: user.status()["warnings"])
+    def warnings():
+        return {run["model"]: run["warnings"] for run in user.json("status")}
+
+    until(lambda: all(warnings().values()))
+    while_live = warnings()
     (user.scratch / "go").touch()
-    user.run("wait", "A")
+    user.run("wait")
 
-    setting = f'paths = ["{user.scratch}/run"]'
-    assert setting in warning
-    assert user.status()["warnings"] == [warning]
-    (user.scratch / "run/model.pt").unlink()
-    (user.scratch / "run").rmdir()
-    user.write("launcher.toml", f"[outputs]\n{setting}")
-    assert user.spawn(writes, "--wait")["warnings"] == []
-    assert user.outputs() == {f"{user.scratch}/run/model.pt"[1:]: b"1\n"}
+    assert warnings() == while_live
+    for model in jobs:
+        (warning,) = while_live[model]
+        assert f'paths = ["{user.scratch}/{model}"]' in warning
+        shutil.rmtree(user.scratch / model)
+    tables = (
+        f'[models.{model}]\ncommand = "{job}"\noutputs.paths = ["{user.scratch}/{model}"]'
+        for model, job in jobs.items()
+    )
+    user.write("launcher.toml", "\n".join(tables))
+    assert [run["warnings"] for run in user.json("spawn", "--wait")] == [[], [], []]
+    for model in jobs:
+        assert user.outputs(model) == {f"{user.scratch}/{model}/model.pt"[1:]: b"1\n"}
 
 
 def test_a_short_job_that_saves_beside_its_project_or_at_home_is_told(user, runpod):
@@ -162,18 +166,15 @@ def test_a_model_that_is_read_cached_or_staged_elsewhere_is_no_warning(user, run
     assert run["warnings"] == []
 
 
-def test_a_run_with_checkpoints_only_points_to_them(user):
-    done = user.run("spawn", "--models", "A", "--wait", "--", "echo 1 > {checkpoints}/last.pt")
-    fetched = user.run("fetch", "A")
-    for text in (done.stderr, fetched.stderr):
-        assert "fetch --checkpoints" in text
-        assert "nothing" not in text
-    assert user.outputs("A", "--checkpoints") == {"last.pt": b"1\n"}
+def test_runs_that_wrote_nothing_are_named_and_one_with_only_checkpoints_points_to_them(user):
+    models = ("first", "second", "writes", "saves")
+    job = "case {model} in writes) echo 1 > score;; saves) echo 1 > {checkpoints}/last.pt;; esac"
+    said = user.run("spawn", "--models", *models, "--wait", "--", job).stderr
+    told = "".join(line for line in said.splitlines() if "nothing" in line)
+    assert [model for model in models if model in told] == ["first", "second"]
 
-
-def test_every_model_that_wrote_nothing_is_named(user):
-    models = ("first", "second", "third", "writes")
-    job = "[ {model} != writes ] || echo 1 > score"
-    done = user.run("spawn", "--models", *models, "--wait", "--", job)
-    told = "".join(line for line in done.stderr.splitlines() if "nothing" in line)
-    assert [model for model in models if model in told] == list(models[:3])
+    assert "saves saved only {checkpoints}. Get that with `launcher fetch --checkpoints" in said
+    fetched = user.run("fetch", "saves").stderr
+    assert "fetch --checkpoints" in fetched
+    assert "nothing" not in fetched
+    assert user.outputs("saves", "--checkpoints") == {"last.pt": b"1\n"}

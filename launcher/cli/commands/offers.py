@@ -6,14 +6,14 @@ from launcher.api.market import MarketClient
 from launcher.base.console import say
 from launcher.cli.filters import filter_options
 from launcher.cli.options import ListsCommand, current_client, json_option, project_options
-from launcher.providers.registry import CLOUDS
+from launcher.providers.registry import ANY, CLOUDS
 from launcher.views.offers import print_offers, print_regions
 
 ROWS_FOR_REGIONS = 512
 
 
 @click.command(cls=ListsCommand)
-@click.option("--provider", type=click.Choice([*CLOUDS, "any"], case_sensitive=False))
+@click.option("--provider", type=click.Choice([*CLOUDS, ANY], case_sensitive=False))
 @filter_options
 @click.option("--limit", type=click.IntRange(min=1), default=40, show_default=True, help="Rows.")
 @click.option("--regions", is_flag=True, help="Count the offers in each country instead.")

@@ -8,7 +8,7 @@ from launcher.views.offers import print_templates
 
 @click.command()
 @click.argument("word", default="")
-@click.option("--provider", type=click.Choice(CLOUDS, case_sensitive=False))
+@click.option("--provider", type=click.Choice([*CLOUDS], case_sensitive=False))
 @json_option
 @project_options
 def templates(word: str, provider: str | None, as_json: bool) -> None:

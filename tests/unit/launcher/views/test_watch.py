@@ -1,4 +1,4 @@
-"""The live table, and metrics in words."""
+"""The live table of `status --watch`."""
 
 import io
 
@@ -8,7 +8,7 @@ from rich.console import Console
 from agent.core.errors import StoreError
 from agent.core.records.metrics_summary import Summary
 from launcher.base.reporter import Reporter
-from launcher.views.metrics import facts, headline, sparkline
+from launcher.views.metrics import facts, headline
 from launcher.views.watch import render, watch_runs
 from tests.support.clock import FakeClock
 from tests.support.runs import CREATED, a_run
@@ -90,21 +90,3 @@ def test_watching_survives_an_outage_and_ends(monkeypatch, capsys, terminal, las
     assert "Trying again. No store." in shown
     assert f"1 {status}" in shown.splitlines()[-1]
     assert ("\x1b" in shown) == terminal
-
-
-def test_metrics_in_words():
-    assert (headline(TRAINING), headline(Summary()), facts(Summary())) == ("loss 0.1235", "", {})
-    assert facts(TRAINING) == {
-        "Progress": "step 450/1000, ETA 1h6m",
-        "Metrics": "loss = 0.1235\n           best = C=1",
-        "GPU use": "97%, 20.0 GB",
-    }
-    assert sparkline([-1.7e308, 0, 0, None, 1.7e308], 5) == "▁▅▅!█"
-
-
-def test_the_command_watches_the_latest_group_to_its_end(user):
-    user.run("spawn", "--models", "earlier", "--wait", "--", "true")
-    user.run("spawn", "--models", "later", "--", """echo '{"loss": 0.25}' > $MAYFLY_METRICS_FILE""")
-    last_table = user.run("status", "--watch").stdout.rpartition("RUN")[2]
-    assert last_table.split()[-6:] == ["later", "succeeded", "loss", "0.25", "1", "succeeded"]
-    assert "loss = 0.25" in user.ask("status", "later")
