@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from launcher.base.errors import ConfigError, did_you_mean
 from launcher.base.reporter import Reporter
 from launcher.base.terminal import TerminalReporter
-from launcher.project.project import SETTINGS, Project
+from launcher.project.project import SETTINGS
 from launcher.providers.registry import open_project
 
 if TYPE_CHECKING:

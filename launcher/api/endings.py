@@ -10,9 +10,10 @@ from launcher.api.names import Names, flattened, word_for
 from launcher.base.errors import ConfigError
 from launcher.runs.down import bring_down
 from launcher.runs.down_targets import end_without_store, spelt_out, with_pods
-from launcher.runs.fleet import READERS, Fleet
+from launcher.runs.fleet import Fleet
 from launcher.runs.reap import Reaped, reap_pods
 from launcher.runs.status import RunStatus
+from launcher.runs.status_reader import READERS
 
 
 @dataclass

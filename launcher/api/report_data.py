@@ -9,8 +9,8 @@ from agent.core.metrics.stored import Metrics, read_metrics
 from agent.core.records.model import Status
 from launcher.api.names import Names
 from launcher.api.runs import RunClient
-from launcher.runs.fleet import READERS
 from launcher.runs.status import RunStatus
+from launcher.runs.status_reader import READERS
 
 
 @dataclass

@@ -18,8 +18,8 @@ from launcher.files.snapshot import RESULTS_DIRECTORY
 from launcher.project.schema import MAX_DURATION_S
 from launcher.runs.extend import extend_run
 from launcher.runs.fetch import Fetched, fetch_run
-from launcher.runs.fleet import in_order, latest_attempts
 from launcher.runs.logs import LogReader, LogsSideBySide, log_of, log_tail
+from launcher.runs.order import in_order, latest_attempts
 from launcher.runs.status import RunStatus
 from launcher.runs.wait import wait_for_pods_to_go, wait_for_runs
 
@@ -185,7 +185,8 @@ class RunClient(Client):
         status = self._one(run)
         words = [command] if isinstance(command, str) else command
         argv = ssh_command(self.fleet, status, node, identity, words)
-        if status.held_until and status.is_held and not command:
+        is_held = status.liveness(self.fleet.clock.now()).is_held
+        if is_held and status.held_until and not command:
             until = f"{status.held_until.astimezone():%H:%M}"
             self.reporter.say(f"It is held until {until}; see `launcher extend --by`.")
         return argv
@@ -196,13 +197,12 @@ class RunClient(Client):
 
 def live_and_recent(runs: Sequence[RunStatus], moment: datetime | None = None) -> list[RunStatus]:
     """Which of `runs`, oldest first, `status` shows. Each with a pod is shown, since it bills."""
-    since = (moment or SYSTEM_CLOCK.now()) - RECENT_FOR
-    recent = {run.run_id for run in runs[-RECENT_RUNS:] if run.created_at > since}
+    moment = moment or SYSTEM_CLOCK.now()
+    recent = {run.run_id for run in runs[-RECENT_RUNS:] if moment - run.created_at < RECENT_FOR}
     return [
         run
         for run in runs
-        if not run.is_over
-        or run.pod_state.exists
+        if not run.liveness(moment).is_at_rest
         or run.run_id in recent
         or (run.group or run.run_id) == (runs[-1].group or runs[-1].run_id)
     ]

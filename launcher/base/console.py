@@ -6,8 +6,6 @@ from collections.abc import Callable
 import click
 import msgspec
 
-from launcher.base.reporter import Reporter
-
 latest_warn: Callable[[str], None] | None = None
 
 
@@ -22,17 +20,6 @@ def warn(message: str) -> None:
         latest_warn(message)
     else:
         say(f"Warning: {message}")
-
-
-class _Latest(Reporter):
-    def say(self, message: str) -> None:
-        say(message)
-
-    def warn(self, message: str) -> None:
-        warn(message)
-
-
-LATEST = _Latest()  # for callers that pass no reporter yet
 
 
 def print_json(document: object) -> None:

@@ -8,16 +8,10 @@ from collections.abc import Callable, Iterator
 
 from agent.core.transfer.progress import Progress
 from launcher.base.console import say
-from launcher.base.text import duration, size, transfer_summary
+from launcher.base.text import duration, size
 
 BAR_EVERY_S = 0.2
 LINE_EVERY_S = 5.0
-
-
-@contextlib.contextmanager
-def watched(label: str) -> Iterator[Progress]:
-    with shown(label, progress := Progress()):
-        yield progress
 
 
 @contextlib.contextmanager
@@ -31,9 +25,6 @@ def shown(label: str, progress: Progress) -> Iterator[None]:
     finally:
         finished.set()
         thread.join()
-
-
-summary = transfer_summary
 
 
 def _show_bar(label: str, progress: Progress, finished_within: Callable[[float], bool]) -> None:

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from agent.core.results.places import is_private_name, parents
-from launcher.base.console import LATEST
 from launcher.base.reporter import Reporter
 
 MAX_PATHS = 400
@@ -32,7 +31,7 @@ def list_left_out(
     return [path for path in paths if path.isprintable() and path != ".git"]
 
 
-def warn_of_left_out(left_out: Sequence[str], commands: str, reporter: Reporter = LATEST) -> None:
+def warn_of_left_out(left_out: Sequence[str], commands: str, reporter: Reporter) -> None:
     """Warns of left-out files that the commands name. It is no error: they may be outputs."""
     read = re.sub(r"(>|\btee( -a)?|--(out|save|log)[\w-]*[ =]|-o) *\S+", "", commands)
     for path in (path for path in left_out if path in read):

@@ -14,7 +14,6 @@ from agent.core.transfer.manifest import Entry
 from agent.core.transfer.progress import Progress
 from agent.core.transfer.scan import signature_of
 from launcher.base import local_state
-from launcher.base.console import LATEST
 from launcher.base.reporter import Reporter
 from launcher.files.snapshot import RESULTS_DIRECTORY
 
@@ -24,9 +23,7 @@ MAX_NAMED = 10
 class OwnFiles:
     """Tells the user's files in the target of a fetch from those that a fetch put there."""
 
-    def __init__(
-        self, project: Path, target: Path, run_id: str, reporter: Reporter = LATEST
-    ) -> None:
+    def __init__(self, project: Path, target: Path, run_id: str, reporter: Reporter) -> None:
         self._project, self._target, self._reporter = project, target, reporter
         # A file that was fetched into the project's root counts as the user's for any other run.
         self._is_results_folder = project in target.parents

@@ -13,7 +13,6 @@ from agent.core.errors import StoreError
 from agent.core.store.base import Store, Stored
 from agent.core.transfer.manifest import Entry
 from agent.core.transfer.scan import is_within
-from launcher.base.console import LATEST
 from launcher.base.errors import ConfigError
 from launcher.base.reporter import Reporter
 from launcher.base.text import count
@@ -44,7 +43,7 @@ def indexes_of(store: Store, prefix: str) -> list[FolderIndex]:
 
 
 def stored_tree(
-    store: Store, prefix: str, reporter: Reporter = LATEST, *, with_outputs: bool = False
+    store: Store, prefix: str, reporter: Reporter, *, with_outputs: bool = False
 ) -> list[Entry]:
     """Lists the files and folders under a prefix, packed files included.
 

@@ -7,14 +7,11 @@ from typing import Any
 
 from agent.core.store.base import Store
 from agent.core.transfer.sender import abort_abandoned
-from launcher.base.console import LATEST
 from launcher.base.reporter import Reporter
 
 
 @contextlib.contextmanager
-def tidying(
-    store: Store, reporter: Reporter = LATEST, folders: Sequence[str] = ()
-) -> Iterator[None]:
+def tidying(store: Store, reporter: Reporter, folders: Sequence[str] = ()) -> Iterator[None]:
     """Meanwhile, makes `folders` and clears abandoned uploads. A failure is only a warning."""
     pool = ThreadPoolExecutor()
     chores: dict[str, Future[Any]] = {

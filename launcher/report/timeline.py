@@ -59,7 +59,7 @@ def pod_times(entries: Sequence[ReportedRun], moment: datetime) -> list[PodTime]
     """One item for each pod. A run that is still live counts up to `moment`."""
     by_pod: dict[str, list[ReportedRun]] = {}
     for entry in entries:
-        by_pod.setdefault(entry.run.shared_pod or entry.run.run_id, []).append(entry)
+        by_pod.setdefault(entry.run.pod_run_id, []).append(entry)
     return [_pod_time(together, moment) for together in by_pod.values()]
 
 

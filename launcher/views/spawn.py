@@ -12,7 +12,7 @@ from launcher.launch.costs import Estimate, estimate
 from launcher.launch.plan import PlannedRun
 from launcher.launch.spawn import Spawn
 from launcher.providers.base import Request
-from launcher.runs.run_warnings import show_warnings, wrote_nothing
+from launcher.runs.run_warnings import report_warnings, wrote_nothing
 from launcher.runs.status import RunStatus
 from launcher.views.status import print_runs
 
@@ -28,7 +28,7 @@ def announce(launch: Spawn) -> None:
     store, runs = launch.fleet.store.name, count(len(launch.runs), "run")
     shared = f" on {count(len(launch.pods), 'pod')}" if len(launch.pods) < len(launch.runs) else ""
     say(f"{runs}{shared} with {launch.payload.describe()}, through {store}")
-    estimates = [estimate(pod, launch.requests[pod.name], launch.precedent) for pod in launch.pods]
+    estimates = [estimate(pod, launch.requests[pod.name], launch.past_runs) for pod in launch.pods]
     for pod, guess in list(zip(launch.pods, estimates, strict=True))[:MAX_LISTED]:
         say(f"{pod.name}: {_describe(pod, launch.requests[pod.name], guess)}")
     if len(launch.pods) > MAX_LISTED:
@@ -121,7 +121,7 @@ def print_outcome(launch: Spawn, runs: Sequence[RunStatus], as_json: bool) -> No
     """Prints the runs, and why any of them got no pod."""
     if as_json:
         print_json(runs)
-        show_warnings(runs)
+        report_warnings(launch.fleet.reporter, runs)
     else:
         print_runs(runs, launch.fleet.reporter)
     for pod in launch.pods:

@@ -9,7 +9,7 @@ from agent.core.records.model import Reason, Status
 from launcher.base.console import say
 from launcher.base.reporter import Reporter
 from launcher.base.text import count, dollars, duration, local_time
-from launcher.runs.run_warnings import show_warnings
+from launcher.runs.run_warnings import report_warnings
 from launcher.runs.status import RunStatus, total_cost
 from launcher.views import metrics as metrics_view
 from launcher.views.tables import print_table as print_table
@@ -40,7 +40,7 @@ def print_runs(runs: Sequence[RunStatus], reporter: Reporter) -> None:
     print_table(("RUN", "MODEL", "STATUS", "NOTE", "POD", "TIME", "COST"), rows)
     if len(runs) > 1 and (total := total_cost(runs)):
         say(f"Their pods cost {dollars(total)} in all.")
-    show_warnings(runs)
+    report_warnings(reporter, runs)
 
 
 def print_run(run: RunStatus, log_tail: Sequence[str]) -> None:

@@ -17,7 +17,7 @@ from agent.core.records.metrics_summary import Summary
 from agent.core.records.model import Reason, Status
 from launcher.base.reporter import Reporter
 from launcher.base.text import dollars
-from launcher.runs.run_warnings import LiveWarnings, show_warnings
+from launcher.runs.run_warnings import LiveWarnings, report_warnings
 from launcher.runs.status import RunStatus, total_cost
 from launcher.views.metrics import eta, headline, plain, position, shortened, sparkline
 from launcher.views.status import COLOURS
@@ -43,7 +43,7 @@ def watch_runs(
     read: Callable[[], Sequence[RunStatus]], reporter: Reporter, clock: Clock = SYSTEM_CLOCK
 ) -> None:
     """Shows the runs, and their warnings, until all are over or the user presses Ctrl-C."""
-    console, warnings = Console(), LiveWarnings()
+    console, warnings = Console(), LiveWarnings(reporter)
     is_live = console.is_terminal and not console.is_dumb_terminal
     if not is_live:
         console.width = PLAIN_WIDTH
@@ -66,7 +66,7 @@ def watch_runs(
                 print_due = clock.monotonic() + PLAIN_EVERY_S
             clock.sleep(POLL_S)
     console.print(render(runs, console.width))
-    show_warnings(runs)
+    report_warnings(reporter, runs)
 
 
 def render(

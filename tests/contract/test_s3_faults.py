@@ -8,6 +8,7 @@ from agent.core.errors import StoreError
 from agent.core.store.opening import open_store
 from agent.core.transfer.hashing import CHUNK_BYTES
 from agent.core.transfer.journal import Journal
+from launcher.base.reporter import Reporter
 from launcher.files.stored_tree import stored_tree
 from tests.support import s3_proxy
 from tests.support.processes import until
@@ -183,11 +184,11 @@ def listing(*keys, token=None):
 def test_a_listing_that_repeats_its_token_is_an_error_not_a_short_tree(store, proxy):
     proxy.faults.add("list-type", listing("theirs/a", token="again"))
     with pytest.raises(StoreError, match="repeats a page"):
-        stored_tree(store, "theirs")
+        stored_tree(store, "theirs", Reporter())
 
 
 def test_directories_and_staging_in_a_listing_are_no_files(store, proxy):
     keys = ("d/", "d/sub", "d/sub/file", ".s3compat_uploads/1/part")
     proxy.faults.add("list-type=2&prefix=&", listing(*keys))
-    kinds = {entry.path: entry.kind for entry in stored_tree(store, "")}
+    kinds = {entry.path: entry.kind for entry in stored_tree(store, "", Reporter())}
     assert kinds == {"d": "dir", "d/sub": "dir", "d/sub/file": "file"}
