@@ -11,7 +11,7 @@ from launcher.api.names import Name, word_for
 from launcher.api.runs import RunClient
 from launcher.base.errors import ConfigError
 from launcher.launch.payload import Payload
-from launcher.launch.plan import plan_runs
+from launcher.launch.planning import plan_runs
 from launcher.launch.resume import plan_resume
 from launcher.launch.spawn import Spawn
 from launcher.launch.sweeps import Grid, several

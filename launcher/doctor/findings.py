@@ -1,30 +1,27 @@
-"""What a check found, and how it is shown."""
+"""What a check found."""
 
 from collections.abc import Callable, Iterable
 from typing import Literal
 
-import click
 import msgspec
 
 from agent.core.errors import MayflyError
 from agent.core.masking import Masker
 
-Status = Literal["ok", "warning", "failed"]
-
-_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+Verdict = Literal["ok", "warning", "failed"]
 
 
 class Finding(msgspec.Struct):
     """One item of `checks` in `doctor --json`."""
 
     name: str
-    status: Status
+    status: Verdict
     detail: str
     fix: str | None = None
 
 
 def guarded(name: str, check: Callable[[], Iterable[Finding]], fix: str) -> list[Finding]:
-    """Whatever goes wrong in one check, the others are still shown."""
+    """Runs a check, and turns whatever it raises into a failed finding with this name and fix."""
     found: list[Finding] = []
     try:
         found.extend(check())
@@ -42,9 +39,6 @@ def masked(findings: Iterable[Finding], masker: Masker) -> list[Finding]:
     ]
 
 
-def print_findings(findings: Iterable[Finding], err: bool) -> None:
-    for finding in findings:
-        status = click.style(f"{finding.status:8}", fg=_COLOURS[finding.status])
-        click.echo(f"{status} {finding.name:15} {finding.detail}", err=err)
-        if finding.fix:
-            click.echo(f"{'':24} Fix: {finding.fix}", err=err)
+def all_pass(findings: Iterable[Finding]) -> bool:
+    """A warning passes."""
+    return all(finding.status != "failed" for finding in findings)

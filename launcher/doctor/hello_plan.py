@@ -12,7 +12,7 @@ from launcher.image import record
 from launcher.init.guess import PLAIN_IMAGE
 from launcher.launch.spawn import Spawn
 from launcher.project.project import CONFIG_FILE, SETTINGS, STATE_DIRECTORY
-from launcher.providers.registry import CLOUDS
+from launcher.providers.registry import ANY, CLOUDS
 
 PROJECT = "mayfly-doctor"
 WORKING_S = 300  # after the time that the pod may take to start
@@ -30,25 +30,26 @@ def plan_hello(subject: Subject, folder: Path) -> Spawn:
     own_image = settings.image.reference or (built and built.reference)
     credential = own_image and settings.image.registry_auth
     shutil.copyfile(hello_job.__file__, folder / "hello.py")
-    (folder / CONFIG_FILE).write_text(
-        f'name = "{PROJECT}"\n'
-        f"limits = {{ upload_timeout = {UPLOAD_S}, max_restarts = 0, max_replacements = 0 }}\n"
-        + f"image.registry_auth = {json.dumps(credential)}\n"
-        * bool(credential)
-    )
-    client = Mayfly(folder / CONFIG_FILE)
+    lines = [
+        f'name = "{PROJECT}"',
+        f"limits = {{ upload_timeout = {UPLOAD_S}, max_restarts = 0, max_replacements = 0 }}",
+    ]
+    if credential:
+        lines.append(f"image.registry_auth = {json.dumps(credential)}")
+    (folder / CONFIG_FILE).write_text("\n".join(lines) + "\n")
+    client = Mayfly(folder / CONFIG_FILE, reporter=theirs.reporter)
     ours = client.fleet.project
     ours.variables = {n: v for n, v in theirs.variables.items() if n not in _NOT_INHERITED}
     ours.location, ours.env_file = theirs.location, theirs.env_file
-    if built:  # says that the image has the agent, even where its registry does not
+    if built:  # the record shows that the image has the agent, even where its registry does not
         shutil.copy(theirs.root / STATE_DIRECTORY / record.FILE, ours.state_directory())
 
-    clouds = subject.providers & {*CLOUDS, "any"}
+    clouds = subject.providers & {*CLOUDS, ANY}
     launch = client.plan(
         "hello",
         _COMMAND,
         again=True,
-        provider=clouds.pop() if len(clouds) == 1 else "any",
+        provider=clouds.pop() if len(clouds) == 1 else ANY,
         image=own_image or PLAIN_IMAGE,
         disk=settings.pod.disk if own_image else STOCK_DISK_GB,
         cloud=settings.pod.cloud,

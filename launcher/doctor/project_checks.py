@@ -8,13 +8,13 @@ from launcher.base.errors import ConfigError
 from launcher.doctor.findings import Finding
 from launcher.doctor.subject import Subject
 from launcher.launch.payload import Payload
-from launcher.launch.plan import plan_run
+from launcher.launch.planning import plan_run
 from launcher.launch.sweeps import Variant, variants
-from launcher.project import git as git_ignore
+from launcher.project import git
 
 
 def check_config(subject: Subject) -> Iterator[Finding]:
-    """What spawn checks before it asks a provider anything."""
+    """Makes the checks that spawn makes before it asks a provider anything."""
     project, name = subject.storeless, subject.config_file.name
     if subject.config_error:
         raise ConfigError(subject.config_error)
@@ -45,10 +45,10 @@ def check_keys_file(subject: Subject) -> Iterator[Finding]:
         raise ConfigError(f"{subject.env_error} No key in it is used.")
     if not file.exists():
         yield Finding("keys file", "ok", f"There is no {file.name}; the environment is used.")
-    elif git_ignore.is_tracked(file):
-        fix = git_ignore.how_to_untrack(file)
+    elif git.is_tracked(file):
+        fix = git.how_to_untrack(file)
         yield Finding("keys file", "failed", f"git tracks {file.name}.", fix)
-    elif git_ignore.could_be_committed(file):
+    elif git.could_be_committed(file):
         fix = "Add it to .gitignore, as `launcher init` does."
         yield Finding("keys file", "warning", f"git does not ignore {file.name}.", fix)
     elif file.stat().st_mode & 0o077:

@@ -9,7 +9,7 @@ from agent.core.store.base import put_confirmed
 from launcher.base.errors import ConfigError, ProviderError
 from launcher.doctor.findings import Finding
 from launcher.doctor.subject import Subject
-from launcher.files.store_space import FULL_STOPS_SAVES, MAKE_ROOM, Measuring
+from launcher.files.store_space import FULL_STOPS_SAVES, MAKE_ROOM, SpaceProbe
 from launcher.project.project import Project
 from launcher.providers.cloud import require_reachable_store
 from launcher.providers.registry import CLOUDS, clouds_with_keys
@@ -35,9 +35,9 @@ def check_store(subject: Subject) -> Iterator[Finding]:
 
 
 def check_space(subject: Subject) -> Iterator[Finding]:
-    """A store that cannot be asked has failed its own check already."""
+    """Says nothing of a store that cannot be asked, since `check_store` reports that."""
     project = subject.project
-    if space := Measuring(project).result(PATIENCE_S):
+    if space := SpaceProbe(project).result(PATIENCE_S):
         if space.is_tight():
             yield Finding("store space", "warning", f"{space}. {FULL_STOPS_SAVES}", MAKE_ROOM)
         elif not space.is_whole_count:

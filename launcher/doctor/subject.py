@@ -7,14 +7,13 @@ from pathlib import Path
 from agent.core.errors import MayflyError
 from agent.core.masking import Masker
 from agent.core.records.pod_env import is_key
-from launcher.base.terminal import TerminalReporter
-from launcher.launch.plan import plan_run
-from launcher.launch.sweeps import Variant
+from launcher.base.reporter import Reporter
+from launcher.launch.provider_choice import choose_provider
 from launcher.project.config_file import read_env_file
-from launcher.project.project import CONFIG_FILE, ENV_FILE, Project
+from launcher.project.project import CONFIG_FILE, ENV_FILE
 from launcher.project.schema import Config
 from launcher.project.store_location import DEFAULT_DIRECTORY
-from launcher.providers.registry import CLOUDS, region_of_volume
+from launcher.providers.registry import ANY, CLOUDS, key_variables, open_project
 
 
 class Subject:
@@ -26,6 +25,7 @@ class Subject:
         env_file: Path | None,
         store: str | None,
         flags: Mapping[str, object],
+        reporter: Reporter,
     ) -> None:
         self.flags = flags
         self.config_file = config or Path.cwd() / CONFIG_FILE
@@ -37,13 +37,13 @@ class Subject:
         except (MayflyError, OSError) as error:
             self.env_error, env_file = str(error), Path(os.devnull)
         try:
-            self.project = Project(config, env_file, store, TerminalReporter(), region_of_volume)
+            self.project = open_project(config, env_file, store, reporter)
         except (MayflyError, OSError) as error:
             self.config_error, config = str(error), self.config_file.with_name(".no-config")
-            self.project = Project(config, env_file, store, TerminalReporter(), region_of_volume)
-        # For what has nothing to do with the store, and should not fail with it.
-        self.storeless = Project(
-            config, env_file, str(self.project.root / DEFAULT_DIRECTORY), TerminalReporter()
+            self.project = open_project(config, env_file, store, reporter)
+        # Checks that do not concern the store use this one, so that a broken store spares them.
+        self.storeless = open_project(
+            config, env_file, str(self.project.root / DEFAULT_DIRECTORY), reporter
         )
         self.project.env_file = self.storeless.env_file = self.env_file
         try:
@@ -54,21 +54,22 @@ class Subject:
 
     @property
     def rents(self) -> bool:
-        return bool(self.providers & {*CLOUDS, "any"})
+        return bool(self.providers & {*CLOUDS, ANY})
 
     @property
     def masker(self) -> Masker:
         secrets = {
             n for job in (self.settings, *self.settings.models.values()) for n in job.secrets
         }
+        names = secrets | key_variables()
         variables = self.project.variables.items()
-        return Masker([value.strip() for n, value in variables if is_key(n) or n in secrets])
+        return Masker([value.strip() for n, value in variables if is_key(n) or n in names])
 
     def _provider(self, model: str) -> str:
-        """As spawn would choose it."""
+        """Returns the provider that spawn would choose for the model."""
         try:
             settings = self.project.settings(self.flags, model)
             bare = Config(pod=settings.pod, image=settings.image)
-            return plan_run(self.storeless, Variant(model, {}), bare, "true", 0).provider
+            return choose_provider(self.storeless, bare)
         except MayflyError:  # the check of the config reports it
             return self.settings.pod.provider or "local"

@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agent.core.records.model import PodState
+from agent.core.records.pod_cloud import Effect
 from launcher.base.text import count
 from launcher.doctor.findings import Finding
+from launcher.providers.description import Cloud
 
 _SEND_KEY = (
     "Set send_account_key = true under [pod], which gives the agent your key as a second way to "
@@ -32,8 +34,8 @@ def judge_gpu(report: Mapping[str, Any] | None, rented: str, is_stand_in: bool) 
     return Finding("live gpu", "failed", detail, "Run this again, for another host.")
 
 
-def judge_ending(pod_state: str, rungs: Sequence[str], sends_key: bool) -> Finding:
-    """`pod_state` is from before the launcher deleted anything."""
+def judge_ending(cloud: Cloud, pod_state: str, rungs: Sequence[str], sends_key: bool) -> Finding:
+    """`pod_state` must have been read before the launcher deleted anything."""
     name, fix = "live ending", _IT_HAS_THE_KEY if sends_key else _SEND_KEY
     if pod_state != PodState.GONE:
         what = "ONLY STOPPED" if pod_state == PodState.STOPPED else "DID NOT END ITSELF"
@@ -46,11 +48,16 @@ def judge_ending(pod_state: str, rungs: Sequence[str], sends_key: bool) -> Findi
     detail = f"The pod ended itself by {rungs[-1]}"
     if earlier := [rung for rung in dict.fromkeys(rungs) if rung != rungs[-1]]:
         detail += f", after {', '.join(earlier)} had not worked"
-    if rungs[-1].startswith(("graphql", "runpodctl")):
-        return Finding(name, "warning", f"{detail}. RunPod is retiring that API.", fix)
+    if (way := cloud.pod.way_of_rung(rungs[-1])) and way.name in cloud.retiring_ways:
+        return Finding(name, "warning", f"{detail}. {cloud.title} is retiring that API.", fix)
     return Finding(name, "ok", f"{detail}.")
 
 
-def has_tried_everything(rungs: Sequence[str]) -> bool:
-    """A stop is the last resort, so asking for it a second time means that nothing is left."""
-    return any(rung.startswith("stop") and rungs.count(rung) > 1 for rung in rungs)
+def is_settled(cloud: Cloud, pod_state: PodState, rungs: Sequence[str]) -> bool:
+    """Whether there is no use in waiting longer for the pod to end itself."""
+    last_resort = cloud.pod.ways_to(Effect.STOP)[:1]
+    stops = [rung for rung in rungs if cloud.pod.way_of_rung(rung) in last_resort]
+    if pod_state == PodState.STOPPED and rungs and rungs[-1] not in stops:
+        return False  # it is on its way to being deleted
+    # The agent tries its last resort a second time only when nothing else is left.
+    return pod_state.is_down or len(stops) > len(set(stops))

@@ -15,7 +15,7 @@ from launcher.base.assets import asset
 from launcher.image.context import as_tar
 from launcher.image.record import agent_files
 
-# No quotes, since a provider may pass this through a shell or a splitter of its own.
+# This holds no quotes, since a provider may pass this through a shell or a splitter of its own.
 START = [
     "bash",
     "-c",

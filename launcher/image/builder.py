@@ -11,12 +11,12 @@ from docker.utils import parse_repository_tag
 
 from agent.core.errors import MayflyError
 from agent.core.masking import Masker
-from launcher.base.console import say
 from launcher.base.errors import ConfigError
+from launcher.base.reporter import Reporter
 from launcher.image.context import DOCKERFILE, build_context, pip_passwords
 from launcher.image.daemon import PLATFORM
 
-CHECK_TIMEOUT_S = 300  # emulated, on an ARM Mac
+CHECK_TIMEOUT_S = 300  # an ARM Mac runs the image under emulation, which is slow
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")  # Docker keeps these out of images
 _REPOSITORY = re.compile(
     r"([\w.-]+(:\d+)?/)?[a-z0-9]+([._-]+[a-z0-9]+)*(/[a-z0-9]+([._-]+[a-z0-9]+)*)*"
@@ -32,9 +32,9 @@ def split_repository(text: str) -> tuple[str, str | None]:
     return repository, tag
 
 
-def build(client: DockerClient, base: str, pull: bool) -> str:
+def build(client: DockerClient, base: str, pull: bool, reporter: Reporter) -> str:
     """Returns the image's id."""
-    arguments = {"BASE_IMAGE": base, "BASE_USER": _user_of_base(client, base, pull)}
+    arguments = {"BASE_IMAGE": base, "BASE_USER": _user_of_base(client, base, pull, reporter)}
     arguments |= {n: v for n, v in os.environ.items() if n.lower() in _PROXY_VARIABLES}
     events = client.api.build(
         fileobj=build_context(),
@@ -47,13 +47,13 @@ def build(client: DockerClient, base: str, pull: bool) -> str:
         forcerm=True,
         decode=True,
     )
-    ids = [aux["ID"] for aux in _follow(events, "The build") if "ID" in aux]
+    ids = [aux["ID"] for aux in _follow(events, reporter, "The build") if "ID" in aux]
     if not ids:
         raise MayflyError("The build ended without an image. Check the Docker daemon's log.")
     return str(ids[-1])
 
 
-def prove(client: DockerClient, image_id: str) -> None:
+def prove(client: DockerClient, image_id: str, reporter: Reporter) -> None:
     """Start the agent once, so that a broken image fails here and not on a paid GPU."""
     container = client.containers.create(
         image_id,
@@ -68,20 +68,22 @@ def prove(client: DockerClient, image_id: str) -> None:
         container.remove(force=True)
     if exit_code or "mayfly agent" not in output:
         raise MayflyError(f"The agent does not start in the image, so it was not pushed:\n{output}")
-    say(f"Started {output.splitlines()[-1]}.")
+    reporter.say(f"Started {output.splitlines()[-1]}.")
 
 
-def push(client: DockerClient, repository: str, tag: str) -> str:
+def push(client: DockerClient, repository: str, tag: str, reporter: Reporter) -> str:
     """Uses the user's `docker login`. Returns REPOSITORY@DIGEST."""
     events = client.api.push(repository, tag, stream=True, decode=True)
     advice = " Check the repository's name, and that `docker login` has write access to it."
-    digests = [aux["Digest"] for aux in _follow(events, "The push", advice) if "Digest" in aux]
+    digests = [
+        aux["Digest"] for aux in _follow(events, reporter, "The push", advice) if "Digest" in aux
+    ]
     if not digests:
         raise MayflyError("The push ended without a digest, so it did not finish. Try again.")
     return f"{repository}@{digests[-1]}"
 
 
-def _user_of_base(client: DockerClient, base: str, pull: bool) -> str:
+def _user_of_base(client: DockerClient, base: str, pull: bool, reporter: Reporter) -> str:
     def inspect() -> dict[str, Any]:
         try:
             return dict(client.api.inspect_image(base))
@@ -91,9 +93,9 @@ def _user_of_base(client: DockerClient, base: str, pull: bool) -> str:
     found = inspect()
     if pull or found.get("Architecture") != "amd64":
         if found and not pull:
-            say(f"The local {base} is {found['Architecture']}; pods need {PLATFORM}.")
+            reporter.say(f"The local {base} is {found['Architecture']}; pods need {PLATFORM}.")
         events = client.api.pull(base, stream=True, decode=True, platform=PLATFORM)
-        list(_follow(events, f"Pulling {base}", " Check [image] base."))
+        list(_follow(events, reporter, f"Pulling {base}", " Check [image] base."))
         found = inspect()
     if found.get("Architecture") != "amd64":
         raise ConfigError(f"{base} has no {PLATFORM} version, which pods need. Use another base.")
@@ -101,25 +103,24 @@ def _user_of_base(client: DockerClient, base: str, pull: bool) -> str:
 
 
 def _follow(
-    events: Iterable[dict[str, Any]], what: str, advice: str = ""
+    events: Iterable[dict[str, Any]], reporter: Reporter, what: str, advice: str = ""
 ) -> Iterator[dict[str, Any]]:
-    """Show a stream's progress and yield its results. Docker reports failure inside the stream."""
+    """Reports a stream's progress and yields its results. Docker puts failures in the stream."""
     masker = Masker(pip_passwords())
     shown: dict[str, str] = {}
     for event in events:
         if error := event.get("error") or (event.get("errorDetail") or {}).get("message"):
             raise MayflyError(f"{what} failed: {masker.mask(error).strip().rstrip('.')}.{advice}")
         if text := event.get("stream", "").rstrip():
-            say(masker.mask(text))
+            reporter.say(masker.mask(text))
         elif status := event.get("status"):
             layer, detail = event.get("id", ""), event.get("progressDetail") or {}
             if detail.get("total", 0) > 0:
-                status += (
-                    f" {min(100, 100 * detail.get('current', 0) // detail['total']) // 20 * 20}%"
-                )
+                percent = min(100, 100 * detail.get("current", 0) // detail["total"])
+                status += f" {percent // 20 * 20}%"  # in steps, so that a layer takes few lines
             if shown.get(layer) != status:
                 shown[layer] = status
-                say(f"{layer}: {status}" if layer else status)
+                reporter.say(f"{layer}: {status}" if layer else status)
             # The containerd image store gives the digest only in words.
             if digest := re.search(r": digest: (sha256:[0-9a-f]{64})", status):
                 yield {"Digest": digest[1]}

@@ -10,12 +10,10 @@ from agent.core.records.run import SPEC_FORMAT
 from launcher.base.errors import ConfigError
 from launcher.base.reporter import Reporter
 from launcher.image.cuda import cuda_in_environment, cuda_in_name
-from launcher.image.older_agent import OLD_AGENT
+from launcher.image.older_agent import OLD_AGENT, RENEW_AGENT, would_ignore
 from launcher.image.record import last_build
 from launcher.image.registry import RemoteImage
 from launcher.project.project import Project
-
-RENEW_AGENT = "Run `launcher build-push`, and give `resume` the new --image."
 
 
 class ImageFacts(NamedTuple):
@@ -37,10 +35,6 @@ class ImageFacts(NamedTuple):
             raise ConfigError(would_ignore(new_settings))
         if self.has_old_agent:
             reporter.warn(f"{OLD_AGENT} {RENEW_AGENT}")
-
-
-def would_ignore(new_settings: Sequence[str]) -> str:
-    return f"The image's agent is older, and would ignore {', '.join(new_settings)}. {RENEW_AGENT}"
 
 
 def facts_of(config: Mapping[str, Any]) -> ImageFacts:

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 from launcher.init.guess import (
     PLAIN_IMAGE,
     TORCH_IMAGE,
+    FileReader,
     Guess,
     at,
-    read_text,
-    read_toml,
     shell_word,
 )
 
@@ -32,8 +31,8 @@ class Program(NamedTuple):
     source: Path = Path()
 
 
-def guess_cargo(root: Path) -> Guess | None:
-    packages = _packages(root)
+def guess_cargo(root: Path, read: FileReader) -> Guess | None:
+    packages = _packages(root, read)
     programs = [p for folder, manifest in packages.items() for p in _programs(folder, manifest)]
     if not programs:
         return None
@@ -42,10 +41,10 @@ def guess_cargo(root: Path) -> Guess | None:
     # They share the pod's PATH, so a name can be there only once.
     fitting = sorted({program.name: program for program in fitting}.values())
     chosen = fitting if trainers else fitting[:1]
-    commands = dict(zip(_model_names(fitting), map(_command, fitting), strict=True))
+    commands = dict(zip(_model_names(fitting), (_command(p, read) for p in fitting), strict=True))
 
     is_like_a_pod = (platform.system(), platform.machine()) == ("Linux", "x86_64")
-    target = _target_directory(root)
+    target = _target_directory(root, read)
     release = target / ("" if is_like_a_pod else POD_TARGET) / "release"
 
     def file_of(program: Program) -> Path:
@@ -54,7 +53,7 @@ def guess_cargo(root: Path) -> Guess | None:
     files = list(map(file_of, chosen))
     found = Guess(
         kind="a Cargo workspace" if len(packages) > 1 else "a Cargo package",
-        command=_command(chosen[0]),
+        command=_command(chosen[0], read),
         models=commands if len(chosen) > 1 else {},
         base=TORCH_IMAGE if _CUDA_CRATES.search(str(list(packages.values()))) else PLAIN_IMAGE,
         binaries=[os.path.relpath(file, root) for file in files],
@@ -74,9 +73,9 @@ def guess_cargo(root: Path) -> Guess | None:
     return found
 
 
-def _command(program: Program) -> str:
-    """A program with a parser of arguments would refuse one that it does not know."""
-    has_parser = _PARSERS.search(read_text(program.source))
+def _command(program: Program, read: FileReader) -> str:
+    """Passes {output} only to a program with no argument parser, since a parser would refuse it."""
+    has_parser = _PARSERS.search(read.text(program.source))
     return shell_word(program.name) + ("" if has_parser else " {output}")
 
 
@@ -87,16 +86,16 @@ def _model_names(programs: list[Program]) -> list[str]:
     return short if is_distinct else [program.name for program in programs]
 
 
-def _packages(root: Path) -> dict[Path, dict[str, Any]]:
-    top = read_toml(root / "Cargo.toml")
+def _packages(root: Path, read: FileReader) -> dict[Path, dict[str, Any]]:
+    top = read.toml(root / "Cargo.toml")
     patterns = _listed(at(top, "workspace", "members"))
     members = {root / name for each in patterns for name in glob.glob(str(each), root_dir=root)}
     members -= {root / str(name) for name in _listed(at(top, "workspace", "exclude"))}
-    return {root: top} | {folder: read_toml(folder / "Cargo.toml") for folder in sorted(members)}
+    return {root: top} | {folder: read.toml(folder / "Cargo.toml") for folder in sorted(members)}
 
 
 def _programs(folder: Path, manifest: dict[str, Any]) -> Iterator[Program]:
-    """Those that the manifest declares, and those that Cargo finds by their place."""
+    """Yields the programs that the manifest declares, and those that Cargo finds by their path."""
     if not (package := at(manifest, "package", "name")):
         return
     for kind, home in (("example", folder / "examples"), ("bin", folder / "src/bin")):
@@ -119,15 +118,15 @@ def _programs(folder: Path, manifest: dict[str, Any]) -> Iterator[Program]:
         yield from (program for program in found.values() if program.name.isprintable())
 
 
-def _target_directory(root: Path) -> Path:
+def _target_directory(root: Path, read: FileReader) -> Path:
     """A member of a workspace builds into the workspace's."""
     if given := os.environ.get("CARGO_TARGET_DIR"):
         return root / given
     folders = (root, *root.parents)
     for folder in folders:
-        if given := at(read_toml(folder / ".cargo/config.toml"), "build", "target-dir"):
+        if given := at(read.toml(folder / ".cargo/config.toml"), "build", "target-dir"):
             return folder / str(given)
-    return next((f for f in folders if "workspace" in read_toml(f / "Cargo.toml")), root) / "target"
+    return next((f for f in folders if "workspace" in read.toml(f / "Cargo.toml")), root) / "target"
 
 
 def _listed(value: object) -> list[Any]:

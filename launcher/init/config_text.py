@@ -4,8 +4,9 @@ import json
 import re
 from pathlib import Path
 
+from launcher.base.reporter import Reporter
 from launcher.init.cargo_project import guess_cargo
-from launcher.init.guess import Guess
+from launcher.init.guess import FileReader, Guess
 from launcher.init.python_project import guess_python
 
 _BARE_KEY = r"[A-Za-z0-9_-]+"
@@ -75,9 +76,10 @@ max_cost = 5.0  # dollars a run
 """
 
 
-def guess_project(root: Path) -> Guess:
+def guess_project(root: Path, reporter: Reporter) -> Guess:
     """Beside a Cargo.toml, Python is the job only if a script there says that it trains."""
-    python, cargo = guess_python(root), guess_cargo(root)
+    read = FileReader(reporter)
+    python, cargo = guess_python(root, read), guess_cargo(root, read)
     if python and cargo and "train" in python.script and "train" not in cargo.command:
         python.exclude = cargo.exclude
         return python
@@ -117,5 +119,6 @@ def _models(guess: Guess) -> str:
 
 
 def _line(key: str, value: object, example: object = None) -> str:
-    """JSON's strings and arrays are TOML's too."""
-    return "# " * (not value) + f"{key} = {json.dumps(value or example, ensure_ascii=False)}"
+    """Returns the TOML line for a value, or a comment with the example if there is no value."""
+    line = f"{key} = {json.dumps(value or example, ensure_ascii=False)}"  # this JSON is valid TOML
+    return line if value else f"# {line}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from launcher.base.console import warn
+from launcher.base.reporter import Reporter
 
 PYTHON_VERSION = 12  # of 3.x, unless the project wants another
 PLAIN_IMAGE = f"python:3.{PYTHON_VERSION}-slim"
@@ -16,7 +16,7 @@ MAX_READ_CHARACTERS = 1_000_000
 
 @dataclass
 class Guess:
-    kind: str  # for people
+    kind: str  # the kind of project in words, such as "a Cargo package"
     command: str
     base: str = PLAIN_IMAGE
     script: str = ""  # the one that was found, if any
@@ -30,32 +30,38 @@ class Guess:
 
 
 def shell_word(path: str) -> str:
-    """Also keeps a name from being taken for a flag, or for a {placeholder}."""
+    """Quotes a path for the shell, so that it is taken neither for a flag nor a {placeholder}."""
     return shlex.quote(f"./{path}" if path.startswith("-") else path).replace("{", "{''")
 
 
-def read_text(file: Path) -> str:
-    """A file that cannot be read only makes the guess poorer."""
-    if not file.is_file():
-        return ""
-    try:
-        with file.open(encoding="utf-8-sig", errors="replace") as opened:
-            return opened.read(MAX_READ_CHARACTERS)
-    except OSError as error:
-        warn(f"{file} is left out of the guess: {error.strerror}.")
-        return ""
+class FileReader:
+    """A file that cannot be read only makes the guess poorer, so it is skipped with a warning."""
 
+    def __init__(self, reporter: Reporter) -> None:
+        self._warn = reporter.warn
 
-def read_toml(file: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(file))
-    except tomllib.TOMLDecodeError as error:
-        warn(f"{file} is left out of the guess, since it is not valid UTF-8 TOML: {error}.")
-        return {}
+    def text(self, file: Path) -> str:
+        if not file.is_file():
+            return ""
+        try:
+            with file.open(encoding="utf-8-sig", errors="replace") as opened:
+                return opened.read(MAX_READ_CHARACTERS)
+        except OSError as error:
+            self._warn(f"{file} is left out of the guess: {error.strerror}.")
+            return ""
+
+    def toml(self, file: Path) -> dict[str, Any]:
+        try:
+            return tomllib.loads(self.text(file))
+        except tomllib.TOMLDecodeError as error:
+            self._warn(
+                f"{file} is left out of the guess, since it is not valid UTF-8 TOML: {error}."
+            )
+            return {}
 
 
 def at(table: object, *keys: str) -> Any:
-    """None where a level is missing, or is no table."""
+    """Returns the value under these nested keys, or None if a level is missing or is no table."""
     for key in keys:
         table = table.get(key) if isinstance(table, dict) else None
     return table

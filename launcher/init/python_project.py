@@ -8,7 +8,7 @@ from pathlib import Path
 from launcher.files.ignores import Ignores
 from launcher.files.snapshot import RESULTS_DIRECTORY
 from launcher.init import guess
-from launcher.init.guess import Guess, at, read_text, read_toml, shell_word
+from launcher.init.guess import FileReader, Guess, at, shell_word
 from launcher.init.trainers import resuming_of
 
 MAX_DEPTH = 3
@@ -24,27 +24,28 @@ _FLAGS = {
 }
 
 
-def guess_python(root: Path) -> Guess | None:
+def guess_python(root: Path, read: FileReader) -> Guess | None:
     scripts = sorted(_scripts(root), key=lambda path: (len(path.parts), path))[:MAX_SCRIPTS]
-    sources = {path: read_text(root / path) for path in scripts}
-    pyproject = read_toml(root / "pyproject.toml")
+    sources = {path: read.text(root / path) for path in scripts}
+    pyproject = read.toml(root / "pyproject.toml")
     requirements = next((name for name in _REQUIREMENTS if (root / name).is_file()), None)
     if not (sources or pyproject or requirements):
         return None
 
     uses_uv = (root / "uv.lock").is_file()
     listed = str(at(pyproject, "project", "dependencies") or "").replace("'", "\n")
-    listed += "\n" + (read_text(root / requirements) if requirements else "")
+    listed += "\n" + (read.text(root / requirements) if requirements else "")
     uses_torch = bool(re.search(rf"(?im)^\s*{_TORCH}(?![\w-])", listed)) or any(
         re.search(rf"(?m)^\s*(?:import (?:[\w. ]+, *)*|from ){_TORCH}\b", text)
         for text in sources.values()
     )
     script = min(sources, key=lambda path: _unlikeliness(path, sources[path]), default=None)
+    invocation = _invocation(root, script or Path("train.py"))
     found = Guess(
-        kind="a Python project" + " that uses PyTorch" * uses_torch,
-        command="uv run --no-sync " * uses_uv + _invocation(root, script or Path("train.py")),
+        kind="a Python project that uses PyTorch" if uses_torch else "a Python project",
+        command=f"uv run --no-sync {invocation}" if uses_uv else invocation,
         script=str(script or ""),
-        base=_image(_python_version(root, pyproject), uses_torch, uses_uv),
+        base=_image(_python_version(root, pyproject, read), uses_torch, uses_uv),
         setup=_setup(root, pyproject, requirements, uses_uv),
     )
     if script is None:
@@ -86,7 +87,7 @@ def _unlikeliness(path: Path, source: str) -> tuple[int, bool]:
     ranks = (n for n, names in enumerate(_LIKELY_NAMES) if re.fullmatch(names, path.stem.lower()))
     rank, is_program = next(ranks, len(_LIKELY_NAMES)), "__main__" in source
     is_library = len(path.parts) > 1 and not is_program
-    return rank + 2 * is_library, not is_program
+    return (rank + 2 if is_library else rank), not is_program
 
 
 def _invocation(root: Path, script: Path) -> str:
@@ -95,10 +96,11 @@ def _invocation(root: Path, script: Path) -> str:
     if len(parts) == 1 or not (root / script.parent / "__init__.py").is_file():
         return f"python {shell_word(script.as_posix())}"
     is_src_layout = parts[0] == "src" and not (root / "src/__init__.py").is_file()
-    module = parts[is_src_layout:]
+    module = parts[1:] if is_src_layout else parts
     if not all(part.isidentifier() for part in module):
         return f"python {shell_word(script.as_posix())}"
-    return "env PYTHONPATH=src " * is_src_layout + f"python -m {'.'.join(module)}"
+    command = f"python -m {'.'.join(module)}"
+    return f"env PYTHONPATH=src {command}" if is_src_layout else command
 
 
 def _setup(root: Path, pyproject: object, requirements: str | None, uses_uv: bool) -> str | None:
@@ -114,9 +116,9 @@ def _setup(root: Path, pyproject: object, requirements: str | None, uses_uv: boo
     return None
 
 
-def _python_version(root: Path, pyproject: object) -> range:
+def _python_version(root: Path, pyproject: object, read: FileReader) -> range:
     """The versions of 3.x that suit both the project and the agent."""
-    if pinned := re.match(r"\s*3\.(\d+)", read_text(root / ".python-version")):
+    if pinned := re.match(r"\s*3\.(\d+)", read.text(root / ".python-version")):
         return range(max(9, int(pinned[1])), max(9, int(pinned[1])) + 1)
     wanted = str(at(pyproject, "project", "requires-python"))
     least, beyond = 9, 100
@@ -124,7 +126,7 @@ def _python_version(root: Path, pyproject: object) -> range:
         if not operator.startswith("<"):
             least = max(least, int(minor))
         if operator in ("<", "<=", "==") or (operator == "~=" and patch):
-            beyond = min(beyond, int(minor) + (operator != "<"))
+            beyond = min(beyond, int(minor) if operator == "<" else int(minor) + 1)
     return range(least, max(beyond, least + 1))
 
 
@@ -132,4 +134,5 @@ def _image(versions: range, uses_torch: bool, uses_uv: bool) -> str:
     if uses_torch and not uses_uv and guess.TORCH_IMAGE_PYTHON in versions:
         return guess.TORCH_IMAGE
     nearest = min(versions, key=lambda version: abs(version - guess.PYTHON_VERSION))
-    return f"python:3.{nearest}" + "-slim" * (not uses_torch)  # torch.compile needs a compiler
+    # torch.compile needs a compiler, which a slim image lacks.
+    return f"python:3.{nearest}" if uses_torch else f"python:3.{nearest}-slim"

@@ -53,7 +53,7 @@ def resuming_of(source: str) -> Resuming:
 
 
 def _by_own_flags(flags: list[_Flag], code: str) -> Resuming | None:
-    """A name such as --ckpt_path is not enough: as often, it says where to write."""
+    """Looks at the script's flags. --ckpt_path alone is no proof: it may say where to write."""
     loaded = _LOADED.findall(code)
     fitting = [flag for flag in flags if flag.variable in loaded]
     fitting += [flag for flag in flags if _RESUME_FLAG.fullmatch(flag.name)]
@@ -80,7 +80,7 @@ def _by_framework(code: str) -> Resuming:
         # Quoted for Hydra, as such names hold a =. With ++ the config need not have the key.
         return Resuming(f"\"++ckpt_path='{LAST_SAVE}'\"")
     if re.search(r"resume_from_checkpoint=|\.fit\(.*ckpt_path=|\.load_state\(", code):
-        return Resuming()  # it looks by itself
+        return Resuming()  # the script finds its own save
     for sign, call in _LACKS.items():
         if re.search(sign, code):
             return Resuming(

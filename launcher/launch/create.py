@@ -66,7 +66,7 @@ class Creation:
         self.fleet, self.run = fleet, run
         self.pod: Pod | None = None
         self.records: RunRecords = fleet.records(run.run_id)
-        self.launch = new_launch(fleet.project, run)
+        self.launch = new_launch(fleet, run)
         self._placement, self._files_of, self._interrupted = placement, files_of, interrupted
         self._uncertain = False  # whether a pod may exist that was never confirmed
         self._spec_at: datetime | None = None  # the `created_at` of the spec that is in the store
@@ -145,7 +145,7 @@ class Creation:
                 unbudgeted = dataclasses.replace(member, budget=None)  # the pod has the budget
                 records.write(unbudgeted.spec(self._clock.now(), self._files_of(member)))
 
-        if launches := {m.run_id: new_launch(self.fleet.project, m) for m in self.run.members}:
+        if launches := {m.run_id: new_launch(self.fleet, m) for m in self.run.members}:
             self.records.write(self.launch)
             with ThreadPoolExecutor(READERS) as pool:
                 list(pool.map(write, self.run.members))

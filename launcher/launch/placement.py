@@ -1,4 +1,4 @@
-"""Which request a run tries next. One of these serves a whole launch."""
+"""Decides which request a run tries next."""
 
 import contextlib
 import dataclasses
@@ -8,33 +8,34 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from agent.core.records.run import now
 from launcher.base.errors import ConfigError
 from launcher.launch.plan import PlannedRun
-from launcher.project.schema import Pod
+from launcher.project.schema import PodSettings
 from launcher.providers.base import Provider, Request
 from launcher.providers.market import clouds_for, gather
 from launcher.providers.offers import Offer, ranking
-from launcher.providers.registry import provider_for
+from launcher.providers.registry import ANY, CLOUDS, provider_for
 from launcher.runs.fleet import Fleet
 
 ANY_PRICE = 1e6
 
 
 def highest_price(run: PlannedRun, requests: Collection[Request]) -> float:
-    """What a run may come to pay an hour: no later search goes above it."""
+    """Returns the most that a run may pay an hour. No later search for offers goes above it."""
     shown = max((request.price_per_hour for request in requests), default=0)
     return (run.settings.limits.wait_for_capacity and run.settings.pod.max_price) or shown
 
 
 class Placement:
+    """One serves all the runs of a launch, so that they avoid each other's offers and failures."""
+
     def __init__(self, fleet: Fleet, failed_machines: Iterable[str]) -> None:
         self._fleet, self._failed_machines = fleet, set(failed_machines)
         self._failed_places: set[tuple[str | None, str]] = set()
         self._claimed: set[str] = set()
         self._turns: dict[int, threading.Semaphore] = {}
         self._lock = threading.Lock()
-        self.picked: list[Offer] = []  # if the user chose, nothing else is tried
+        self.picked: list[Offer] = []  # if the user has picked offers, no other is tried
         self.shortlists = True  # whether, without a price cap, only the cheaper offers count
         self.ceilings: dict[str, float] = {}  # by run name: the highest price that was shown
 
@@ -42,35 +43,40 @@ class Placement:
         return self._fleet.provider(provider_for(name, run.settings.pod.nodes))
 
     def turn(self, run: PlannedRun) -> threading.Semaphore:
-        """Held while a run asks for its pod, so that its clock does not run while it queues."""
+        """A run holds this while it asks for its pod, so that time in the queue is not counted."""
         names = self._names(run)
         at_once = min(self.provider(run, name).creates_at_once for name in names)
         return self._turns.setdefault(at_once, threading.Semaphore(at_once))
 
     def prepare(self, run: PlannedRun, requests: Collection[Request]) -> None:
-        """For the providers that may be asked: no login goes to a cloud that has no offer."""
+        """Prepares only providers that may be asked, so no login goes to a cloud with no offer."""
         with_offers = {request.provider for request in requests}
         for name in self._names(run):
             if name in with_offers:
-                self.provider(run, name).prepare(run.order(now()))
+                self.provider(run, name).prepare(run.order(self._fleet.clock.now()))
             elif run.settings.limits.wait_for_capacity:
-                with contextlib.suppress(ConfigError):  # then it never has any
-                    self.provider(run, name).prepare(run.order(now()))
+                with contextlib.suppress(ConfigError):  # this cloud can never fill the order
+                    self.provider(run, name).prepare(run.order(self._fleet.clock.now()))
 
     def candidates(self, run: PlannedRun, created_at: datetime) -> list[Request]:
+        """Returns the requests that the run may try, the best first."""
         order, pod, names = run.order(created_at), run.settings.pod, self._names(run)
 
-        def ask(name: str, wanted: Pod) -> list[Request]:
+        def ask(name: str, wanted: PodSettings) -> list[Request]:
             if not self.shortlists:
                 wanted = replace(wanted, max_price=wanted.max_price or ANY_PRICE)
             settings = replace(order.settings, pod=wanted)
-            return self.provider(run, name).plan(dataclasses.replace(order, settings=settings))
+            needs = list(order.new_settings)
+            if name in CLOUDS and not CLOUDS[name].known_to_old_agents:
+                needs.append(f"how to end its pod at {CLOUDS[name].title}")
+            ordered = dataclasses.replace(order, settings=settings, new_settings=needs)
+            return self.provider(run, name).plan(ordered)
 
         def rank(request: Request) -> tuple[float, ...]:
             return ranking(pod.sort)(request.offer) if request.offer else ()
 
         by_gpu = gather(names, pod, ask, self._fleet.reporter)
-        if pod.sort:  # it outranks the order in which the GPUs were named
+        if pod.sort:  # --sort outranks the order in which the GPUs were named
             by_gpu = [[request for requests in by_gpu for request in requests]]
         if pod.sort or len(names) > 1:
             by_gpu = [sorted(requests, key=rank) for requests in by_gpu]
@@ -87,7 +93,7 @@ class Placement:
         return sorted(found, key=self._is_unpromising)
 
     def claim(self, request: Request) -> bool:
-        """Whether this run may try it: one machine's offer is for the first run that asks."""
+        """Whether the request may be tried. One machine's offer goes to the first run that asks."""
         if not (request.offer and request.offer.machine):
             return True
         with self._lock:
@@ -96,11 +102,11 @@ class Placement:
             return is_free and request.offer.machine not in self._failed_machines
 
     def release(self, request: Request) -> None:
-        """It could not be had, and may come back."""
+        """Gives up the claim on an offer that could not be rented, as it may come back."""
         self._claimed.discard(request.offer.id if request.offer else "")
 
     def note_failure(self, request: Request) -> None:
-        """RunPod names no host, so there the GPU type and place go to the end of the line."""
+        """Avoids the host from now on. If none is named, its GPU and place are tried last."""
         if request.offer and request.offer.machine:
             self._failed_machines.add(request.offer.machine)
         else:
@@ -111,6 +117,6 @@ class Placement:
         return is_sold_out, (request.gpu, request.place) in self._failed_places
 
     def _names(self, run: PlannedRun) -> list[str]:
-        if run.provider != "any":
+        if run.provider != ANY:
             return [run.provider]
         return clouds_for(self._fleet.pods, None, run.settings.pod)

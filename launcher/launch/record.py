@@ -6,16 +6,18 @@ import msgspec
 from msgspec.structs import replace
 
 from agent.core.records import pod_env
-from agent.core.records.run import SPEC_FORMAT, Launch, now
-from launcher.launch.plan import PlannedRun, is_secret_reference
-from launcher.project.project import Project
+from agent.core.records.run import SPEC_FORMAT, Launch
+from launcher.launch.plan import PlannedRun
+from launcher.launch.provider_choice import cloud_of_secret_reference
 from launcher.project.schema import Duration, Size
 from launcher.providers.base import POD_PREFIX, Request
-from launcher.providers.registry import CLOUDS, clouds_with_keys
+from launcher.providers.registry import ANY, CLOUDS
+from launcher.runs.fleet import Fleet
 
 
-def new_launch(project: Project, run: PlannedRun) -> Launch:
-    provider = clouds_with_keys(project)[0] if run.provider == "any" else run.provider
+def new_launch(fleet: Fleet, run: PlannedRun) -> Launch:
+    """A run for any cloud is recorded at the first one, until `describe_request` corrects it."""
+    provider = fleet.pods.clouds_with_keys()[0] if run.provider == ANY else run.provider
     settings = run.settings
     tables = {
         "pod": replace(settings.pod, provider=run.provider),
@@ -23,10 +25,10 @@ def new_launch(project: Project, run: PlannedRun) -> Launch:
         "image": settings.image,
         "outputs": settings.outputs,
         "group": replace(settings.group, budget=run.budget),
-        "env": {name: value for name, value in run.env.items() if is_secret_reference(value)},
+        "env": {name: value for name, value in run.env.items() if cloud_of_secret_reference(value)},
     }
     return Launch(
-        project=project.name,
+        project=fleet.project.name,
         model=run.model,
         name=run.name,
         group=run.group,
@@ -36,7 +38,7 @@ def new_launch(project: Project, run: PlannedRun) -> Launch:
         provider=provider,
         site="" if provider in CLOUDS else socket.gethostname(),
         pod_name=POD_PREFIX + run.run_id,
-        created_at=now(),
+        created_at=fleet.clock.now(),
         nodes=settings.pod.nodes,
         members=[member.run_id for member in run.members],
         start_timeout_s=float(settings.limits.start_timeout),
@@ -51,6 +53,7 @@ def _as_number(value: Duration | Size) -> float | str:
 
 
 def describe_request(launch: Launch, request: Request) -> None:
+    """Updates the record for the request that is about to be sent."""
     offer = request.offer
     launch.provider, launch.keeps_disk = request.provider, request.keeps_disk
     launch.machine = (offer and offer.machine) or ""

@@ -23,7 +23,8 @@ from launcher.image.record import last_build
 from launcher.launch.command_checks import as_shell_text
 from launcher.launch.launch_plan import LaunchFiles
 from launcher.launch.payload import Payload
-from launcher.launch.plan import FilesOf, PlannedRun, RunFiles, plan_run
+from launcher.launch.plan import FilesOf, PlannedRun, RunFiles
+from launcher.launch.planning import plan_run
 from launcher.launch.spawn import Spawn
 from launcher.launch.sweeps import Variant
 from launcher.project.config_file import Table

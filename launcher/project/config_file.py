@@ -13,7 +13,7 @@ import msgspec
 from dotenv.parser import parse_stream
 
 from launcher.base.errors import ConfigError, did_you_mean
-from launcher.project.schema import Config, DataInput, Job, Limits, Pod
+from launcher.project.schema import Config, DataInput, JobSettings, LimitSettings, PodSettings
 
 Table = dict[str, Any]
 
@@ -21,7 +21,7 @@ MAX_FILE_BYTES = 1024 * 1024
 # In [models.NAME] the keys of these tables can also stand by themselves.
 _FLAT_IN_MODELS = {
     key: section
-    for section, kind in (("pod", Pod), ("limits", Limits))
+    for section, kind in (("pod", PodSettings), ("limits", LimitSettings))
     for key in kind.__struct_fields__
 }
 
@@ -93,12 +93,14 @@ def normalise(table: Any, kind: type[msgspec.Struct], where: str = "") -> Any:
     for written, value in table.items():
         key = written.lower().replace("-", "_").replace("data_centre", "data_center")
         inside = f"{where}.{key}".lstrip(".")
-        if kind is Job and key in _FLAT_IN_MODELS:
-            result = merge(result, normalise({_FLAT_IN_MODELS[key]: {key: value}}, Job, where))
+        if kind is JobSettings and key in _FLAT_IN_MODELS:
+            result = merge(
+                result, normalise({_FLAT_IN_MODELS[key]: {key: value}}, JobSettings, where)
+            )
             continue
         if key not in types:
             raise UnknownKeyError(
-                written, where, [*types, *(_FLAT_IN_MODELS if kind is Job else ())]
+                written, where, [*types, *(_FLAT_IN_MODELS if kind is JobSettings else ())]
             )
         if hasattr(types[key], "__struct_fields__"):
             if not isinstance(value, dict):
@@ -108,7 +110,9 @@ def normalise(table: Any, kind: type[msgspec.Struct], where: str = "") -> Any:
                 )
             value = normalise(value, types[key], inside)
         elif key == "models" and isinstance(value, dict):
-            value = {name: normalise(job, Job, f"models.{name}") for name, job in value.items()}
+            value = {
+                name: normalise(job, JobSettings, f"models.{name}") for name, job in value.items()
+            }
         elif key == "data":
             items = value if isinstance(value, list) else [value]
             value = [
@@ -158,7 +162,7 @@ def to_config(table: Table, source: str, provider_names: Sequence[str] | None = 
         problem, _, place = str(error).partition(" - at `$.")
         place = place.rstrip("`")
         if problem.startswith("Invalid enum value"):
-            field = (typing.get_type_hints(Config) | typing.get_type_hints(Pod))[
+            field = (typing.get_type_hints(Config) | typing.get_type_hints(PodSettings))[
                 place.rpartition(".")[2]
             ]
             problem += ". Use one of: " + ", ".join(re.findall(r"'(\w+)'", str(field)))

@@ -19,7 +19,7 @@ from launcher.project.config_file import (
     read_env_file,
     to_config,
 )
-from launcher.project.schema import Config, Group, Pod
+from launcher.project.schema import Config, Group, PodSettings
 from launcher.project.store_location import StoreLocation, StoreSettings, locate_store
 
 CONFIG_FILE = "launcher.toml"
@@ -28,7 +28,7 @@ STATE_DIRECTORY = ".mayfly"
 
 # By table, the keys that a flag of spawn or a variable MAYFLY_<KEY> can override.
 _KEYS = {
-    "pod": Pod.__struct_fields__,
+    "pod": PodSettings.__struct_fields__,
     "image": ("base", "repository", "template"),
     "limits": (
         *("max_runtime", "max_cost", "stall", "start_timeout", "keep_on_failure"),

@@ -14,7 +14,7 @@ from agent.core.records.pod_env import DEFAULT_UPLOAD_TIMEOUT_S
 
 MAX_DURATION_S = 365 * 24 * 3600
 DEFAULT_HOLD = "30m"
-# Unless keep_checkpoints is set: numbered saves stay while they fit, and past that the newest few.
+# Unless keep_checkpoints is set, all numbered saves are kept up to this size, then the newest few.
 SAVES_OF_A_LAUNCH_BYTES = 20 * 10**9
 SAVES_KEPT = 3
 
@@ -31,7 +31,7 @@ class Duration(float):
         seconds = None
         if isinstance(value, int | float) and not isinstance(value, bool):
             seconds = value
-        elif isinstance(value, str) and ":" not in value:  # is 1:30 minutes, or hours?
+        elif isinstance(value, str) and ":" not in value:  # 1:30 could be minutes or hours
             seconds = pytimeparse2.parse(value.strip())
         if not isinstance(seconds, int | float) or not math.isfinite(seconds):
             raise ValueError(f'{value!r} is not a duration. Write it like "90s", "20m" or "1h30m"')
@@ -49,7 +49,8 @@ class Size(int):
         is_size = re.fullmatch(r"(?i)\d+(\.\d+)?\s*([kmgt]i?b|[kmgtb]|bytes)?", str(value).strip())
         size_bytes = humanfriendly.parse_size(str(value)) if is_size else -1
         is_bare = str(value).strip().replace(".", "").isdigit()
-        if not 0 <= size_bytes < 2**62 or (is_bare and 0 < float(str(value)) < 1000):  # 5 what?
+        lacks_its_unit = is_bare and 0 < float(str(value)) < 1000
+        if not 0 <= size_bytes < 2**62 or lacks_its_unit:
             raise ValueError(f'{value!r} is not a size. Write it like "500MB" or "5GB"')
         return cls(size_bytes)
 
@@ -62,7 +63,7 @@ class Image(msgspec.Struct, kw_only=True):
     template: str | None = None
 
 
-class Pod(msgspec.Struct, kw_only=True):
+class PodSettings(msgspec.Struct, kw_only=True):
     provider: Literal["runpod", "vast", "any", "docker", "local"] | None = None
     gpu: list[str] = []
     gpu_count: Positive = 1
@@ -91,7 +92,7 @@ class Pod(msgspec.Struct, kw_only=True):
 
     @property
     def processes(self) -> int:
-        """On each node, under torchrun; 0 for a command that runs by itself."""
+        """How many processes torchrun starts on each node, or 0 if the command runs without it."""
         return self.gpus or (self.gpu_count if self.nodes > 1 else 0)
 
 
@@ -102,7 +103,7 @@ class Group(msgspec.Struct, kw_only=True):
     isolate: bool = False
 
 
-class Outputs(msgspec.Struct, kw_only=True):
+class OutputSettings(msgspec.Struct, kw_only=True):
     paths: list[str] = []
     exclude: list[str] = []
     max_size: Size | None = None
@@ -128,7 +129,7 @@ class Inputs(msgspec.Struct, kw_only=True):
     plain: bool = False
 
 
-class Limits(msgspec.Struct, kw_only=True):
+class LimitSettings(msgspec.Struct, kw_only=True):
     max_runtime: Duration | None = None
     max_cost: Amount | None = None
     stall: Duration = Duration(1800)
@@ -169,7 +170,7 @@ class Limits(msgspec.Struct, kw_only=True):
         )
 
 
-class Job(msgspec.Struct, kw_only=True):
+class JobSettings(msgspec.Struct, kw_only=True):
     """What [models.NAME] can override."""
 
     command: Command | None = None
@@ -178,13 +179,13 @@ class Job(msgspec.Struct, kw_only=True):
     strict: bool = False
     secrets: list[str] = []
     env: dict[str, str] = {}
-    pod: Pod = msgspec.field(default_factory=Pod)
+    pod: PodSettings = msgspec.field(default_factory=PodSettings)
     inputs: Inputs = msgspec.field(default_factory=Inputs)
-    outputs: Outputs = msgspec.field(default_factory=Outputs)
-    limits: Limits = msgspec.field(default_factory=Limits)
+    outputs: OutputSettings = msgspec.field(default_factory=OutputSettings)
+    limits: LimitSettings = msgspec.field(default_factory=LimitSettings)
 
 
-class Config(Job, kw_only=True):
+class Config(JobSettings, kw_only=True):
     name: str | None = None
     store: str | None = None
     webhook: str | None = None
@@ -192,4 +193,10 @@ class Config(Job, kw_only=True):
     exclude: list[str] = []
     image: Image = msgspec.field(default_factory=Image)
     group: Group = msgspec.field(default_factory=Group)
-    models: dict[str, Job] = {}
+    models: dict[str, JobSettings] = {}
+
+
+# Kept until the callers have moved.
+Limits = LimitSettings
+Job = JobSettings
+Outputs = OutputSettings

@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 from launcher.base.errors import ConfigError, did_you_mean
-from launcher.project import schema as config
 from launcher.project.project import Project
+from launcher.project.schema import PodSettings
 from launcher.providers.base import Provider
 from launcher.providers.offers import Offer, Template
 
@@ -23,7 +23,7 @@ class CloudProvider(Provider, Protocol):
     def account(self) -> Account:
         """Try the key with a call that changes nothing. ProviderError if it is refused."""
 
-    def offers(self, pod: config.Pod, rows: int) -> list[Offer]:
+    def offers(self, pod: PodSettings, rows: int) -> list[Offer]:
         """Offers that pass every filter that this cloud can judge: at least the best `rows`."""
 
     def templates(self) -> list[Template]:

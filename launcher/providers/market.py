@@ -9,21 +9,22 @@ from msgspec.structs import replace
 from agent.core.errors import MayflyError
 from launcher.base.errors import ConfigError
 from launcher.base.reporter import Reporter
-from launcher.project.schema import Pod
+from launcher.project.schema import PodSettings
 from launcher.providers.cloud import CloudProvider
 from launcher.providers.gpu_names import UnknownGpuError
 from launcher.providers.offers import Offer, Template, ranking
 from launcher.providers.pod_finder import PodFinder
 from launcher.providers.regions import countries_in
-from launcher.providers.registry import CLOUDS, clouds_with_keys
+from launcher.providers.registry import CLOUDS
 
 T = TypeVar("T")
 
 
-def clouds_for(pods: PodFinder, provider: str | None, pod: Pod) -> list[str]:
+def clouds_for(pods: PodFinder, provider: str | None, pod: PodSettings) -> list[str]:
+    """Returns the cloud that is named, or else those with a key that can rent such a pod."""
     if provider in CLOUDS:
         return [provider]
-    names = clouds_with_keys(pods.project)
+    names = pods.clouds_with_keys()
     if not names:
         variables = [cloud.key_variable for cloud in CLOUDS.values()]
         raise ConfigError(
@@ -43,7 +44,10 @@ def clouds_for(pods: PodFinder, provider: str | None, pod: Pod) -> list[str]:
 
 
 def gather(
-    clouds: Sequence[str], pod: Pod, ask: Callable[[str, Pod], list[T]], reporter: Reporter
+    clouds: Sequence[str],
+    pod: PodSettings,
+    ask: Callable[[str, PodSettings], list[T]],
+    reporter: Reporter,
 ) -> list[list[T]]:
     """Returns a list for each GPU name. A cloud that fails or lacks a GPU stops no other."""
     countries_in(pod.region)  # refuses an unknown region before any cloud is asked
@@ -68,7 +72,7 @@ def gather(
     return gathered
 
 
-def find_offers(pods: PodFinder, pod: Pod, rows: int) -> list[Offer]:
+def find_offers(pods: PodFinder, pod: PodSettings, rows: int) -> list[Offer]:
     clouds = clouds_for(pods, pod.provider, pod)
     found = gather(
         clouds,
@@ -80,9 +84,12 @@ def find_offers(pods: PodFinder, pod: Pod, rows: int) -> list[Offer]:
 
 
 def find_templates(pods: PodFinder, provider: str | None) -> list[Template]:
-    clouds = clouds_for(pods, provider, Pod())
+    clouds = clouds_for(pods, provider, PodSettings())
     return gather(
-        clouds, Pod(), lambda name, _: cloud_provider(pods, name).templates(), pods.project.reporter
+        clouds,
+        PodSettings(),
+        lambda name, _: cloud_provider(pods, name).templates(),
+        pods.project.reporter,
     )[0]
 
 

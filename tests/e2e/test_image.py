@@ -5,6 +5,7 @@ import json
 import pytest
 
 from agent.core.errors import MayflyError
+from launcher.base.reporter import Reporter
 from launcher.image import builder
 from tests.support.docker_host import BASE, PASSWORD, USERNAME
 from tests.support.processes import until
@@ -100,7 +101,7 @@ def test_an_image_whose_agent_cannot_start_is_not_pushed_and_would_end_its_pod(
 ):
     broken = docker.derive(pushed_image, "RUN rm -r /opt/mayfly/venv/lib", "broken:test")
     with pytest.raises(MayflyError, match="does not start in the image"):
-        builder.prove(docker.client, broken)
+        builder.prove(docker.client, broken, Reporter())
 
     runpod.will_start = lambda request: False
     user.spawn("true", "--detach")

@@ -13,6 +13,7 @@ from dotenv import dotenv_values
 from agent.core.placeholders import PLACEHOLDERS, to_argv
 from launcher.base import prompts as asking
 from launcher.base.errors import ConfigError
+from launcher.base.reporter import Reporter
 from launcher.init.config_text import config_text, guess_project
 from launcher.init.guess import TORCH_IMAGE
 from launcher.project import git as git_ignore
@@ -31,7 +32,7 @@ needs_cargo = pytest.mark.skipif(not shutil.which("cargo"), reason="cargo is not
 def config_for(user, files):
     for path, text in files.items():
         user.write(path, text)
-    return tomllib.loads(config_text(user.project, guess_project(user.project)))
+    return tomllib.loads(config_text(user.project, guess_project(user.project, Reporter())))
 
 
 def keys(user):

@@ -6,7 +6,7 @@ import pytest
 
 from agent.core.store.address import StoreAddress
 from launcher.base.errors import ConfigError
-from launcher.launch.plan import plan_runs
+from launcher.launch.planning import plan_runs
 from launcher.project.project import Project
 from launcher.project.schema import Duration
 from launcher.providers.registry import region_of_volume

@@ -5,7 +5,7 @@ import textwrap
 
 from launcher.base.reporter import Reporter
 from launcher.launch.payload import Payload
-from launcher.launch.plan import plan_runs
+from launcher.launch.planning import plan_runs
 from launcher.launch.spawn import Spawn
 from launcher.project.project import Project
 from launcher.providers.registry import provider_for

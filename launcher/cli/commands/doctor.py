@@ -1,18 +1,21 @@
 import click
 
 from launcher.base.console import print_json
-from launcher.cli.options import json_option, project_options
+from launcher.base.prompts import agrees
+from launcher.cli.options import current_reporter, json_option, project_options
 from launcher.doctor.examination import examine
-from launcher.doctor.findings import Finding, guarded, masked, print_findings
-from launcher.doctor.live import try_a_pod
+from launcher.doctor.findings import all_pass
+from launcher.doctor.live import examine_live
 from launcher.doctor.subject import Subject
+from launcher.providers.registry import ANY, CLOUDS
+from launcher.views.doctor import print_findings
 
 
 @click.command()
 @click.option("--live", is_flag=True, help="Also rent the cheapest pod for a hello job.")
 @click.option(
     "--provider",
-    type=click.Choice(["runpod", "vast", "any"], case_sensitive=False),
+    type=click.Choice([*CLOUDS, ANY], case_sensitive=False),
     help="Check as if spawn were given this. [default: the project's]",
 )
 @click.option("--image", help="Likewise. [--live's default: the last build-push, or a small one]")
@@ -29,17 +32,13 @@ def doctor(ctx: click.Context, /, live: bool, yes: bool, as_json: bool, **flags:
     data or secrets.
     """
     config, env_file, store = (ctx.meta.get(f"mayfly.{n}") for n in ("config", "env_file", "store"))
-    subject = Subject(config, env_file, store, flags)
-    findings = masked(examine(subject), subject.masker)
+    subject = Subject(config, env_file, store, flags, current_reporter())
+    findings = examine(subject)
     print_findings(findings, err=as_json)
     if live:
-        if any(f.name.startswith("store") and f.status == "failed" for f in findings):
-            links = [Finding("live", "failed", "No pod was rented.", "Mend the store first.")]
-        else:
-            links = guarded("live", lambda: try_a_pod(subject, yes), "Mend that, and try again.")
-        print_findings(links := masked(links, subject.masker), err=as_json)
-        findings += links
-    is_ok = all(finding.status != "failed" for finding in findings)
+        found_live = examine_live(subject, findings, lambda question: yes or agrees(question))
+        print_findings(found_live, err=as_json)
+        findings += found_live
     if as_json:
-        print_json({"ok": is_ok, "checks": findings})
-    ctx.exit(0 if is_ok else 1)
+        print_json({"ok": all_pass(findings), "checks": findings})
+    ctx.exit(0 if all_pass(findings) else 1)

@@ -1,11 +1,11 @@
 import click
 
 from launcher.base.console import print_json, say
-from launcher.base.prompts import has_terminal
 from launcher.cli.options import current_project, json_option, project_options
 from launcher.init import volume_choice
 from launcher.init.files import next_steps, write_files
-from launcher.providers.runpod.volumes import DEFAULT_GB, MAX_GB, MIN_GB, Volumes
+from launcher.providers.runpod.volumes import DEFAULT_GB, MAX_GB, MIN_GB, Volume, Volumes
+from launcher.views.volumes import TerminalQuestions, print_volumes
 
 
 @click.command()
@@ -42,20 +42,22 @@ def init(
         raise click.UsageError("--data-center and --size describe a new volume: --create-volume.")
     project = current_project()
     if list_volumes:
-        volumes = Volumes(project).existing()
-        (print_json if as_json else volume_choice.print_volumes)(volumes)
+        print_volumes(Volumes(project).existing(), as_json)
         return
 
-    files = write_files(project)
-    chosen = None
-    if volume is not None:
-        chosen = Volumes(project).named(volume)
-    elif create_volume:
-        chosen = volume_choice.create(project, data_center, size or DEFAULT_GB, yes)
-    elif has_terminal() and not (yes or as_json):
-        chosen = volume_choice.offer(project)
+    files, questions = write_files(project), TerminalQuestions(yes)
+    chosen: Volume | None
+    try:
+        if volume is not None:
+            chosen = Volumes(project).named(volume)
+        elif create_volume:
+            chosen = volume_choice.create(project, data_center, size or DEFAULT_GB, questions)
+        else:
+            chosen = None if as_json else volume_choice.offer(project, questions)
+    except volume_choice.DeclinedError:
+        raise click.Abort from None
     if chosen:
         volume_choice.record(project, chosen)
-    say(next_steps(current_project()))
+    say(next_steps(current_project()))  # read again, since its files have changed
     if as_json:
         print_json({"files": files, "volume": chosen})

@@ -17,8 +17,8 @@ from launcher.image import bootstrap
 from launcher.image.cuda import newest_cuda
 from launcher.image.inspection import ImageFacts, inspect_image
 from launcher.image.record import image_for
-from launcher.project import schema as config
 from launcher.project.project import Project
+from launcher.project.schema import PodSettings
 from launcher.providers.base import Order, Request
 from launcher.providers.cloud import require_reachable_store, template_named
 from launcher.providers.offers import OFFERS_STAY_FRESH_S, Template
@@ -26,7 +26,7 @@ from launcher.providers.runpod import CLOUD, MOUNT_PATH
 from launcher.providers.runpod.api import RunPodApi
 from launcher.providers.runpod.placement import (
     Choice,
-    Place,
+    PodLocation,
     choices,
     choose_places,
     wanted_data_centers,
@@ -50,7 +50,7 @@ class RunPodOrders:
             self._read_catalogue
         )
 
-    def choices(self, pod: config.Pod, min_cuda: str | None) -> tuple[list[Choice], list[str]]:
+    def choices(self, pod: PodSettings, min_cuda: str | None) -> tuple[list[Choice], list[str]]:
         """Returns the GPUs that fit, and the data centres that they are limited to, if any."""
         if pod.interruptible:
             raise ConfigError("RunPod has no interruptible pods. Use --provider vast.")
@@ -146,7 +146,7 @@ class RunPodOrders:
         container: dict[str, Any],
         min_cuda: str | None,
         choice: Choice,
-        place: Place,
+        place: PodLocation,
     ) -> Request:
         pod, env, offer = order.settings.pod, dict(container["env"]), choice.offer
         body: dict[str, Any] = {

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from launcher.base.errors import ConfigError, did_you_mean
 from launcher.image.cuda import newest_cuda
-from launcher.project.schema import Pod
+from launcher.project.schema import PodSettings
 from launcher.providers.gpu_names import GpuType, match_gpus
 from launcher.providers.offers import DEFAULT_MIN_VRAM_GB, Offer, ranking
 from launcher.providers.regions import countries_in
@@ -42,7 +42,7 @@ class Choice(NamedTuple):
         return self._replace(offer=replace(self.offer, stock=stock, regions=regions))
 
 
-class Place(NamedTuple):
+class PodLocation(NamedTuple):
     data_centers: Sequence[str]  # empty for anywhere
     volume: str | None = None  # the network volume to mount
 
@@ -53,7 +53,9 @@ def country_of(data_center: str) -> str:
     return first if first in ("US", "CA") else second if len(second) == 2 else ""
 
 
-def choices(pod: Pod, catalogue: Sequence[Row], data_centers: Collection[str]) -> list[Choice]:
+def choices(
+    pod: PodSettings, catalogue: Sequence[Row], data_centers: Collection[str]
+) -> list[Choice]:
     """Returns the GPUs in the user's order, and cheapest first where one name fits several."""
     rows = {GpuType(row["id"], row["name"], row["memory"]): row for row in catalogue}
     by_price = sorted(rows, key=lambda gpu: rows[gpu]["price"][pod.cloud] or 0)
@@ -77,7 +79,7 @@ def choices(pod: Pod, catalogue: Sequence[Row], data_centers: Collection[str]) -
     ]
 
 
-def worth_trying(pod: Pod, found: Sequence[Choice]) -> list[Choice]:
+def worth_trying(pod: PodSettings, found: Sequence[Choice]) -> list[Choice]:
     """If no GPU is named, only the cheapest few are tried, unless the user has set a price cap."""
     if pod.gpu:
         return list(found)
@@ -87,7 +89,7 @@ def worth_trying(pod: Pod, found: Sequence[Choice]) -> list[Choice]:
     return fit if pod.max_price else fit[:DEFAULT_CHOICES]
 
 
-def _choice(pod: Pod, row: Row) -> Choice:
+def _choice(pod: PodSettings, row: Row) -> Choice:
     offer = Offer(
         provider="runpod",
         id=row["id"],
@@ -100,7 +102,7 @@ def _choice(pod: Pod, row: Row) -> Choice:
     return Choice(offer, row)
 
 
-def wanted_data_centers(pod: Pod, known: Sequence[str]) -> list[str] | None:
+def wanted_data_centers(pod: PodSettings, known: Sequence[str]) -> list[str] | None:
     """Returns None if RunPod has no data centre in the wanted regions."""
     named = resolve_data_centers(pod.data_center, known) or known
     countries = countries_in(pod.region)
@@ -119,10 +121,10 @@ def resolve_data_centers(wanted: Sequence[str], known: Sequence[str]) -> list[st
 
 
 def choose_places(
-    pod: Pod, data_centers: Sequence[str], volume: str | None, home: str
-) -> list[Place]:
+    pod: PodSettings, data_centers: Sequence[str], volume: str | None, home: str
+) -> list[PodLocation]:
     """A volume that is only the store is mounted where it can be, and reached by S3 elsewhere."""
-    anywhere = Place(data_centers)
+    anywhere = PodLocation(data_centers)
     if volume is None:
         return [anywhere]
     if pod.cloud != "secure":
@@ -133,7 +135,7 @@ def choose_places(
         obstacle = "--volume-size"
     else:
         only_home = pod.volume or list(data_centers) == [home]
-        return [Place([home], volume), *([] if only_home else [anywhere])]
+        return [PodLocation([home], volume), *([] if only_home else [anywhere])]
     if pod.volume:
         raise ConfigError(
             f"The volume {volume} mounts only in the secure cloud of {home}, as the pod's only "

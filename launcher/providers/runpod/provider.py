@@ -15,8 +15,8 @@ from launcher.base.errors import (
     NotAllowedError,
     ProviderError,
 )
-from launcher.project import schema as config
 from launcher.project.project import Project
+from launcher.project.schema import PodSettings
 from launcher.providers.base import POD_PREFIX, Order, Pod, Request
 from launcher.providers.cloud import Account
 from launcher.providers.http_api import ApiError
@@ -46,7 +46,7 @@ class RunPodProvider:
         self.api.call("GET", "/pods")
         return Account("It can list pods. Only --live shows that it can rent one.")
 
-    def offers(self, pod: config.Pod, rows: int) -> list[Offer]:
+    def offers(self, pod: PodSettings, rows: int) -> list[Offer]:
         return [choice.offer for choice in self._orders.choices(pod, pod.min_cuda)[0]]
 
     def templates(self) -> list[Template]:

@@ -1,6 +1,6 @@
 """The network volumes of a RunPod account."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -30,6 +30,12 @@ class Volume(msgspec.Struct):
     has_s3: bool
 
 
+class DataCenter(NamedTuple):
+    id: str
+    region: str
+    has_standard_volumes: bool  # the other kind costs more
+
+
 class Volumes:
     def __init__(self, project: Project, clock: Clock = SYSTEM_CLOCK) -> None:
         self._api, self._clock = RunPodApi(project, clock), clock
@@ -57,16 +63,21 @@ class Volumes:
             )
         return fitting[0]
 
-    def places(self) -> dict[str, dict[str, Any]]:
-        """The catalogue's rows, by id, for data centres that have both volumes and the S3 API."""
+    def places(self) -> dict[str, DataCenter]:
+        """Returns the data centres that have both volumes and the S3 API, by id."""
         rows = self._api.list_all("/catalog/datacenters", "dataCenters")
         fit = (r for r in rows if r["id"] in S3_DATA_CENTERS and r.get("networkVolumeTypes"))
-        return {row["id"]: row for row in sorted(fit, key=lambda row: row["id"])}
+        return {
+            row["id"]: DataCenter(
+                row["id"], row.get("region", ""), "STANDARD" in row["networkVolumeTypes"]
+            )
+            for row in sorted(fit, key=lambda row: row["id"])
+        }
 
-    def create(self, name: str, size_gb: int, place: dict[str, Any]) -> Volume:
+    def create(self, name: str, size_gb: int, place: DataCenter) -> Volume:
         """Sends the request once: RunPod has no idempotency key, and a second volume would bill."""
-        body = {"name": name, "size": size_gb, "dataCenter": place["id"]}
-        if "STANDARD" in place["networkVolumeTypes"]:  # the default tier may be the dearer one
+        body = {"name": name, "size": size_gb, "dataCenter": place.id}
+        if place.has_standard_volumes:  # the default tier may be the dearer one
             body["type"] = "STANDARD"
         try:
             return _volume(self._api.call("POST", "/network-volumes", body, creates=True))
@@ -77,7 +88,7 @@ class Volumes:
         for pause_s in LOOK_AGAIN_AFTER_S:
             self._clock.sleep(pause_s)
             for volume in self.existing():
-                if (volume.name, volume.data_center) == (name, place["id"]):
+                if (volume.name, volume.data_center) == (name, place.id):
                     return volume
         raise ProviderError(
             f"{failure} No volume called {name} shows yet. Run this again in a minute: it uses "

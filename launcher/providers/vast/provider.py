@@ -19,8 +19,8 @@ from launcher.image.cuda import cuda_in_name, newest_cuda
 from launcher.image.inspection import ImageFacts, inspect_image
 from launcher.image.record import image_for
 from launcher.image.registry import Login, RemoteImage
-from launcher.project import schema as config
 from launcher.project.project import Project
+from launcher.project.schema import PodSettings
 from launcher.providers.base import POD_PREFIX, Order, Pod, Request
 from launcher.providers.cloud import Account, require_reachable_store, template_named
 from launcher.providers.http_api import ApiError
@@ -61,7 +61,7 @@ class VastProvider:
         credit = self.api.call("GET", "/v0/users/current/").get("credit")
         return Account("Vast.ai accepts it.", credit)
 
-    def offers(self, pod: config.Pod, rows: int) -> list[Offer]:
+    def offers(self, pod: PodSettings, rows: int) -> list[Offer]:
         found = (offer for name in pod.gpu or [""] for offer in self._offers(pod, name, rows))
         return list(dict.fromkeys(found))
 
@@ -150,7 +150,7 @@ class VastProvider:
             )
         return reply
 
-    def _offers(self, pod: config.Pod, gpu: str, rows: int) -> list[Offer]:
+    def _offers(self, pod: PodSettings, gpu: str, rows: int) -> list[Offer]:
         if pod.volume or pod.data_center:
             raise ConfigError("--volume and --data-center are RunPod's. On Vast, use --region.")
         names, unknown = search.names_for(gpu) if gpu else ([], None)
@@ -200,7 +200,7 @@ class VastProvider:
         return container, facts
 
     def _request(
-        self, order: Order, pod: config.Pod, container: dict[str, Any], offer: Offer
+        self, order: Order, pod: PodSettings, container: dict[str, Any], offer: Offer
     ) -> Request:
         env = {
             **order.env,

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from launcher.base.errors import ConfigError
-from launcher.project.schema import Pod
+from launcher.project.schema import PodSettings
 from launcher.providers.gpu_names import GpuType, match_gpus
 from launcher.providers.offers import Offer
 from launcher.providers.regions import countries_in
@@ -37,7 +37,7 @@ def names_for(wanted: str) -> tuple[list[str], ConfigError | None]:
         return [wanted.replace("_", " ").strip()], unknown
 
 
-def query(pod: Pod, names: list[str], rows: int) -> dict[str, Any]:
+def query(pod: PodSettings, names: list[str], rows: int) -> dict[str, Any]:
     least = {
         "disk_space": disk_gb(pod),
         "gpu_ram": pod.min_vram and int(pod.min_vram * MB_PER_GB),
@@ -62,12 +62,12 @@ def query(pod: Pod, names: list[str], rows: int) -> dict[str, Any]:
     }
 
 
-def disk_gb(pod: Pod) -> int:
+def disk_gb(pod: PodSettings) -> int:
     """An instance has only one disk, which survives a stop and so serves as the volume too."""
     return max(pod.disk, pod.volume_size or 0)
 
 
-def as_offer(row: dict[str, Any], pod: Pod) -> Offer | None:
+def as_offer(row: dict[str, Any], pod: PodSettings) -> Offer | None:
     """None if it cannot be had within the price cap or at the user's bid."""
     price, cap, bid = row["dph_total"], pod.max_price or float("inf"), None
     if pod.interruptible:

@@ -1,0 +1,81 @@
+"""Turns what the user asked for into planned runs, refusing whatever is bound to fail."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from agent.core.clock import SYSTEM_CLOCK, Clock
+from agent.core.placeholders import Command
+from launcher.base.errors import ConfigError
+from launcher.launch.command_checks import as_shell_text, check_commands, check_output_paths
+from launcher.launch.output_checks import check_outputs
+from launcher.launch.plan import PlannedRun, new_run_id
+from launcher.launch.pod_variables import pod_variables
+from launcher.launch.provider_choice import choose_provider, cloud_of_secret_reference
+from launcher.launch.sweeps import Grid, Variant, name_of, variants
+from launcher.project.project import Project
+from launcher.project.schema import Config
+
+
+def plan_runs(
+    project: Project,
+    models: Sequence[str],
+    command: Sequence[str],
+    flags: Mapping[str, object],
+    configs: Sequence[str | Path] = (),
+    grid: Grid | None = None,
+    clock: Clock = SYSTEM_CLOCK,
+) -> list[PlannedRun]:
+    """Returns a run for each model, config and point of the grid."""
+    # One quoted argument is a shell line; several are a program and its arguments.
+    given: Command = command[0] if len(command) == 1 else list(command)
+    settings_of = cache(lambda model: project.settings(flags, model))
+    runs = [
+        plan_run(project, variant, settings_of(variant.model), given, position, clock)
+        for position, variant in enumerate(variants(project, models, configs, grid or {}))
+    ]
+    jobs = {repr((run.command, run.settings.env, run.settings.inputs)) for run in runs}
+    are_all_alike = len(jobs) == 1 and len({run.model for run in runs}) > 1
+    if are_all_alike and "model" not in jobs.pop().lower():
+        project.reporter.warn("The command has no {model}, so the job must read $MAYFLY_MODEL.")
+    return runs
+
+
+def plan_run(
+    project: Project,
+    variant: Variant,
+    settings: Config,
+    given: Command,
+    position: int,
+    clock: Clock = SYSTEM_CLOCK,
+) -> PlannedRun:
+    """`given` is the command from the command line, which wins over that of the settings."""
+    (model, params), command = variant, given or settings.command
+    if not command or not "".join(command).strip():
+        raise ConfigError(
+            f"There is no command for {model}. Set `command` in {project.config_file}, or "
+            "give one: launcher spawn --models A B -- python train.py --model {model}"
+        )
+    check_commands(
+        [command, settings.setup or ""],
+        params,
+        as_shell_text(settings.resume_args),
+        project.reporter,
+    )
+    check_output_paths(settings.outputs.paths, params)
+    # A cloud fills in its secrets only in the pod's own environment, so these become `secrets`.
+    references = {n: v for n, v in settings.env.items() if cloud_of_secret_reference(v)}
+    provider = choose_provider(project, settings)
+    check_outputs(project, settings, provider)
+    settings = replace(
+        settings,
+        env={name: value for name, value in settings.env.items() if name not in references},
+        secrets=list(dict.fromkeys([*settings.secrets, *references])),
+    )
+    env = pod_variables(project, settings, provider, references)
+    run_id = new_run_id(name_of(model, params), clock)
+    return PlannedRun(
+        run_id, model, provider, command, settings, env, params=params, position=position
+    )
