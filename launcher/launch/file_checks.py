@@ -11,6 +11,7 @@ from launcher.base.errors import ConfigError
 from launcher.base.reporter import Reporter
 from launcher.base.text import size
 from launcher.launch.plan import PlannedRun
+from launcher.providers.registry import LOCAL_PROVIDERS
 
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _ELF_X86_64 = 62
@@ -83,7 +84,7 @@ def check_disk(total_bytes: int, run: PlannedRun) -> None:
     flag, gigabytes = (
         ("--volume-size", pod.volume_size) if pod.volume_size else ("--disk", pod.disk)
     )
-    if run.provider not in ("local", "docker") and total_bytes >= gigabytes * 10**9:
+    if run.provider not in LOCAL_PROVIDERS and total_bytes >= gigabytes * 10**9:
         raise ConfigError(
             f"The code and inputs of {run.model} take {size(total_bytes)}, and its disk has "
             f"{gigabytes} GB. Raise {flag}, with room for outputs and checkpoints too."

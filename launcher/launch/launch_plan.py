@@ -11,6 +11,7 @@ from launcher.launch.past_runs import PastRuns
 from launcher.launch.placement import Placement, highest_price
 from launcher.launch.plan import FilesOf, PlannedRun
 from launcher.providers.base import Request
+from launcher.providers.registry import LOCAL_PROVIDERS
 from launcher.runs.fleet import Fleet
 
 
@@ -47,7 +48,7 @@ class LaunchPlan:
     ) -> None:
         """Unless `again`, a repeat of a launch that left runs without a pod starts only those."""
         self.fleet, self.payload = fleet, payload
-        rents = any(run.provider not in ("local", "docker") for run in runs)
+        rents = any(run.provider not in LOCAL_PROVIDERS for run in runs)
         self.space = SpaceProbe(fleet.project, rents)
         for run in runs:
             payload.check(run)

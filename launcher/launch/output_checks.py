@@ -12,10 +12,9 @@ from launcher.base.errors import ConfigError
 from launcher.files.ignores import patterns
 from launcher.project.project import Project
 from launcher.project.schema import Config
+from launcher.providers.registry import ANY, volume_mounts
 
 MAX_PATHS = 50
-
-_VOLUME = "/workspace"
 
 
 def check_outputs(project: Project, settings: Config, provider: str) -> None:
@@ -43,8 +42,9 @@ def _problem(path: str, project: Project, provider: str) -> str:
         return "which holds far more than results. Name the folder that the job writes."
     if not normal.startswith(("/", "~/", "../")):
         return "which is in the project, where all that the job writes is saved anyway. Remove it."
-    stores = [_VOLUME] if provider in ("runpod", "any") and project.location.volume else []
-    agents = [pod_env.DEFAULT_WORK_DIR, f"{_VOLUME}/mayfly", "/opt/mayfly", "/tmp/mayfly"]
+    stores = volume_mounts(provider) if project.location.volume else []
+    agents = [pod_env.DEFAULT_WORK_DIR, "/opt/mayfly", "/tmp/mayfly"]
+    agents += [f"{mount}/mayfly" for mount in volume_mounts(ANY)]
     agents += [f"../{name}" for name in OWN_NAMES] + ["/proc", "/sys"]
     if provider == "local":
         normal = os.path.realpath(os.path.expanduser(normal)) if normal[0] != "." else normal

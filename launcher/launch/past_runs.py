@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
-from agent.core import layout
 from agent.core.errors import StoreError
+from agent.core.records.entrypoint_error import Cause, read_cause
 from agent.core.records.model import LaunchRole, Reason, Status, traits_of
 from agent.core.records.run import RunRecords
 from launcher.launch.plan import PlannedRun
@@ -18,7 +18,6 @@ from launcher.runs.status import RunStatus
 RECENT_RUNS = 200
 AVOID_HOST_FOR = timedelta(hours=1)
 FINISH_LAUNCH_WITHIN = timedelta(days=1)
-_BAD_NETWORK = (b"pip ", b"The agent could not be read")  # as entrypoint/bootstrap.py words it
 
 
 class UsualDuration(NamedTuple):
@@ -30,8 +29,7 @@ def is_hosts_fault(records: RunRecords, reason: Reason | None, machine: str | No
     """Whether another host may do better. A bad network counts only for a host that has an id."""
     if machine and reason == Reason.BOOTSTRAP_FAILED:
         with contextlib.suppress(StoreError):
-            error = records.store.get(layout.entrypoint_error(records.run_id))
-            return bool(error and error.startswith(_BAD_NETWORK))
+            return read_cause(records.store, records.run_id) is Cause.NETWORK
     return traits_of(reason).blames_host
 
 

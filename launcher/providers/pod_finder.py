@@ -51,7 +51,7 @@ class PodFinder:
             if name not in self._providers:
                 if not self._may_open:
                     raise ProviderError(f"{name} is not among the providers that were given.")
-                self._providers[name] = open_provider(name, self.project)
+                self._providers[name] = open_provider(name, self.project, self.clock)
             return self._providers[name]
 
     def provider_of(self, launch: Launch) -> Provider:

@@ -5,7 +5,7 @@ from agent.core.records.model import LaunchRole, PodState
 from launcher.base.text import count
 from launcher.providers.base import POD_PREFIX, Pod, Provider
 from launcher.providers.pod_finder import is_visible_here
-from launcher.providers.registry import CLUSTERS
+from launcher.providers.registry import LOCAL_PROVIDERS, providers_at
 from launcher.runs.down import remove_pod
 from launcher.runs.fleet import Fleet
 from launcher.runs.status import RunStatus
@@ -85,10 +85,8 @@ def end_without_store(fleet: Fleet, names: tuple[str, ...], problem: MayflyError
 
 
 def _providers_to_ask(fleet: Fleet) -> list[str]:
-    names = fleet.pods.clouds_with_keys()
-    if "runpod" in names:
-        names.append(CLUSTERS)
+    names = [name for cloud in fleet.pods.clouds_with_keys() for name in providers_at(cloud)]
     configured = fleet.project.settings().pod.provider
-    if configured in ("docker", "local"):
+    if configured and configured in LOCAL_PROVIDERS:
         names.append(configured)
     return names

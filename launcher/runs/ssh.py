@@ -16,9 +16,8 @@ from agent.core.records.pod_layout import SSH_RUN_VARIABLE, SSHD_INSTALL_S
 from agent.core.records.run import Control, Launch, Ssh, SshRequest
 from launcher.base import local_state
 from launcher.base.errors import ConfigError
-from launcher.providers.base import Pod
-from launcher.providers.runpod.cluster import RunPodClusterProvider
-from launcher.providers.runpod.provider import RunPodProvider
+from launcher.providers.base import ClusterProvider, Pod, SshProxyProvider
+from launcher.providers.registry import CLOUDS
 from launcher.runs.fleet import Fleet
 from launcher.runs.status import RunStatus
 
@@ -59,7 +58,7 @@ def ssh_command(
     launch = fleet.launch(run.pod_run_id)
     pod, argv = _find_pod(fleet, launch, run, node), ["ssh", "-i", str(private)]
     if not (launch.site or pod.port):
-        return [*argv, _through_proxy(fleet, pod, public, command)]
+        return [*argv, _through_proxy(fleet, launch.provider, pod, public, command)]
 
     answer = _ask_agent(fleet, run, layout.node(run.pod_run_id, node), public)
     # The host's key came through the store, so ssh can check it even at the first connection.
@@ -94,7 +93,7 @@ def _require_pod(fleet: Fleet, run: RunStatus) -> None:
 def _find_pod(fleet: Fleet, launch: Launch, run: RunStatus, node: int) -> Pod:
     provider = fleet.provider_of(launch)
     if launch.role is LaunchRole.CLUSTER:
-        pod = cast(RunPodClusterProvider, provider).members(run.pod_id or "").get(node)
+        pod = cast(ClusterProvider, provider).members(run.pod_id or "").get(node)
     else:
         pod = provider.get(run.pod_id) if run.pod_id else None
     if pod is None or pod.state != PodState.RUNNING:
@@ -102,16 +101,20 @@ def _find_pod(fleet: Fleet, launch: Launch, run: RunStatus, node: int) -> Pod:
     return pod
 
 
-def _through_proxy(fleet: Fleet, pod: Pod, public_key: str, command: Sequence[str]) -> str:
+def _through_proxy(
+    fleet: Fleet, cloud: str, pod: Pod, public_key: str, command: Sequence[str]
+) -> str:
+    """The address of the cloud's own SSH proxy, for a pod that has no public port."""
+    proxy = f"{CLOUDS[cloud].title}'s proxy"
     if command or not pod.ssh_proxy:
-        hint = " RunPod's proxy can give a shell, but run no command." if pod.ssh_proxy else ""
+        hint = f" {proxy} can give a shell, but run no command." if pod.ssh_proxy else ""
         raise MayflyError(
             f"The pod {pod.id} has no public port for SSH: its host has none, or it was made with "
             f"--no-ssh.{hint}"
         )
-    cast(RunPodProvider, fleet.provider("runpod")).register_ssh_key(public_key)
+    cast(SshProxyProvider, fleet.provider(cloud)).register_ssh_key(public_key)
     fleet.reporter.warn(
-        "This pod has no public port, so this is the shell of RunPod's proxy. It lacks the run's "
+        f"This pod has no public port, so this is the shell of {proxy}. It lacks the run's "
         "environment, and does not count as activity."
     )
     return pod.ssh_proxy

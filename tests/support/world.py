@@ -7,8 +7,7 @@ from launcher.base.reporter import Reporter
 from launcher.launch.payload import Payload
 from launcher.launch.planning import plan_runs
 from launcher.launch.spawn import Spawn
-from launcher.project.project import Project
-from launcher.providers.registry import provider_for
+from launcher.providers.registry import open_project, provider_for
 from launcher.runs.fleet import Fleet
 from tests.support.clock import FakeClock
 from tests.support.memory_provider import MemoryProvider
@@ -65,7 +64,7 @@ class World:
 
     def configure(self, toml):
         """Write launcher.toml, and make a new `fleet`, as the next command would."""
-        project = Project(self.write("launcher.toml", toml), reporter=self.reporter)
+        project = open_project(self.write("launcher.toml", toml), reporter=self.reporter)
         self.fleet = Fleet(project, self.clock, self.store, self.providers)
 
     def plan(self, *models, command="train", grid=None, group=None, again=True, **flags):
