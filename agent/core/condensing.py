@@ -28,7 +28,8 @@ class Condenser:
     def feed(self, data: bytes) -> bytes:
         """The lines that this data ends, as valid UTF-8."""
         ended, newline, rest = (self._open + data).rpartition(b"\n")
-        self._open = _shortened(_last_drawing(rest) + b"\r" * rest.endswith(b"\r"))
+        carriage_return = b"\r" if rest.endswith(b"\r") else b""
+        self._open = _shortened(_last_drawing(rest) + carriage_return)
         last_line = _last_drawing(ended[ended.rfind(b"\n") + 1 :])
         self._latest = self._open.strip() or last_line.strip() or self._latest
         lines = ended + newline

@@ -52,7 +52,11 @@ def with_resume_args(
         for found, quote in reversed(places_of_resume_args(line)):
             # Within quotes they are for a further shell, and must be whole before it reads them.
             is_direct = is_own_shell and not quote
-            text = arguments if is_direct else _filled_line(arguments, env, parameters, spelt=True)
+            text = (
+                arguments
+                if is_direct
+                else _filled_line(arguments, env, parameters, as_literal=True)
+            )
             line = line[: found.start()] + _escaped(text, quote) + line[found.end() :]
         return line
 
@@ -101,7 +105,7 @@ def to_argv(
 
 
 def _filled_line(
-    line: str, env: Mapping[str, str], parameters: Iterable[str], spelt: bool = False
+    line: str, env: Mapping[str, str], parameters: Iterable[str], as_literal: bool = False
 ) -> str:
     """Unless `spelt`, an odd value is named by its variable, which the shell never parses."""
     variables = _variables(env, parameters)
@@ -109,7 +113,7 @@ def _filled_line(
         if found[1] not in variables:
             continue
         value = env[variables[found[1]]]
-        if shlex.quote(value) != value and spelt:
+        if shlex.quote(value) != value and as_literal:
             value = _escaped(value, quote) if quote else shlex.quote(value)
         elif shlex.quote(value) != value:
             reference = f"${{{variables[found[1]]}}}"

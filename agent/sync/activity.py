@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
+from agent.core.clock import Clock
 from agent.core.results.formats import Verdict, judge_file
 from agent.core.results.names import is_log
 from agent.core.transfer.scan import Signature, Source
@@ -16,15 +16,8 @@ ASK_AGAIN_S = 3.0  # after a file that was open
 OpenFiles = Callable[[], Collection[str]]
 
 
-class Clock(Protocol):
-    """The `time` module is one."""
-
-    def monotonic(self) -> float: ...
-    def time(self) -> float: ...
-
-
 @dataclass
-class Sighting:
+class FileActivity:
     source: Source
     since: float  # unchanged and closed from then on
     began: float  # when it was first seen to differ from its last settled state
@@ -49,10 +42,10 @@ class Sighting:
 class Activity:
     def __init__(self, clock: Clock, open_files: OpenFiles) -> None:
         self._clock, self._open_files = clock, open_files
-        self._seen: dict[str, Sighting] = {}
-        self._looked_at = self._asked_at = clock.monotonic()
+        self._seen: dict[str, FileActivity] = {}
+        self._scanned_at = self._asked_at = clock.monotonic()
 
-    def __getitem__(self, source: Source) -> Sighting:
+    def __getitem__(self, source: Source) -> FileActivity:
         return self._seen[source.entry.path]
 
     def note(self, sources: Mapping[str, Source]) -> None:
@@ -64,13 +57,13 @@ class Activity:
             if seen is None or seen.source.signature != source.signature:
                 # In a large tree the looks are far apart, and the file's own times say more.
                 age_s = (wall_ns - max(source.signature[1:3])) / 1e9
-                since = moment - min(max(0, age_s), moment - self._looked_at)
-                new = Sighting(source, since, since, seen.source.signature if seen else None)
+                since = moment - min(max(0, age_s), moment - self._scanned_at)
+                new = FileActivity(source, since, since, seen.source.signature if seen else None)
                 if seen and not seen.settled:
                     new.began, new.is_open = seen.began, seen.is_open
                 seen = new
             self._seen[path] = seen
-        self._looked_at = moment
+        self._scanned_at = moment
 
     def settle(self) -> None:
         """While the job runs. Asking which files are open is costly, so it is done sparingly."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.masking import Masker
 from agent.core.placeholders import as_line, fill_in
 from agent.core.records import pod_env
@@ -25,15 +25,15 @@ from agent.core.transfer.journal import Journal
 from agent.core.transfer.scan import is_within
 from agent.runtime.workspace import Workspace
 from agent.sync.activity import OpenFiles
-from agent.sync.elsewhere import Elsewhere
+from agent.sync.elsewhere import UnsavedModelSearch
 from agent.sync.engine import Engine, Options
 from agent.sync.finder import Finder
 from agent.sync.lanes import Lanes
 from agent.sync.ledger import Ledger
 from agent.sync.notices import Warn
 from agent.sync.retention import Pruning
-from agent.sync.scanning import Rules
 from agent.sync.uploads import Uploader
+from agent.sync.walking import Rules
 
 _DISTRIBUTED = re.compile(r"torchrun|torch\.distributed|deepspeed|accelerate launch|mpirun")
 
@@ -46,6 +46,7 @@ class Assembly:
     workspace: Workspace
     env: Mapping[str, str]  # the job's
     warn: Warn
+    clock: Clock = SYSTEM_CLOCK
 
     def engine(self, open_files: OpenFiles) -> Engine:
         """Reads the store."""
@@ -56,11 +57,11 @@ class Assembly:
         secrets = Masker(map(self.pod.get, spec.secrets))
         journal = Journal(workspace.transfers / "journal")
         return Engine(
-            Finder(self._places, self._rules(), most, baseline, time, is_distributed),
+            Finder(self._places, self._rules(), most, baseline, self.clock, is_distributed),
             Ledger(records, spec.model, in_cluster=spec.nodes > 1),
             Uploader(records.store, journal, workspace.transfers / "copies", secrets.shows_in),
             Lanes(),
-            time,
+            self.clock,
             open_files,
             self.warn,
             Options(
@@ -70,14 +71,14 @@ class Assembly:
             ),
         )
 
-    def elsewhere(self) -> Elsewhere:
+    def elsewhere(self) -> UnsavedModelSearch:
         """Just before the command starts."""
         workspace, pod = self.workspace, self.pod
         project, work_dir = _real(workspace.project), _real(pod.work_dir)
         covered = [*(_real(place.root) for place in self._places), *self._off_limits]
         covered.remove(work_dir)
         covered += [_real(workspace.root / name) for name in OWN_NAMES]
-        elsewhere = Elsewhere(Path(project), self.env, covered, self.warn)
+        elsewhere = UnsavedModelSearch(Path(project), self.env, covered, self.warn, self.clock)
         line = fill_in(as_line(self.spec.command), self.env, self.spec.params)
         elsewhere.add_command("\n".join([line, *self.spec.env.values()]))
         elsewhere.add([_real(workspace.job_root)])
@@ -107,10 +108,8 @@ class Assembly:
         path, pod = fill_in(configured, self.env, self.spec.params), self.pod
         root = _real(self.workspace.project / re.sub("^~", lambda _: self._home, path))
         above = _real(self.workspace.project.parent)
-        is_beside = is_within(root, above) and root[len(above) + 1 :].partition("/")[0] not in (
-            "",
-            *OWN_NAMES,
-        )
+        name_beside = root[len(above) + 1 :].partition("/")[0]
+        is_beside = is_within(root, above) and name_beside not in ("", *OWN_NAMES)
         if not is_beside and any(is_within(root, folder) for folder in self._off_limits):
             self.warn(path, f"{path} is the store's or the agent's, so [outputs] paths leaves it.")
             return None

@@ -87,7 +87,7 @@ class Companions:
             self._out_of_step |= behind & (still | idle_notes | gone) if has_data else ahead
 
     def is_half_rewritten(
-        self, save: Save, sides: Sequence[Source], bystanders: Collection[str]
+        self, save: Save, sides: Sequence[Source], unrelated: Collection[str]
     ) -> bool:
         """Whether files that were saved together last time have not all been saved again."""
         here = {source.entry.path: source for source in (*save.data, *sides)}
@@ -95,7 +95,7 @@ class Companions:
         renumbered = set(map(without_numbers, newcomers))
         together = {
             path
-            for path in self.every_time(save.name).difference(bystanders)
+            for path in self.every_time(save.name).difference(unrelated)
             if not (is_best(path) or is_setting(path) or without_numbers(path) in renumbered)
         }
         rewritten = {path for path in together & here.keys() if self._is_saved_again(here[path])}

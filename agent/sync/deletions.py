@@ -11,7 +11,7 @@ from agent.core.results.names import is_temporary
 from agent.core.results.places import parents, scope_of
 from agent.core.results.saves import series_of
 from agent.core.transfer.scan import is_within
-from agent.sync.finder import Look
+from agent.sync.finder import Scan
 
 # For this long, a save that has lost some of its files may be about to lose the rest.
 HALF_DELETED_S = 8.0
@@ -29,7 +29,7 @@ class Deletions:
     def to_follow(
         self,
         gone: Sequence[Kept],
-        look: Look,
+        scan: Scan,
         files: Mapping[str, Kept],
         newest: Mapping[str, Generation],
     ) -> set[str]:
@@ -38,7 +38,7 @@ class Deletions:
         self._gone_at = {path: self._gone_at.get(path, self.job_seen_at) for path in paths}
         if not gone:
             return set()
-        on_disk = {name for tree in look.trees.values() for name in tree.numbered}
+        on_disk = {name for tree in scan.trees.values() for name in tree.numbered}
         half_deleted = [
             kept.entry.path
             for kept in gone

@@ -7,17 +7,17 @@ import itertools
 import os
 import re
 import string
-import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from agent.core.clock import Clock
 from agent.core.results import names
 from agent.core.results.saves import series_of
 from agent.core.transfer.scan import is_within
 from agent.sync.notices import Warn
 
-MAX_LOOKED_AT = 2000  # below each lead
-MAX_LEADS = 200  # of each kind
+MAX_FILES_PER_HINT = 2000  # below each lead
+MAX_HINTS = 200  # of each kind
 MAX_NAMED = 5
 CLOCK_TICK_NS = 10**7
 MAX_TEXT_BYTES = 256 * 1024
@@ -25,34 +25,39 @@ MAX_TEXT_BYTES = 256 * 1024
 _PATH = re.compile(r"(?<![\w./~-])(?:~|\.\.)?(?:/[\w.+@=-]+)+")
 _CACHE = re.compile(r"/(\.cache|\.triton|\.nv|site-packages|torchinductor[^/]*|pip-[^/]*)(/|$)")
 _SYSTEM = ("/proc", "/sys", "/usr", "/lib", "/etc", "/var/lib")
-_EVERYBODYS = ("/", "/tmp", "/var", "/var/tmp", "/home", "/root", "/mnt", "/opt")
+_COMMON_FOLDERS = ("/", "/tmp", "/var", "/var/tmp", "/home", "/root", "/mnt", "/opt")
 
 
-class Elsewhere:
+class UnsavedModelSearch:
     """Follows leads: files that the job holds open, and paths that its command or output name."""
 
     def __init__(
-        self, project: Path, env: Mapping[str, str], covered: Collection[str], warn: Warn
+        self,
+        project: Path,
+        env: Mapping[str, str],
+        covered: Collection[str],
+        warn: Warn,
+        clock: Clock,
     ) -> None:
-        self._project, self._env, self._warn = project, env, warn
+        self._project, self._env, self._warn, self._clock = project, env, warn, clock
         self._home = os.path.realpath(env.get("HOME") or os.path.expanduser("~"))
         self._covered = (*covered, *_SYSTEM)
-        self._began_ns = time.time_ns() - CLOCK_TICK_NS
-        self._leads: dict[str, None] = {}
+        self._began_ns = int(clock.time() * 1e9) - CLOCK_TICK_NS
+        self._hints: dict[str, None] = {}
         # A job may print or open any number of paths, so of those only the latest are followed.
-        self._passing: dict[str, None] = {}
+        self._recent_hints: dict[str, None] = {}
         self._first_seen: dict[str, float] = {}
 
     def add(self, paths: Iterable[str]) -> None:
         for path in paths:
-            if len(self._leads) < 2 * MAX_LEADS and not self._is_covered(path):
-                self._leads[path] = None
+            if len(self._hints) < 2 * MAX_HINTS and not self._is_covered(path):
+                self._hints[path] = None
 
     def add_open(self, open_files: Iterable[str]) -> None:
-        self._add_passing(filter(_is_model, open_files))
+        self._add_recent(filter(_is_model, open_files))
 
     def add_named_in(self, text: str) -> None:
-        self._add_passing(self._named_in(text))
+        self._add_recent(self._named_in(text))
 
     def add_command(self, line: str) -> None:
         """With the scripts and the settings that it names, and the variables that they use."""
@@ -64,16 +69,16 @@ class Elsewhere:
         text = string.Template("\n".join(texts)).safe_substitute(self._env)
         used = set(re.findall(r"""["']([A-Z]\w+)["']""", text)) & self._env.keys() - {"PATH"}
         text = "\n".join([*(self._env[name] for name in sorted(used)), text])
-        self.add(self._named_in(text)[:MAX_LEADS])
+        self.add(self._named_in(text)[:MAX_HINTS])
 
-    def look(self, lasting_s: float = 0) -> None:
+    def search(self, lasting_s: float = 0) -> None:
         """Only for files that have been there this long, since a trainer may stage its saves."""
-        moment = time.monotonic()
-        leads = {*self._leads, *self._passing, *itertools.islice(self._first_seen, MAX_LEADS)}
-        found = {path for lead in leads for path in self._models_at(lead)}
+        moment = self._clock.monotonic()
+        hints = {*self._hints, *self._recent_hints, *itertools.islice(self._first_seen, MAX_HINTS)}
+        found = {path for hint in hints for path in self._models_at(hint)}
         self._first_seen = {path: self._first_seen.get(path, moment) for path in found}
         models = sorted(path for path in found if moment - self._first_seen[path] >= lasting_s)
-        folders = sorted({self._place_for(path) for path in models})[:MAX_LEADS]
+        folders = sorted({self._place_for(path) for path in models})[:MAX_HINTS]
         folders = [f for f in folders if not any(f != o and is_within(f, o) for o in folders)]
         settings = ", ".join(f'"{self._as_setting(folder)}"' for folder in folders[:MAX_NAMED])
         more = f" and {len(models) - MAX_NAMED:,} more" if len(models) > MAX_NAMED else ""
@@ -83,10 +88,10 @@ class Elsewhere:
         )
         self._warn("written_elsewhere", sentence if models else "")
 
-    def _add_passing(self, paths: Iterable[str]) -> None:
+    def _add_recent(self, paths: Iterable[str]) -> None:
         new = dict.fromkeys(path for path in paths if not self._is_covered(path))
-        older = [path for path in self._passing if path not in new]
-        self._passing = dict.fromkeys([*older, *new][-MAX_LEADS:])
+        older = [path for path in self._recent_hints if path not in new]
+        self._recent_hints = dict.fromkeys([*older, *new][-MAX_HINTS:])
 
     def _named_in(self, text: str) -> list[str]:
         """A folder that everybody writes to says nothing about this job."""
@@ -96,7 +101,7 @@ class Elsewhere:
         return [p for p in paths if not (self._is_too_wide(p) or self._is_covered(p))]
 
     def _is_too_wide(self, folder: str) -> bool:
-        return folder in (*_EVERYBODYS, self._home) or is_within(str(self._project), folder)
+        return folder in (*_COMMON_FOLDERS, self._home) or is_within(str(self._project), folder)
 
     def _place_for(self, path: str) -> str:
         folder = os.path.dirname(path)
@@ -110,15 +115,15 @@ class Elsewhere:
         is_at_home = is_within(folder, self._home)
         return f"~/{os.path.relpath(folder, self._home)}" if is_at_home else folder
 
-    def _models_at(self, lead: str) -> Iterator[str]:
-        for path in itertools.islice(self._files_at(lead), MAX_LOOKED_AT):
+    def _models_at(self, hint: str) -> Iterator[str]:
+        for path in itertools.islice(self._files_at(hint), MAX_FILES_PER_HINT):
             with contextlib.suppress(OSError):
                 if _is_model(path) and os.lstat(path).st_mtime_ns >= self._began_ns:
                     yield path
 
-    def _files_at(self, lead: str) -> Iterator[str]:
-        yield lead
-        for folder, children, files in os.walk(lead):
+    def _files_at(self, hint: str) -> Iterator[str]:
+        yield hint
+        for folder, children, files in os.walk(hint):
             children[:] = [name for name in children if not self._is_covered(f"{folder}/{name}")]
             paths = (f"{folder}/{name}" for name in (*files, *children))
             yield from (path for path in paths if not self._is_covered(path))

@@ -11,32 +11,32 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from agent.core.clock import Clock
 from agent.core.results import names
 from agent.core.results.formats import first_bytes, is_torch_file
 from agent.core.results.places import DECLARED, FOUND, Place, is_found, parents, scope_of
 from agent.core.results.saves import Clues, Tree, split
 from agent.core.transfer.scan import Source, is_within
-from agent.sync.activity import Clock
 from agent.sync.baseline import Baseline
 from agent.sync.copies import SIDECARS, is_database
-from agent.sync.scanning import Rules, Walk, take_baseline
-from agent.sync.size_limit import Part, parts_to_leave
+from agent.sync.size_limit import FileGroup, groups_to_leave
+from agent.sync.walking import Rules, Walk, take_baseline
 
 # A folder this large with nothing to keep is a data set, and is walked less often.
-RESTS_FROM_FILES = 2000
-REST_S_PER_FILE = 0.005
-MAX_REST_S = 300.0
+DEFER_FROM_FILES = 2000
+DEFER_S_PER_FILE = 0.005
+MAX_DEFER_S = 300.0
 OLDER_THAN_THE_JOB_NS = 3600 * 10**9
 SQLITE_PAGE_BYTES = 512  # the smallest
 
 
 @dataclass
-class Look:
+class Scan:
     trees: dict[str, Tree] = field(default_factory=dict)  # by scope
     sources: dict[str, Source] = field(default_factory=dict)  # by path
     data: set[str] = field(default_factory=set)  # the paths of weights and of saved databases
     databases: set[str] = field(default_factory=set)
-    left: list[Part] = field(default_factory=list)  # for the limits of size
+    left_out: list[FileGroup] = field(default_factory=list)  # for the limits of size
     walk: Walk = field(default_factory=lambda: Walk(Rules()))
 
 
@@ -57,8 +57,8 @@ class Finder:
         self.known_weights: set[str] = set()  # by what the job did with them
         self.no_databases: set[str] = set()  # SQLite cannot read them
         self._heads: dict[str, tuple[int, str]] = {}  # by path: the inode, and its kind
-        self._resting: dict[str, float] = {}
-        self._last = Look()
+        self._deferred: dict[str, float] = {}
+        self._last = Scan()
         self._last_seen: list[object] = []
 
     def begin(self, restored: Sequence[str]) -> None:
@@ -66,7 +66,7 @@ class Finder:
         found = [place for place in self.places if place.scope in FOUND]
         self._baseline = take_baseline(found, self._rules, int(self._clock.time() * 1e9), restored)
         self._baseline.write(self._baseline_file)
-        self._last, self._last_seen = Look(), []
+        self._last, self._last_seen = Scan(), []
 
     def forget_baseline(self) -> None:
         self._baseline = None
@@ -76,40 +76,40 @@ class Finder:
     def began_at_ns(self) -> int | None:
         return self._baseline.taken_at_ns if self._baseline else None
 
-    def look(self, everywhere: bool = False) -> Look:
+    def scan(self, everywhere: bool = False) -> Scan:
         moment = self._clock.monotonic()
-        self._resting = {p: t for p, t in self._resting.items() if t > moment and not everywhere}
-        walk = Walk(self._rules, self._baseline, self._resting)
+        self._deferred = {p: t for p, t in self._deferred.items() if t > moment and not everywhere}
+        walk = Walk(self._rules, self._baseline, self._deferred)
         places = [p for p in self.places if p.scope in DECLARED or self._baseline]
         for place in places:
             walk.enter(place)
         seen: list[object] = [(source.entry.path, source.signature) for source in walk.sources]
-        seen += [len(places), len(self.known_weights), len(self.no_databases), *self._resting]
+        seen += [len(places), len(self.known_weights), len(self.no_databases), *self._deferred]
         if seen != self._last_seen:
-            self._last, self._last_seen = self._sort({p.scope for p in places}, walk), seen
+            self._last, self._last_seen = self._classify({p.scope for p in places}, walk), seen
         self._last.walk = walk
-        self._rest(walk, moment)
+        self._defer_large_folders(walk, moment)
         return self._last
 
-    def _sort(self, scopes: set[str], walk: Walk) -> Look:
-        look = Look(sources={source.entry.path: source for source in walk.sources})
+    def _classify(self, scopes: set[str], walk: Walk) -> Scan:
+        scan = Scan(sources={source.entry.path: source for source in walk.sources})
         files = [source for source in walk.sources if source.entry.kind == "file"]
         kinds = {source.entry.path: self._kind_of(source) for source in files}
-        look.databases = {p for p, kind in kinds.items() if kind == "sqlite"} - self.no_databases
-        for path in look.databases:
-            look.sources[path] = _with_sidecars(look.sources, path)
+        scan.databases = {p for p, kind in kinds.items() if kind == "sqlite"} - self.no_databases
+        for path in scan.databases:
+            scan.sources[path] = _with_sidecars(scan.sources, path)
         clues = Clues(
             weights=self.known_weights | {p for p, kind in kinds.items() if kind == "torch"},
-            databases=look.databases,
+            databases=scan.databases,
             downloads={s.entry.path for s in files if self._was_downloaded(s)},
             is_distributed=self._is_distributed,
         )
         for scope in (scope for scope in (*DECLARED, *FOUND) if scope in scopes):
-            sources = [s for path, s in look.sources.items() if scope_of(path) == scope]
-            look.trees[scope] = split(scope, sources, clues)
-        look.data = {s.entry.path for t in look.trees.values() for v in t.saves for s in v.data}
+            sources = [s for path, s in scan.sources.items() if scope_of(path) == scope]
+            scan.trees[scope] = split(scope, sources, clues)
+        scan.data = {s.entry.path for t in scan.trees.values() for v in t.saves for s in v.data}
 
-        found = [tree for tree in look.trees.values() if tree.scope in FOUND]
+        found = [tree for tree in scan.trees.values() if tree.scope in FOUND]
         saved = {s.entry.path for t in found for v in (*t.saves, t.notes) for s in v.members}
         loose = [
             source
@@ -117,29 +117,29 @@ class Finder:
             for source in tree.sources
             if source.entry.kind != "dir" and source.entry.path not in saved
         ]
-        look.left = parts_to_leave(loose, saved, self.max_found_bytes, walk.unlisted)
-        if look.left:
-            gone = {path for part in look.left for path in part.paths}
-            folders = {part.name[:-1] for part in look.left if part.name.endswith("/")}
-            for path in list(look.sources):
+        scan.left_out = groups_to_leave(loose, saved, self.max_found_bytes, walk.unlisted)
+        if scan.left_out:
+            gone = {path for group in scan.left_out for path in group.paths}
+            folders = {group.name[:-1] for group in scan.left_out if group.name.endswith("/")}
+            for path in list(scan.sources):
                 if path in gone or not folders.isdisjoint((path, *parents(path))):
-                    del look.sources[path]
+                    del scan.sources[path]
             for tree in found:
-                tree.sources = [s for s in tree.sources if s.entry.path in look.sources]
-        look.left += [
-            part
-            for part in self._last.left
-            if any(is_within(part.name, folder) for folder in self._resting)
+                tree.sources = [s for s in tree.sources if s.entry.path in scan.sources]
+        scan.left_out += [
+            group
+            for group in self._last.left_out
+            if any(is_within(group.name, folder) for folder in self._deferred)
         ]
-        return look
+        return scan
 
-    def _rest(self, walk: Walk, moment: float) -> None:
-        sizes = {top: n for top, n in walk.looked_at.items() if n >= RESTS_FROM_FILES}
-        sizes |= {p.name[:-1]: p.files for p in self._last.left if p.files >= RESTS_FROM_FILES}
+    def _defer_large_folders(self, walk: Walk, moment: float) -> None:
+        sizes = {top: n for top, n in walk.visited.items() if n >= DEFER_FROM_FILES}
+        sizes |= {p.name[:-1]: p.files for p in self._last.left_out if p.files >= DEFER_FROM_FILES}
         if sizes:
             busy = {above for path in self._last.sources for above in (path, *parents(path))}
-            for folder in sizes.keys() - busy - self._resting.keys():
-                self._resting[folder] = moment + min(sizes[folder] * REST_S_PER_FILE, MAX_REST_S)
+            for folder in sizes.keys() - busy - self._deferred.keys():
+                self._deferred[folder] = moment + min(sizes[folder] * DEFER_S_PER_FILE, MAX_DEFER_S)
 
     def _kind_of(self, source: Source) -> str:
         """By its first bytes, for the formats that can have any name."""
@@ -180,7 +180,7 @@ def _with_sidecars(sources: dict[str, Source], path: str) -> Source:
     database = sources[path]
     journal, log, _ = (sources.pop(path + ending, None) for ending in SIDECARS)
     parts = [database, *filter(None, (journal, log))]
-    size, mtime_ns, ctime_ns, inode = zip(*(part.signature for part in parts))
+    size, mtime_ns, ctime_ns, inode = zip(*(group.signature for group in parts))
     return database._replace(
         entry=replace(database.entry, mtime_ns=max(mtime_ns)),
         signature=(sum(size), max(mtime_ns), max(ctime_ns), inode[0]),

@@ -24,9 +24,9 @@ from agent.core.transfer.progress import Progress
 from agent.core.transfer.push import MAX_LISTED
 from agent.core.transfer.scan import Source
 from agent.sync.engine import Engine
-from agent.sync.homing import Homing
 from agent.sync.lanes import Task
 from agent.sync.ledger import merged
+from agent.sync.plain_keys import MoveToPlainKeys
 from agent.sync.uploads import NoDatabaseError, UnsaveableError
 
 LIST_FROM_KEYS = 50
@@ -53,24 +53,24 @@ class Finish:
         transfers.cancel_all_but_the_newest_saves()
         transfers.collect()
         transfers.failures.clear()
-        older_keys, is_new_agent = self._ledger.inventory().keys, not engine.look.trees
+        older_keys, is_new_agent = self._ledger.inventory().keys, not engine.scan.trees
         engine.observe(everywhere=True)
         if is_new_agent:
             engine.recall()
         for wanted in self._stages():
-            self._store(wanted, is_patient=False)
+            self._store(wanted, waits_for_stalled=False)
             if self._errors(StoreFullError):  # what comes later must not take the room
                 break
         else:
-            self._store(_is_any, is_patient=True)
+            self._store(_is_any, waits_for_stalled=True)
             if not self._errors(StoreError):
-                self._store_again(older_keys)
+                self._resend_lost_files(older_keys)
         self._wait_for_all()
         return self._conclude()
 
     def _stages(self) -> list[Wanted]:
         """The most valuable first, since the provider may pull the plug at any moment."""
-        saves = (s for tree in self._engine.look.trees.values() for s in (*tree.saves, tree.notes))
+        saves = (s for tree in self._engine.scan.trees.values() for s in (*tree.saves, tree.notes))
         saved = {source.entry.path for save in saves for source in save.members}
 
         def is_output(source: Source) -> bool:
@@ -88,8 +88,8 @@ class Finish:
         first = is_output if self._has_succeeded else is_small_output
         return [first, is_checkpoint, is_output, is_saved, _is_any]
 
-    def _store(self, wanted: Wanted, is_patient: bool) -> None:
-        sources = self._engine.look.sources
+    def _store(self, wanted: Wanted, waits_for_stalled: bool) -> None:
+        sources = self._engine.scan.sources
         while True:
             has_started = self._start(wanted)
             waiting = {p for p in self._transfers.busy if p not in sources or wanted(sources[p])}
@@ -97,7 +97,10 @@ class Finish:
                 break
             self._wait(waiting)
             if not self._transfers.busy.isdisjoint(waiting):
-                if not is_patient and time.monotonic() - self._engine.lanes.active_at > IDLE_S:
+                if (
+                    not waits_for_stalled
+                    and time.monotonic() - self._engine.lanes.active_at > IDLE_S
+                ):
                     break
                 self._write(only_if_due=True)
         if self._ledger.is_dirty and self._engine.unsent():
@@ -110,7 +113,7 @@ class Finish:
             scope: engine.readiness[scope].whole_at_end(
                 tree, self._ledger.newest(scope), self._outcome
             )
-            for scope, tree in engine.look.trees.items()
+            for scope, tree in engine.scan.trees.items()
         }
         engine.find_outdated(whole)
         plan, held = engine.plan().after(self._outcome), set[str]()
@@ -123,7 +126,7 @@ class Finish:
                 held.update(source.entry.path for source in save.data)
             return all(map(wanted, save.members))
 
-        for scope, tree in engine.look.trees.items():
+        for scope, tree in engine.scan.trees.items():
             untried = [save for save in whole[scope] if save.name not in self._tried_saves]
             saves = list(filter(is_next, untried))
             if len(saves) < len(untried):
@@ -160,21 +163,21 @@ class Finish:
 
     def _write(self, only_if_due: bool = False) -> None:
         """One that fails must not keep the other stages from the store."""
-        self._engine.tidy()
-        self._engine.tell()
+        self._engine.reconcile()
+        self._engine.update_warnings()
         if not (self._write_error or (only_if_due and not self._engine.is_write_due())):
             try:
                 self._engine.write()
             except StoreError as error:
                 self._write_error = error
 
-    def _store_again(self, older_keys: Collection[str]) -> None:
+    def _resend_lost_files(self, older_keys: Collection[str]) -> None:
         """What was stored hours ago is looked for once more, while the disk still has it."""
         engine, ledger = self._engine, self._ledger
         older = [
             (path, part)
             for path, kept in ledger.files.items()
-            if path in engine.look.sources
+            if path in engine.scan.sources
             for part in kept.entry.pieces or (kept.entry,)
             if part.key in older_keys
         ]
@@ -183,14 +186,13 @@ class Finish:
             path for path, part in older if part.key in found and _is_lost(part, found[part.key])
         }
         ledger.drop(lost)
-        for readiness in engine.readiness.values():
-            readiness.forget(lost)
+        engine.forget(lost)
         if self._errors(NoDatabaseError):
             engine.observe(everywhere=True)
         elif not lost:
             return
         self._tried, self._tried_saves = set(), set()
-        self._store(_is_any, is_patient=True)
+        self._store(_is_any, waits_for_stalled=True)
 
     def _look_up(self, keys: Collection[str]) -> dict[str, Stored | None]:
         """A key that could not be asked after is left out."""
@@ -218,7 +220,7 @@ class Finish:
     def _errors(self, kind: type[Exception] = Exception) -> dict[str, BaseException]:
         """Those that are worth another try. A found file with no room is only named."""
         errors = {path: failure.error for path, failure in self._transfers.failures.items()}
-        saved = {path for tree in self._engine.look.trees.values() for path in tree.save_of}
+        saved = {path for tree in self._engine.scan.trees.values() for path in tree.save_of}
         left = self._engine.without_room() - saved
         return {
             path: error
@@ -229,13 +231,13 @@ class Finish:
     def _conclude(self) -> list[str]:
         engine, ledger, errors = self._engine, self._ledger, self._errors()
         is_clean = self._has_succeeded and not errors
-        engine.tidy(follow_all_deletions=is_clean)
+        engine.reconcile(follow_all_deletions=is_clean)
         if is_clean:
             self._trust_all()
         else:
             self._keep_unproven()
         ledger.set_state(ledger.partial, None if errors else self._outcome)
-        engine.tell()
+        engine.update_warnings()
         try:
             engine.write()
         finally:
@@ -245,17 +247,17 @@ class Finish:
             more = f" ({len(errors) - 1} more files failed.)" if len(errors) > 1 else ""
             kind = StoreError if any(map(is_outage, errors.values())) else TransferError
             raise kind(f"{shown(path)}: {error}{more}")
-        never = [*self._transfers.unsaveable(), *engine.look.walk.unreadable]
+        unsaveable = [*self._transfers.unsaveable(), *engine.scan.walk.unreadable]
         if self._outcome:
             with contextlib.suppress(StoreError):  # all is stored, if not all under its name
-                Homing(engine, self._outcome, self._wait_for_all).run()
+                MoveToPlainKeys(engine, self._outcome, self._wait_for_all).run()
             self._wait_for_all()
-        return [shown(path) for path in never if not is_found(path)]
+        return [shown(path) for path in unsaveable if not is_found(path)]
 
     def _trust_all(self) -> None:
         """After exit 0, every file is as the job meant it."""
         ledger = self._ledger
-        for path, source in self._engine.look.sources.items():
+        for path, source in self._engine.scan.sources.items():
             kept = ledger.files.get(path)
             if kept and kept.torn and is_same_state(source.entry, kept.entry):
                 ledger.put(replace(kept, torn=False, intact=None))
@@ -265,7 +267,7 @@ class Finish:
 
     def _keep_unproven(self) -> None:
         engine, ledger = self._engine, self._ledger
-        for scope, tree in engine.look.trees.items():
+        for scope, tree in engine.scan.trees.items():
             readiness, newest = engine.readiness[scope], ledger.newest(scope)
             doubted = [
                 save

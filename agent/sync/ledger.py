@@ -11,7 +11,12 @@ from agent.core import layout
 from agent.core.codec import Record
 from agent.core.records.run import Outcome, RunRecords, now
 from agent.core.results.inventory import Generation, Inventory, Kept
-from agent.core.results.manifests import Checkpoints, as_checkpoints, as_outputs, read_inventory
+from agent.core.results.manifests import (
+    CheckpointsManifest,
+    as_checkpoints,
+    as_outputs,
+    read_inventory,
+)
 from agent.core.results.places import CHECKPOINTS, parents, scope_of
 from agent.core.store.base import save
 from agent.core.transfer.manifest import Entry
@@ -32,7 +37,7 @@ class Ledger:
         self._owned = set(filter(self.is_own, self.inventory().keys))
         self._written = self.inventory().keys  # what a reader of the store may be looking for
         self._pinned_there = self._pinned()
-        self._views: dict[str, Record] = {"checkpoints": Checkpoints()}
+        self._views: dict[str, Record] = {"checkpoints": CheckpointsManifest()}
 
     def take(self, inventory: Inventory) -> None:
         self.files = {kept.entry.path: kept for kept in inventory.files}
@@ -55,7 +60,7 @@ class Ledger:
     def folder_of(self, path: str) -> str:
         return self.checkpoints_folder if scope_of(path) == CHECKPOINTS else self.outputs_folder
 
-    def home_of(self, fetched_path: str) -> str:
+    def plain_key_of(self, fetched_path: str) -> str:
         return plain_key(f"{self.outputs_folder}/{fetched_path}", self.outputs_folder)
 
     def is_own(self, key: str) -> bool:
@@ -96,7 +101,8 @@ class Ledger:
         # A note must not push the save before out. Plain files are kept once, for their size.
         older = self.generations.get(scope, [])[0 if is_new and newest and newest.has_save else 1 :]
         has_spare = scope == CHECKPOINTS or self._in_cluster
-        self.generations[scope], self.is_dirty = [generation, *older[:has_spare]], True
+        spare = older[:1] if has_spare else []
+        self.generations[scope], self.is_dirty = [generation, *spare], True
         if is_new:
             self.unproven.pop(scope, None)
 
@@ -159,8 +165,8 @@ class Ledger:
         self._owned -= garbage
         return sorted(garbage)
 
-    def homes(self, deleting: Collection[str]) -> Homes:
-        return Homes(self.files, self._pinned() | self._pinned_there, self._owned, deleting)
+    def free_keys(self, deleting: Collection[str]) -> FreeKeys:
+        return FreeKeys(self.files, self._pinned() | self._pinned_there, self._owned, deleting)
 
     def _pinned(self) -> set[str]:
         """Keys whose bytes must not be replaced, even by a newer state of their file."""
@@ -169,7 +175,7 @@ class Ledger:
         return {key for entry in entries for key in entry.keys}
 
 
-class Homes:
+class FreeKeys:
     """Which plain keys may be written now."""
 
     def __init__(

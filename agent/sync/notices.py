@@ -9,7 +9,7 @@ import structlog
 from agent.core.errors import StoreFullError
 from agent.core.results.places import SHARED, is_found, shown
 from agent.core.results.saves import Save, series_of
-from agent.sync.finder import Look
+from agent.sync.finder import Scan
 from agent.sync.retention import Pruning, label
 from agent.sync.size_limit import MAX_FILES
 from agent.sync.transfers import Failure
@@ -40,23 +40,23 @@ class Notices:
 
     def name(self, topic: str, paths: Collection[str], sentence: str) -> None:
         """`sentence` has {} for the names. The log has those that do not fit."""
-        self._tell(topic, [shown(path) for path in sorted(paths)], sentence)
+        self._warn_of(topic, [shown(path) for path in sorted(paths)], sentence)
 
-    def of_look(self, look: Look, max_bytes: int) -> None:
+    def of_scan(self, scan: Scan, max_bytes: int) -> None:
         items = [
-            f"{shown(part.name)} ({size_text(part.size)}"
-            + (f" in {part.files:,} files)" if part.files > 1 else ")")
-            for part in look.left
+            f"{shown(group.name)} ({size_text(group.size)}"
+            + (f" in {group.files:,} files)" if group.files > 1 else ")")
+            for group in scan.left_out
         ]
-        has_many = sum(part.files for part in look.left) + len(look.sources) > MAX_FILES
+        has_many = sum(group.files for group in scan.left_out) + len(scan.sources) > MAX_FILES
         advice = "Pack them in one archive" if has_many else "Raise [outputs] max_size"
-        self._tell(
+        self._warn_of(
             "not_saved_for_size",
             items,
             f"Not saved, since found files may take {size_text(max_bytes)} and be {MAX_FILES:,} at "
             f"most: {{}}. {advice} or write to {{output}}; [outputs] exclude ends this warning.",
         )
-        shared = look.trees[SHARED].sources if SHARED in look.trees else ()
+        shared = scan.trees[SHARED].sources if SHARED in scan.trees else ()
         self.name(
             "shared_with_other_runs",
             {"/".join(source.entry.path.split("/")[:2]) for source in shared},
@@ -65,9 +65,9 @@ class Notices:
             "its own copy of the code; inputs, what `setup` made and other folders stay shared.",
         )
 
-    def of_failures(self, look: Look, failures: Mapping[str, Failure]) -> None:
-        reasons = dict.fromkeys(look.walk.special, "It is a pipe, a socket or a device")
-        reasons |= look.walk.unreadable
+    def of_failures(self, scan: Scan, failures: Mapping[str, Failure]) -> None:
+        reasons = dict.fromkeys(scan.walk.special, "It is a pipe, a socket or a device")
+        reasons |= scan.walk.unreadable
         secret, outage = [], ""
         for path, failure in failures.items():
             error = failure.error
@@ -80,7 +80,7 @@ class Notices:
             elif failure.pause_s >= OUTAGE_FROM_PAUSE_S or isinstance(error, StoreFullError):
                 outage = outage or f"{shown(path)} is not reaching the store. {error}"
         items = [f"{shown(path)} ({why.rstrip('.')})" for path, why in sorted(reasons.items())]
-        self._tell("not_saved", items, "Not saved: {}.")
+        self._warn_of("not_saved", items, "Not saved: {}.")
         self.name("holds_a_secret", secret, "Not saved, for holding a value of `secrets`: {}.")
         self.warn("store_fails", outage)
 
@@ -105,7 +105,7 @@ class Notices:
             "{} is stored, but has not looked whole for ten minutes, so `resume` would not use it.",
         )
 
-    def _tell(self, topic: str, items: Sequence[str], sentence: str) -> None:
+    def _warn_of(self, topic: str, items: Sequence[str], sentence: str) -> None:
         listed = ", ".join(items[:MAX_NAMED])
         if len(items) > MAX_NAMED:
             listed += f" and {len(items) - MAX_NAMED:,} more that the log names"

@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import posixpath
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from agent.core.clock import Clock
 from agent.core.records.model import Status
 from agent.core.records.run import Outcome
 from agent.core.results.formats import TRAINER_STATE, Verdict, judge_markers
 from agent.core.results.inventory import Generation, is_same_state
-from agent.core.results.names import without_numbers
 from agent.core.results.saves import Save, Tree, series_of
-from agent.core.transfer.manifest import Entry
 from agent.core.transfer.scan import Signature, Source, is_within
-from agent.sync.activity import Activity, Clock, Sighting
+from agent.sync.activity import Activity, FileActivity
 from agent.sync.companions import Companions
+from agent.sync.comparisons import (
+    Siblings,
+    StoredSaves,
+    has_file_to_come,
+    has_shrunk,
+    has_twin,
+    is_followed,
+)
 
 DOUBT_S = 60.0  # how long a save that only looks half done must stand unchanged
 SIDES_WAIT_S = 2.0
-HURRY_AFTER_S = 3.0  # of saves that follow each other too closely to be seen quiet
-PASSED_AFTER_S = 10.0
-COMPARED = 5  # saves of its series, to which one is compared
-
-Siblings = dict[str, list[Entry]]  # stored saves by name, the newest last
+OVERDUE_AFTER_S = 3.0  # of saves that follow each other too closely to be seen quiet
+UNRELATED_AFTER_S = 10.0
 
 
 class Readiness:
@@ -33,14 +36,15 @@ class Readiness:
         self._activity, self._clock, self._node = activity, clock, node
         self._whole: dict[str, Signature] = {}  # the files of the newest generation
         self._companions = Companions(activity)
-        self._file_counts: dict[str, int] = {}  # by save, before the job deleted any
+        self._stored = StoredSaves()
         self._ready: dict[str, Save] = {}  # as each was when it last looked whole
-        self._cut: set[str] | None = None  # the saves that were under way when the job was stopped
-        self._sorted: tuple[Generation | None, dict[str | None, list[str]]] = None, {}
+        self._interrupted: set[str] | None = (
+            None  # the saves that were under way when the job was stopped
+        )
         self._waiting_since: float | None = None
         self._unwatched: set[Signature] = set()  # files that were here before this agent
         self._pointers: set[str] = set()  # notes that have ever named a save
-        self.bystanders: set[str] = set()  # files that never close, and are no part of a save
+        self.unrelated: set[str] = set()  # files that never close, and are no part of a save
 
     def is_new(self, source: Source) -> bool:
         return self._whole.get(source.entry.path) != source.signature
@@ -50,22 +54,22 @@ class Readiness:
         return 0 if self._waiting_since is None else self._clock.monotonic() - self._waiting_since
 
     @property
-    def is_hurried(self) -> bool:
-        return self.waited_s() >= HURRY_AFTER_S
+    def is_overdue(self) -> bool:
+        return self.waited_s() >= OVERDUE_AFTER_S
 
     def note_whole(self, saves: Sequence[Save]) -> None:
         """They are stored."""
         self._whole.update((s.entry.path, s.signature) for save in saves for s in save.members)
-        self._file_counts.update((save.name, len(save.members)) for save in saves)
+        self._stored.file_counts.update((save.name, len(save.members)) for save in saves)
 
     def forget(self, paths: Collection[str]) -> None:
         """They have left the store, and count as new again."""
         for path in paths:
             self._whole.pop(path, None)
 
-    def restless(self, tree: Tree) -> list[str]:
+    def ever_changing_notes(self, tree: Tree) -> list[str]:
         """Notes that are never left alone, and so belong to no one state of a save."""
-        return [s.entry.path for s in tree.notes.sides if self._is_restless(self._activity[s])]
+        return [s.entry.path for s in tree.notes.sides if self._keeps_changing(self._activity[s])]
 
     def recall(self, tree: Tree, generation: Generation | None) -> None:
         """Take the files on the disk for a stored generation's, where size and mtime agree."""
@@ -78,13 +82,14 @@ class Readiness:
         self._unwatched = {source.signature for source in tree.in_place.data}
         self._companions.recall(self._whole, generation)
         if generation:
-            self._file_counts = {name: len(each) for name, each in generation.units.items()}
+            units = generation.units.items()
+            self._stored.file_counts = {name: len(entries) for name, entries in units}
 
     def changed(self, tree: Tree) -> list[Save]:
         """Saves with something new, the oldest first. One that has only lost files is not."""
         saves = [
             save
-            for save in (self._without_bystanders(tree.in_place), *tree.numbered.values())
+            for save in (self._without_unrelated(tree.in_place), *tree.numbered.values())
             if any(map(self.is_new, save.data))
             or any(self.is_new(s) and self._activity[s].settled for s in save.sides)
         ]
@@ -109,7 +114,7 @@ class Readiness:
 
     def note_stop(self, tree: Tree, generation: Generation | None) -> None:
         """Called with the job frozen, just before it is signalled."""
-        self._cut = {
+        self._interrupted = {
             save.name
             for save in self.changed(tree)
             if any(self._activity[source].is_open for source in save.data)
@@ -121,20 +126,25 @@ class Readiness:
     ) -> list[Save]:
         """Once the job is gone. After a kill or a crash, closed and quiet prove nothing."""
         if outcome and outcome.status == Status.SUCCEEDED:
-            self.bystanders = set()
+            self.unrelated = set()
             saves = (tree.in_place, *tree.numbered.values(), tree.notes)
             saves_with_news = [save for save in saves if any(map(self.is_new, save.members))]
             return sorted(saves_with_news, key=lambda save: (not save.data, save.saved_at_ns))
-        left_in_order = self._cut is not None and outcome is not None and outcome.exit_code == 0
+        exited_cleanly = (
+            self._interrupted is not None and outcome is not None and outcome.exit_code == 0
+        )
         changed, whole = self.changed(tree), []
         for save in changed:
-            verdict, is_cut = self.verdict(tree, save, generation), save.name in (self._cut or ())
+            verdict, is_interrupted = (
+                self.verdict(tree, save, generation),
+                save.name in (self._interrupted or ()),
+            )
             if verdict is Verdict.MARKED or (
-                not is_cut
+                not is_interrupted
                 and verdict > Verdict.DOUBTFUL
                 and (
-                    left_in_order
-                    or _is_followed(tree, save)
+                    exited_cleanly
+                    or is_followed(tree, save)
                     or self._proves_itself(tree, save, generation)
                 )
             ):
@@ -146,7 +156,7 @@ class Readiness:
             source
             for source in self._unbroken(tree.notes.sides)
             if (seen := self._activity[source]).settled
-            or left_in_order
+            or exited_cleanly
             or (whole and not seen.was_open)
         ]
         return self._with_notes(tree, whole, self._notes(tree, generation, whole, pending, notes))
@@ -154,23 +164,23 @@ class Readiness:
     def verdict(self, tree: Tree, save: Save, generation: Generation | None) -> Verdict:
         sides = save.sides if series_of(save.name) else tree.notes.sides
         verdict = min(self._activity[source].verdict for source in save.data)
-        siblings = self._siblings(save, generation)
+        siblings = self._stored.siblings(save, generation)
         # Only node 0 of a cluster has the trainer's marks.
         if verdict and not self._node:
             marks = self._marks(save, sides, siblings)
-            if marks is Verdict.DOUBTFUL and _has_twin(tree, save):
+            if marks is Verdict.DOUBTFUL and has_twin(tree, save):
                 marks = None  # two saves in a row have these files, so there are no more
             verdict = verdict if marks is None else marks
         if verdict > Verdict.DOUBTFUL and (
-            self._has_fewer_files(tree, save, siblings)
-            or self._companions.is_half_rewritten(save, sides, self.bystanders)
-            or _has_file_to_come(tree, save, self._may_be_mixed(tree, save))
-            or (verdict is Verdict.UNKNOWN and _has_shrunk(save, generation, siblings, 0.5))
+            self._stored.has_fewer_files(tree, save, siblings)
+            or self._companions.is_half_rewritten(save, sides, self.unrelated)
+            or has_file_to_come(tree, save, self._may_be_mixed(tree, save))
+            or (verdict is Verdict.UNKNOWN and has_shrunk(save, generation, siblings, 0.5))
         ):
             return Verdict.DOUBTFUL
         return verdict
 
-    def _is_restless(self, seen: Sighting) -> bool:
+    def _keeps_changing(self, seen: FileActivity) -> bool:
         return not seen.settled and self._clock.monotonic() - seen.began >= SIDES_WAIT_S
 
     def _marks(self, save: Save, sides: list[Source], siblings: Siblings) -> Verdict | None:
@@ -188,22 +198,24 @@ class Readiness:
         if any(seen.is_open for seen in data):
             return False
         if not all(seen.settled for seen in data):
-            if not self.is_hurried or any(seen.was_open for seen in data):
+            if not self.is_overdue or any(seen.was_open for seen in data):
                 return False
             verdict = self.verdict(tree, save, generation)
             if len(save.data) == 1 and not series_of(save.name) and verdict > Verdict.DOUBTFUL:
                 return verdict >= Verdict.SOUND or data[0].was_renamed
-            has_precedent = self._companions.knows(save.name) or self._siblings(save, generation)
+            has_earlier_save = self._companions.knows(save.name) or self._stored.siblings(
+                save, generation
+            )
             return verdict is Verdict.MARKED or (
                 verdict is Verdict.SOUND
-                and bool(has_precedent)
+                and bool(has_earlier_save)
                 and self._proves_itself(tree, save, generation)
             )
         quiet_s = self._clock.monotonic() - max((seen.since for seen in data), default=0)
         sides = save.sides if series_of(save.name) else tree.notes.sides
         together = self._companions.every_time(save.name)
         for seen in (self._activity[side] for side in sides):
-            is_awaited = seen.source.entry.path in together and not self._is_restless(seen)
+            is_awaited = seen.source.entry.path in together and not self._keeps_changing(seen)
             if not seen.settled and (is_awaited or quiet_s < SIDES_WAIT_S):
                 return False
         verdict = self.verdict(tree, save, generation)
@@ -215,7 +227,7 @@ class Readiness:
         unseen = [seen for seen in unseen if not seen.settled]
         if any(seen.verdict < Verdict.SOUND or seen.was_open for seen in unseen):
             return False
-        if unseen and _has_shrunk(save, generation, self._siblings(save, generation), 0.95):
+        if unseen and has_shrunk(save, generation, self._stored.siblings(save, generation), 0.95):
             return False
         if unseen and self._may_be_mixed(tree, save):
             return False
@@ -238,10 +250,8 @@ class Readiness:
 
     def _still_ready(self, save: Save) -> Save | None:
         """An earlier whole state that was not stored yet, to which the job has only added."""
-        earlier, here = (
-            self._ready.get(save.name),
-            {s.entry.path: s.signature for s in save.members},
-        )
+        earlier = self._ready.get(save.name)
+        here = {source.entry.path: source.signature for source in save.members}
         if not earlier or not any(map(self.is_new, earlier.data)):
             return None
         if any(here.get(source.entry.path) != source.signature for source in earlier.data):
@@ -254,15 +264,15 @@ class Readiness:
             source
             for source in self._unbroken(sides)
             if (seen := self._activity[source]).settled
-            or (self.is_hurried and (not seen.is_open or seen.verdict >= Verdict.SOUND))
+            or (self.is_overdue and (not seen.is_open or seen.verdict >= Verdict.SOUND))
         ]
 
     def _unbroken(self, sides: Sequence[Source]) -> list[Source]:
-        def is_stump(source: Source) -> bool:
+        def is_truncated(source: Source) -> bool:
             was_full = self._whole.get(source.entry.path, (0,))[0] > 0
             return was_full and not source.entry.size
 
-        return [s for s in sides if self._activity[s].verdict and not is_stump(s)]
+        return [s for s in sides if self._activity[s].verdict and not is_truncated(s)]
 
     def _pending(self, tree: Tree, changed: list[Save], ready: list[Save]) -> list[Save]:
         """Unfinished saves, without the numbered ones that the job has left behind."""
@@ -290,7 +300,7 @@ class Readiness:
         if not any(map(self.is_new, usable)):
             return []
         if not pending and self._companions.is_half_rewritten(
-            tree.in_place, tree.notes.sides, self.bystanders
+            tree.in_place, tree.notes.sides, self.unrelated
         ):
             newest = max(self._activity[source].since for source in usable)
             if not ready and self._clock.monotonic() - newest < DOUBT_S:
@@ -321,94 +331,31 @@ class Readiness:
         for save in (save for save in saves if save.name == tree.scope):
             save.sides = [note for note in notes if note.entry.path in together]
             notes = [note for note in notes if note.entry.path not in together]
-        return saves + [Save(tree.notes.name, [], notes)] * any(map(self.is_new, notes))
+        if any(map(self.is_new, notes)):
+            return [*saves, Save(tree.notes.name, [], notes)]
+        return saves
 
-    def _without_bystanders(self, save: Save) -> Save:
+    def _without_unrelated(self, save: Save) -> Save:
         """A file that stayed open or broken while the job went on to save others is not theirs."""
         seen = [self._activity[source] for source in save.data]
         good = [each for each in seen if each.settled and each.verdict]
         moment, latest = self._clock.monotonic(), max((each.began for each in good), default=0)
 
-        def is_passed(source: Source) -> bool:
+        def is_unrelated(source: Source) -> bool:
             each = self._activity[source]
             if not good or not self.is_new(source) or (each.settled and each.verdict):
                 return False
             if not (each.is_open or each.settled):
-                return source.entry.path in self.bystanders
-            is_dead = source.entry.path not in self._whole and moment - each.since >= DOUBT_S
-            return is_dead or latest - each.began >= PASSED_AFTER_S
+                return source.entry.path in self.unrelated
+            is_abandoned = source.entry.path not in self._whole and moment - each.since >= DOUBT_S
+            return is_abandoned or latest - each.began >= UNRELATED_AFTER_S
 
-        passed = {source.entry.path for source in save.data if is_passed(source)}
-        self.bystanders = {
-            s.entry.path for s in save.data if s.entry.path in passed and self._activity[s].verdict
+        unrelated = {source.entry.path for source in save.data if is_unrelated(source)}
+        self.unrelated = {
+            s.entry.path
+            for s in save.data
+            if s.entry.path in unrelated and self._activity[s].verdict
         }
-        return Save(save.name, [source for source in save.data if source.entry.path not in passed])
-
-    def _siblings(self, save: Save, generation: Generation | None) -> Siblings:
-        """The last few of its series."""
-        if not (generation and (series := series_of(save.name))):
-            return {}
-        if generation is not self._sorted[0]:
-            units, by_series = generation.units, defaultdict(list)
-            for name in sorted(units, key=lambda n: max(entry.mtime_ns for entry in units[n])):
-                by_series[series_of(name)].append(name)
-            self._sorted = generation, by_series
-        newest = self._sorted[1].get(series, [])[-COMPARED:]
-        return {name: generation.units[name] for name in newest if name != save.name}
-
-    def _has_fewer_files(self, tree: Tree, save: Save, siblings: Siblings) -> bool:
-        counts = [
-            self._file_counts.get(name, len(entries))
-            for name, entries in siblings.items()
-            if not any(entry.writer for entry in entries)
-        ]
-        if not siblings:  # none is stored yet
-            first = [
-                s for s in tree.series.get(series_of(save.name), [])[:COMPARED] if s is not save
-            ]
-            earlier = [other for other in first if other.saved_at_ns < save.saved_at_ns]
-            counts = [len(other.members) for other in earlier or first]  # it may be half deleted
-        return len(save.members) < min(counts, default=0)
-
-
-def _is_followed(tree: Tree, save: Save) -> bool:
-    """Whether the job went on to the next save of its kind, with all of this one written."""
-    newest = tree.series.get(series_of(save.name), [save])[-1]
-    return min(source.entry.mtime_ns for source in newest.data) > save.saved_at_ns
-
-
-def _has_twin(tree: Tree, save: Save) -> bool:
-    def file_names(one: Save) -> set[str]:
-        return {source.entry.path[len(one.name) :] for source in one.members}
-
-    own = file_names(save)
-    others = [s for s in tree.series.get(series_of(save.name), [])[:COMPARED] if s is not save]
-    is_like_all = all(file_names(other) <= own for other in others)
-    return is_like_all and any(file_names(other) == own for other in others)
-
-
-def _has_file_to_come(tree: Tree, save: Save, may_be_mixed: bool) -> bool:
-    """Whether a temporary file, newer than the save, is about to add to it."""
-    folders = {posixpath.dirname(source.entry.path) for source in save.data}
-    return any(
-        entry.mtime_ns >= save.saved_at_ns
-        and posixpath.dirname(entry.path) in folders
-        and (may_be_mixed or not any(_is_stand_in(entry.path, s.entry.path) for s in save.data))
-        for entry in (source.entry for source in tree.temporary)
-    )
-
-
-def _is_stand_in(temporary: str, path: str) -> bool:
-    stem = without_numbers(posixpath.basename(path).partition(".")[0])
-    return stem in without_numbers(posixpath.basename(temporary))
-
-
-def _has_shrunk(
-    save: Save, generation: Generation | None, siblings: Siblings, share: float
-) -> bool:
-    before = {without_numbers(e.path): e.size for e in next(reversed(siblings.values()), ())}
-    same = {entry.path: entry.size for entry in generation.data(save.name)} if generation else {}
-    return any(
-        entry.size < share * same.get(entry.path, before.get(without_numbers(entry.path), 0))
-        for entry in (source.entry for source in save.data)
-    )
+        return Save(
+            save.name, [source for source in save.data if source.entry.path not in unrelated]
+        )

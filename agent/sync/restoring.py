@@ -25,7 +25,7 @@ from agent.sync.engine import Engine
 from agent.sync.finishing import Finish
 from agent.sync.last_save import last_save
 from agent.sync.ledger import merged
-from agent.sync.selection import names_nothing, worth_restoring
+from agent.sync.selection import is_dangling_pointer, worth_restoring
 
 log = structlog.get_logger()
 
@@ -78,21 +78,21 @@ class Restorer:
 
     def _clear(self) -> None:
         """After a restart that kept the disk, and once all on it is stored: nothing torn stays."""
-        look, files = self._engine.look, self._ledger.files
+        scan, files = self._engine.scan, self._ledger.files
         scopes = {place.scope for place in self._places}
         wanted = {e.path: e for s in scopes for e in self._entries(s, self._ledger.newest(s))}
         if not self._can_resume():
-            for part in look.left:
+            for group in scan.left_out:
                 for each in self._places:
-                    _remove_left(each, part.name, part.paths)
-        for path, source in sorted(look.sources.items(), reverse=True):
+                    _remove_left_out(each, group.name, group.paths)
+        for path, source in sorted(scan.sources.items(), reverse=True):
             place = self._place_of(path)
-            is_kept = is_same_state(source.entry, wanted.get(path)) and path not in look.databases
+            is_kept = is_same_state(source.entry, wanted.get(path)) and path not in scan.databases
             if not place or is_kept or path not in files:
                 continue
             local = place.local(path)
             if source.entry.kind != "dir":
-                for file in (local, *(sidecars_of(str(local)) if path in look.databases else ())):
+                for file in (local, *(sidecars_of(str(local)) if path in scan.databases else ())):
                     os.unlink(file)
             elif path not in wanted:
                 with contextlib.suppress(OSError):  # it holds what was never a result
@@ -126,7 +126,7 @@ class Restorer:
             engine.finder.known_weights.update(filter(has_data_format, data))
         engine.start_afresh()
         engine.observe(everywhere=True)
-        for path, source in engine.look.sources.items():
+        for path, source in engine.scan.sources.items():
             entry = self._restored.get(path)
             if entry and entry.kind == "file" and is_same_state(source.entry, entry):
                 kept = ledger.files.get(path) or Kept(entry)
@@ -134,20 +134,20 @@ class Restorer:
                     kept = replace(kept, torn=True, intact=entry)
                 ledger.put(kept)
                 engine.transfers.exact[path] = source.signature
-        for path in ledger.files.keys() - engine.look.sources.keys():
+        for path in ledger.files.keys() - engine.scan.sources.keys():
             ledger.put(replace(ledger.files[path], hidden=True))
         for scope, generation in self._chosen.items():
             self._adopt(scope, generation)
         skipped = [f"{folder}/" for folder in ledger.partial if self._can_resume()]
         engine.recall()
-        engine.tidy()
+        engine.reconcile()
         engine.notices.name(
             "not_restored", skipped, "Not restored, since not all its files were stored: {}."
         )
 
     def _adopt(self, scope: str, generation: Generation) -> None:
         """The restored saves, named as they are sorted now: an older version may have done so."""
-        tree, whole = self._engine.look.trees[scope], {e.path: e for e in generation.entries}
+        tree, whole = self._engine.scan.trees[scope], {e.path: e for e in generation.entries}
         saves = (*tree.saves, tree.notes)
         units = {
             save.name: [whole[s.entry.path] for s in save.members if s.entry.path in whole]
@@ -187,7 +187,7 @@ class Restorer:
         for entry in (entry for entry in entries if entry.path not in damaged):
             place = self._place_of(entry.path)
             assert place
-            if names_nothing(entry, local := place.local(entry.path)):
+            if is_dangling_pointer(entry, local := place.local(entry.path)):
                 local.unlink(missing_ok=True)
             else:
                 self._restored[entry.path] = entry
@@ -267,7 +267,7 @@ def _without_damaged(generation: Generation, damaged: Collection[str]) -> Genera
     )
 
 
-def _remove_left(place: Place, name: str, paths: Sequence[str]) -> None:
+def _remove_left_out(place: Place, name: str, paths: Sequence[str]) -> None:
     if is_within(name, place.name):
         if name.endswith("/"):
             shutil.rmtree(place.local(name), ignore_errors=True)

@@ -60,13 +60,13 @@ def _counts_steps(saves: Sequence[Save]) -> bool:
 
 def _wanted(tree: Tree, saves: Sequence[Save], every_scored: bool) -> set[str]:
     """Saves that stay however old: a pointer's target, and any that is known to be the best."""
-    tellers = [
+    state_files = [
         source
         for save in saves[-2:]
         for source in save.members
         if source.local.endswith((TRAINER_STATE, ".ckpt"))
     ]
-    best = {named_as_best(source.local, source.signature) for source in tellers}
+    best = {named_as_best(source.local, source.signature) for source in state_files}
     wanted, scores = set(), defaultdict(list)
     for save in saves:
         paths = [save.name, *(source.entry.path for source in save.data)]

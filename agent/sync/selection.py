@@ -20,7 +20,7 @@ def worth_restoring(inventory: Inventory, scope: str, generation: Generation | N
     return _without_partial_folders(entries, inventory, whole) if scope in FOUND else entries
 
 
-def names_nothing(entry: Entry, local: Path) -> bool:
+def is_dangling_pointer(entry: Entry, local: Path) -> bool:
     """Whether it points to a save that is not there, having been stored sooner than that."""
     folder, name = posixpath.split(entry.path)
     if not (target := target_of(Source(str(local), entry, (0, 0, 0, 0)))):

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from agent.core.results.inventory import Generation
 from agent.core.results.names import is_temporary
 from agent.core.results.places import parents
-from agent.core.results.saves import Tree
 from agent.core.transfer.scan import Source
 
 MAX_FILES = 20_000
@@ -19,20 +18,20 @@ MAX_STEMS = 10  # files of one suffix with more kinds of name than this are one 
 
 
 @dataclass
-class Part:
+class FileGroup:
     """A folder; its files of one suffix; those whose names differ only in numbers; or one file."""
 
     name: str  # a folder's ends with /
-    children: dict[str, Part] = field(default_factory=dict)
+    children: dict[str, FileGroup] = field(default_factory=dict)
     paths: list[str] = field(default_factory=list)
     size: int = 0
     files: int = 0
     is_suffix: bool = False
 
 
-def parts_to_leave(
+def groups_to_leave(
     loose: Sequence[Source], saved: Collection[str], max_bytes: int, unlisted: Mapping[str, int]
-) -> list[Part]:
+) -> list[FileGroup]:
     """The largest first, until the rest fits. `saved` are the files of saves, which all stay."""
     size = sum(source.entry.size for source in loose)
     files = len(loose) + sum(unlisted.values())
@@ -41,54 +40,56 @@ def parts_to_leave(
         return []
     with_saves = {f"{parent}/" for path in saved for parent in parents(path)}
     root = _tree_of(loose)
-    candidates = [part for scope in root.children.values() for part in scope.children.values()]
+    candidates = [group for scope in root.children.values() for group in scope.children.values()]
     left = []
     while candidates and (size > max_bytes or files > max_files):
         by_size = size > max_bytes
 
-        def weight(part: Part, by_size: bool = by_size) -> int:
-            return part.size if by_size else part.files + unlisted.get(part.name[:-1], 0)
+        def weight(group: FileGroup, by_size: bool = by_size) -> int:
+            return group.size if by_size else group.files + unlisted.get(group.name[:-1], 0)
 
-        part = max(candidates, key=weight)
-        candidates.remove(part)
-        fork = part
+        group = max(candidates, key=weight)
+        candidates.remove(group)
+        fork = group
         while len(fork.children) == 1:
             (fork,) = fork.children.values()
         largest = max(map(weight, fork.children.values()), default=0)
         # out/metrics.csv should not go with out/cache/, nor metrics.csv with train.csv.
         if (
-            part.name in with_saves
-            or weight(part) > largest >= DOMINANT_SHARE * weight(part)
-            or (part.is_suffix and len(part.children) <= MAX_STEMS)
+            group.name in with_saves
+            or weight(group) > largest >= DOMINANT_SHARE * weight(group)
+            or (group.is_suffix and len(group.children) <= MAX_STEMS)
         ):
-            candidates += part.children.values()
+            candidates += group.children.values()
             continue
-        if not part.name.endswith("/") and part.files == 1:
-            part.name = part.paths[0]
-        part.files += unlisted.get(part.name[:-1], 0)
-        size, files = size - part.size, files - part.files
-        left.append(part)
+        if not group.name.endswith("/") and group.files == 1:
+            group.name = group.paths[0]
+        group.files += unlisted.get(group.name[:-1], 0)
+        size, files = size - group.size, files - group.files
+        left.append(group)
     return left
 
 
-def _tree_of(sources: Sequence[Source]) -> Part:
-    root = Part("")
+def _tree_of(sources: Sequence[Source]) -> FileGroup:
+    root = FileGroup("")
     for source in sources:
-        path, part = source.entry.path, root
+        path, group = source.entry.path, root
         folders = [f"{parent}/" for parent in parents(path)]
         stem, suffix = posixpath.splitext(posixpath.basename(path))
         kinds = (f"{folders[0]}{each}{suffix}" for each in ("*", re.sub(r"\d+", "*", stem)))
         for depth, name in enumerate((*reversed(folders), *kinds, path)):
-            if name not in part.children:
-                part.children[name] = Part(name, is_suffix=depth == len(folders))
-            part = part.children[name]
-            part.paths.append(path)
-            part.size, part.files = part.size + source.entry.size, part.files + 1
+            if name not in group.children:
+                group.children[name] = FileGroup(name, is_suffix=depth == len(folders))
+            group = group.children[name]
+            group.paths.append(path)
+            group.size, group.files = group.size + source.entry.size, group.files + 1
     return root
 
 
 def partial_folders(
-    missing: Sequence[Source], left: Sequence[Part], generations: Mapping[str, Sequence[Generation]]
+    missing: Sequence[Source],
+    left: Sequence[FileGroup],
+    generations: Mapping[str, Sequence[Generation]],
 ) -> list[str]:
     """Folders with no save that lack files. Restored, half a data set would pass for the whole."""
     if not (missing or left):
@@ -97,30 +98,10 @@ def partial_folders(
     saved_ns = max((entry.mtime_ns for entry in whole), default=0)
     # What came after the last save is no part of the state that a job resumes from.
     paths = [s.entry.path for s in missing if s.entry.mtime_ns < saved_ns]
-    paths = [path for path in paths if not is_temporary(path)] + [part.paths[0] for part in left]
+    paths = [path for path in paths if not is_temporary(path)] + [group.paths[0] for group in left]
     with_saves = {parent for entry in whole for parent in parents(entry.path)}
     folders = set()
     for path in paths:
         below_scope = [*parents(path)][:-1]
         folders.add(next((p for p in reversed(below_scope) if p not in with_saves), ""))
     return sorted(folders - {""})
-
-
-def to_evict(
-    found: Sequence[Tree], needed_bytes: int, may_go: Callable[[Source], bool]
-) -> list[str]:
-    """Found files that make room in a full store: the largest, then the oldest saves but one."""
-    loose = [
-        [source]
-        for tree in found
-        for source in tree.sources
-        if source.entry.kind == "file" and source.entry.path not in tree.save_of
-    ]
-    loose.sort(key=lambda sources: -sources[0].entry.size)
-    saves = sorted((s for t in found for s in t.numbered.values()), key=lambda s: s.saved_at_ns)
-    paths: list[str] = []
-    for sources in (*loose, *(save.members for save in saves[:-1])):
-        if needed_bytes > 0 and all(map(may_go, sources)):
-            paths += [source.entry.path for source in sources]
-            needed_bytes -= sum(source.entry.size for source in sources)
-    return paths

@@ -18,24 +18,24 @@ from agent.core.results.places import DECLARED, FOUND
 from agent.core.transfer.progress import Progress, TransferCancelledError
 from agent.runtime.background import Tolerant
 from agent.sync.assembly import Assembly
-from agent.sync.elsewhere import Elsewhere
+from agent.sync.elsewhere import UnsavedModelSearch
 from agent.sync.engine import Engine
 from agent.sync.finishing import Finish
 from agent.sync.restoring import Restored, Restorer
 
 POLL_S = 0.5
-MAX_LOOKING_SHARE = 0.003  # of one core, however large the directories grow
+MAX_SCANNING_SHARE = 0.003  # of one core, however large the directories grow
 MAX_POLL_S = 20.0
 COSTLY_FROM_S = 30.0  # of the pause that one look would call for
 # At first and later: the pauses between two looks for a model that is written elsewhere.
-LOOK_ELSEWHERE_S = (1.0, 30.0)
+SEARCH_ELSEWHERE_S = (1.0, 30.0)
 LASTING_S = 1.5
 NICENESS = 10
 
 
-def next_pause_s(pause_s: float, look_cpu_s: float) -> float:
+def next_pause_s(pause_s: float, scan_cpu_s: float) -> float:
     """One costly look, as at a save, slows the next only a little. A vast tree does so at once."""
-    wanted_s = look_cpu_s / MAX_LOOKING_SHARE
+    wanted_s = scan_cpu_s / MAX_SCANNING_SHARE
     reachable_s = 1.1 * pause_s + max(0, wanted_s - COSTLY_FROM_S) / 10
     return max(POLL_S, min(wanted_s, reachable_s, MAX_POLL_S))
 
@@ -43,9 +43,9 @@ def next_pause_s(pause_s: float, look_cpu_s: float) -> float:
 class Syncer:
     def __init__(self, assembly: Assembly) -> None:
         self._assembly, self._spec, self._records = assembly, assembly.spec, assembly.records
-        self._turn, self._halted = threading.Lock(), threading.Event()
+        self._lock, self._halted = threading.Lock(), threading.Event()
         self._started_at_ns = time.time_ns()
-        self._elsewhere: Elsewhere | None = None
+        self._elsewhere: UnsavedModelSearch | None = None
         self._job_output: Callable[[], str] = str
         self.unsaved_bytes = 0
 
@@ -70,16 +70,16 @@ class Syncer:
             source = RunRecords(self._records.store, resumes.run_id)
             return read_joined(source, resumes.unproven, self._assembly.pod.node)
 
-        with self._turn:
+        with self._lock:
             self._restorer.prepare(self._assembly.workspace.is_unsaved, read_earlier, progress)
 
     def restore_declared(self, progress: Progress) -> Restored:
-        with self._turn:
+        with self._lock:
             return self._restorer.restore(DECLARED, progress)
 
     def restore_found(self, progress: Progress) -> Restored:
         """After `setup`, which expects a clean copy. From here on, changes are the command's."""
-        with self._turn:
+        with self._lock:
             restored = self._restorer.restore(FOUND, progress)
             self._restorer.begin()
         time.sleep(0.01)  # a tick of the file system's clock, so that every change shows
@@ -96,34 +96,34 @@ class Syncer:
     def note_stop(self, open_files: Collection[str]) -> None:
         """Called with the job frozen, just before it is signalled."""
         self.halt()
-        if self._turn.acquire(timeout=0.5):  # any later, it would see what the job did afterwards
+        if self._lock.acquire(timeout=0.5):  # any later, it would see what the job did afterwards
             try:
                 self._engine.note_stop(open_files)
             finally:
-                self._turn.release()
+                self._lock.release()
 
     def finish(self, outcome: Outcome, progress: Progress) -> list[str]:
         """Repeatable. Returns the declared files that can never be saved."""
-        with self._turn:
+        with self._lock:
             unsaveable = Finish(self._engine, outcome, progress).run()
-            Tolerant("elsewhere", self._look_elsewhere)()
+            Tolerant("elsewhere", self._search_elsewhere)()
             return unsaveable
 
     def finish_empty(self, outcome: Outcome) -> None:
         """For a run whose job never started."""
-        with self._turn:
+        with self._lock:
             self._engine.ledger.set_state(self._engine.ledger.partial, outcome)
             self._engine.ledger.write()
 
     @cached_property
     def _engine(self) -> Engine:
-        return self._assembly.engine(self._files_of_the_living_job)
+        return self._assembly.engine(self._open_files_of_running_job)
 
     @cached_property
     def _restorer(self) -> Restorer:
         return Restorer(self._engine, self._started_at_ns)
 
-    def _files_of_the_living_job(self) -> Collection[str]:
+    def _open_files_of_running_job(self) -> Collection[str]:
         found = process_tree.files_being_written()
         if self._halted.is_set():
             raise TransferCancelledError
@@ -136,19 +136,19 @@ class Syncer:
             with contextlib.suppress(OSError):
                 os.nice(NICENESS)
 
-        def in_turn(task: Callable[[], object]) -> None:
-            with self._turn, contextlib.suppress(TransferCancelledError):
+        def locked(task: Callable[[], object]) -> None:
+            with self._lock, contextlib.suppress(TransferCancelledError):
                 if not self._halted.is_set():
                     task()
 
-        def look_around() -> None:
-            self._files_of_the_living_job()
-            self._look_elsewhere(LASTING_S)
+        def search_elsewhere() -> None:
+            self._open_files_of_running_job()
+            self._search_elsewhere(LASTING_S)
 
-        sync = Tolerant("sync", lambda: in_turn(self._engine.tick))
-        watch = Tolerant("elsewhere", lambda: in_turn(look_around))
-        record = Tolerant("sync", lambda: in_turn(self._engine.record))
-        began = looked_at = time.monotonic()
+        sync = Tolerant("sync", lambda: locked(self._engine.tick))
+        watch = Tolerant("elsewhere", lambda: locked(search_elsewhere))
+        record = Tolerant("sync", lambda: locked(self._engine.record))
+        began = searched_at = time.monotonic()
         pause_s = POLL_S
         while not self._halted.wait(pause_s):
             cpu_before = time.thread_time()
@@ -157,9 +157,9 @@ class Syncer:
             self.unsaved_bytes = self._engine.unsaved_bytes
             self._await_uploads(pause_s)
             record()
-            moment, (least_s, most_s) = time.monotonic(), LOOK_ELSEWHERE_S
-            if moment - looked_at >= min(max(least_s, (moment - began) / 5), most_s):
-                looked_at = moment
+            moment, (least_s, most_s) = time.monotonic(), SEARCH_ELSEWHERE_S
+            if moment - searched_at >= min(max(least_s, (moment - began) / 5), most_s):
+                searched_at = moment
                 watch()
 
     def _await_uploads(self, at_most_s: float) -> None:
@@ -169,10 +169,10 @@ class Syncer:
             if self._halted.wait(0.05):
                 return
 
-    def _look_elsewhere(self, lasting_s: float = 0) -> None:
+    def _search_elsewhere(self, lasting_s: float = 0) -> None:
         if self._elsewhere:
             self._elsewhere.add_named_in(
                 self._job_output()[-4096:] if lasting_s else self._job_output()
             )
-            self._elsewhere.add(self._engine.look.walk.links_out.values())
-            self._elsewhere.look(lasting_s)
+            self._elsewhere.add(self._engine.scan.walk.links_out.values())
+            self._elsewhere.search(lasting_s)

@@ -8,6 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from agent.core.clock import Clock
 from agent.core.errors import FileChangedError, MayflyError
 from agent.core.results.inventory import Kept
 from agent.core.results.places import is_found
@@ -18,10 +19,9 @@ from agent.core.transfer.progress import Progress, TransferCancelledError
 from agent.core.transfer.scan import Signature, Source
 from agent.core.transfer.sender import Sender
 from agent.core.transfer.workers import Workers
-from agent.sync.activity import Clock
 from agent.sync.lanes import DELETES, SAVES, Lanes, Task
 from agent.sync.ledger import Ledger
-from agent.sync.uploads import HoldsSecretError, Sent, UnsaveableError, Upload, Uploader
+from agent.sync.uploads import HoldsSecretError, UnsaveableError, Upload, Uploader, UploadResult
 
 FIRST_RETRY_S, MAX_RETRY_S = 2.0, 45.0
 
@@ -87,10 +87,12 @@ class Transfers:
     def send(self, upload: Upload, batch: Batch | None = None) -> None:
         entry = upload.source.entry
         size = "small" if entry.size < CHUNK_BYTES else "large"
-        group = "home" if upload.only_home else "found" if is_found(entry.path) else "declared"
+        group = "moves" if upload.is_move else "found" if is_found(entry.path) else "declared"
         work = partial(self._uploader.send, upload)
         lane = batch.lane if batch else f"{group} {size}"
-        self._start(entry.path, upload.home, Task(lane, work, partial(self._sent, upload, batch)))
+        self._start(
+            entry.path, upload.plain_key, Task(lane, work, partial(self._sent, upload, batch))
+        )
 
     def send_batch(self, batch: Batch, uploads: Sequence[Upload]) -> None:
         self.batches.add(batch)
@@ -113,7 +115,7 @@ class Transfers:
             if isinstance(task.result, Entry):
                 self._moved[path, entry.hash] = replace(task.result, path=path)
 
-        self._start(path, key, Task("home large", work, when_done))
+        self._start(path, key, Task("moves large", work, when_done))
 
     def delete(self, keys: Collection[str]) -> None:
         def when_done(key: str, task: Task) -> None:
@@ -142,39 +144,39 @@ class Transfers:
             self._moved = {}
         return has_ended
 
-    def _start(self, path: str, home: str, task: Task) -> None:
+    def _start(self, path: str, plain_key: str, task: Task) -> None:
         self.busy.add(path)
-        self.writing.add(home)
+        self.writing.add(plain_key)
         self._tasks[path] = task
         self._lanes.start(task)
 
-    def _release(self, path: str, home: str, stays_busy: bool = False) -> None:
+    def _release(self, path: str, plain_key: str, stays_busy: bool = False) -> None:
         del self._tasks[path]
-        self.writing.discard(home)
+        self.writing.discard(plain_key)
         if not stays_busy:
             self.busy.discard(path)
 
     def _sent(self, upload: Upload, batch: Batch | None, task: Task) -> None:
         path = upload.source.entry.path
-        self._release(path, upload.home, stays_busy=batch is not None)
-        if isinstance(task.result, Sent):
+        self._release(path, upload.plain_key, stays_busy=batch is not None)
+        if isinstance(task.result, UploadResult):
             self.failures.pop(path, None)
             self._enter(upload, task.result)
         elif task.error:
             self._note_failure(path, task.error)
             self.may_have_leftovers = True
-            if upload.home and isinstance(task.error, TransferCancelledError):
-                self._ledger.claim([upload.home])  # it may have arrived all the same
+            if upload.plain_key and isinstance(task.error, TransferCancelledError):
+                self._ledger.claim([upload.plain_key])  # it may have arrived all the same
             is_withheld_side = isinstance(task.error, HoldsSecretError) and not upload.is_data
             if batch and not is_withheld_side:
                 batch.failed[path] = task.error
         if batch:
             self._count_down(batch)
 
-    def _enter(self, upload: Upload, sent: Sent) -> None:
+    def _enter(self, upload: Upload, sent: UploadResult) -> None:
         source, earlier = upload.source, upload.earlier
         path = source.entry.path
-        if upload.only_home and earlier:
+        if upload.is_move and earlier:
             self._moved[path, earlier.entry.hash] = sent.entry
             return
         self.sent_at[path] = self._clock.monotonic()

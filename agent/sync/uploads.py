@@ -60,7 +60,7 @@ class Upload:
     source: Source
     earlier: Kept | None
     folder: str  # of the store, in which it may be set aside
-    home: str = ""  # its plain key, if nothing needs what is there now
+    plain_key: str = ""  # its plain key, if nothing needs what is there now
     serial: object = None  # tells this upload from earlier ones of the same file
     must_match: bool = False  # exactly this state is wanted, or none
     is_still: bool = False  # nothing is expected to write to it
@@ -71,11 +71,11 @@ class Upload:
     is_database: bool = False
     copy_first: bool = False
     may_append: bool = True
-    only_home: bool = False  # the store has these bytes already, under other keys
+    is_move: bool = False  # the store has these bytes already, under other keys
 
 
 @dataclass
-class Sent:
+class UploadResult:
     entry: Entry
     torn: bool
     is_exact: bool  # the very state that was seen, and it was settled
@@ -89,7 +89,7 @@ class Uploader:
     staging: Path
     holds_secret: Callable[[bytes], bool]
 
-    def send(self, upload: Upload, workers: Workers, progress: Progress) -> Sent:
+    def send(self, upload: Upload, workers: Workers, progress: Progress) -> UploadResult:
         sender = Sender(self.store, workers, self.journal, progress, read_back=True)
         try:
             chunk_spans(upload.source.entry.size)
@@ -110,11 +110,11 @@ class Uploader:
                 raise UnsaveableError(f"It cannot be read: {error.strerror}.") from None
             raise
 
-    def _send(self, upload: Upload, sender: Sender, progress: Progress) -> Sent:
+    def _send(self, upload: Upload, sender: Sender, progress: Progress) -> UploadResult:
         source, old = upload.source, upload.earlier.entry if upload.earlier else None
         is_busy = upload.is_database and (not upload.is_still or bool(sidecars_of(source.local)))
         is_exact = upload.is_still
-        if upload.only_home or (old and (old.kind != "file" or not old.size)):
+        if upload.is_move or (old and (old.kind != "file" or not old.size)):
             old = None
         is_longer = bool(
             old
@@ -127,7 +127,7 @@ class Uploader:
                 _require_unchanged(source)
             entry = replace(old, mode=source.entry.mode, mtime_ns=source.entry.mtime_ns)
             was_torn = upload.earlier is not None and upload.earlier.torn
-            return Sent(entry, was_torn and self._is_torn(upload, source, False), is_exact)
+            return UploadResult(entry, was_torn and self._is_torn(upload, source, False), is_exact)
 
         is_large = source.entry.size >= SMALL_FILE_BYTES
         may_append = is_longer and upload.may_append and source.entry.size >= PIECES_FROM_BYTES
@@ -137,9 +137,13 @@ class Uploader:
             if old and may_append and source.entry.size > old.size:
                 entry = self._append(upload, source, old, sender)
             else:
-                spares_home = torn and upload.earlier is not None and not upload.earlier.torn
-                entry = self._put(upload, source, "" if spares_home else upload.home, sender)
-        return Sent(entry, torn, is_exact, was_rewritten=bool(old and not is_longer and is_exact))
+                spares_plain_key = torn and upload.earlier is not None and not upload.earlier.torn
+                entry = self._put(
+                    upload, source, "" if spares_plain_key else upload.plain_key, sender
+                )
+        return UploadResult(
+            entry, torn, is_exact, was_rewritten=bool(old and not is_longer and is_exact)
+        )
 
     @contextlib.contextmanager
     def _steady(
@@ -197,8 +201,8 @@ class Uploader:
             return verdict is Verdict.BROKEN
         is_data = upload.is_data or has_data_format(entry.path)
         before = (earlier.intact or earlier.entry).size if earlier else 0
-        is_stump = entry.size < before and (is_data or not entry.size)
-        return is_stump or (is_data and upload.is_open and not is_longer)
+        is_truncated = entry.size < before and (is_data or not entry.size)
+        return is_truncated or (is_data and upload.is_open and not is_longer)
 
     def _append(self, upload: Upload, source: Source, old: Entry, sender: Sender) -> Entry:
         """Pieces are joined once, when there are many, so no byte is sent more than twice."""
@@ -215,26 +219,26 @@ class Uploader:
             source.entry, key=first.key, version=first.version, hash=digest, pieces=(*kept, piece)
         )
 
-    def _put(self, upload: Upload, source: Source, home: str, sender: Sender) -> Entry:
-        if upload.only_home:
-            return sender.send_file(source, upload.home)
+    def _put(self, upload: Upload, source: Source, plain_key: str, sender: Sender) -> Entry:
+        if upload.is_move:
+            return sender.send_file(source, upload.plain_key)
         name = hash_bytes(
             repr((upload.source.entry.path, source.signature, upload.serial)).encode()
         )
         aside = f"{upload.folder}/{layout.content(name)}"
-        if home:
+        if plain_key:
             with contextlib.suppress(RefusedError):  # perhaps only for its name
-                return sender.send_file(source, home)
+                return sender.send_file(source, plain_key)
         for _ in range(2):
             try:
                 return sender.send_file(source, aside)
             except RefusedError as error:
                 refusal = error
-            if not self._takes_other_files(upload.folder):
+            if not self._accepts_other_files(upload.folder):
                 raise refusal
         raise UnsaveableError(f"The store refuses it, and takes others. {refusal}")
 
-    def _takes_other_files(self, folder: str) -> bool:
+    def _accepts_other_files(self, folder: str) -> bool:
         key = f"{folder}/{layout.content('probe')}"
         with contextlib.suppress(StoreError):
             put_bytes(self.store, key, b"probe")

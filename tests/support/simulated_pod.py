@@ -24,9 +24,10 @@ from agent.sync.finishing import Finish
 from agent.sync.lanes import Lanes
 from agent.sync.ledger import Ledger
 from agent.sync.restoring import Restorer
-from agent.sync.scanning import Rules
 from agent.sync.syncer import POLL_S
 from agent.sync.uploads import Uploader
+from agent.sync.walking import Rules
+from tests.support.clock import FakeClock
 
 KILLED = Outcome.failed(Reason.SIGNAL, exit_code=137)
 SUCCEEDED = Outcome(Status.SUCCEEDED, exit_code=0)
@@ -39,20 +40,14 @@ PLACE_NAMES = {
 }
 
 
-class Clock:
+class PodClock(FakeClock):
     """It runs a day ahead, so that a file's real ctime is older than the mtime given to it."""
 
     def __init__(self):
-        self._epoch, self.elapsed_s = int(time.time()) + 86400, 0.0
-
-    def monotonic(self):
-        return self.elapsed_s
-
-    def time(self):
-        return self._epoch + self.elapsed_s
+        super().__init__(epoch=int(time.time()) + 86400)
 
     def touch(self, path):
-        self.elapsed_s += 0.001
+        self.sleep(0.001)
         os.utime(path, (self.time(), self.time()))
 
 
@@ -82,7 +77,7 @@ class SimulatedPod:
     """One run. `start` is an agent's start, and so also a restart."""
 
     def __init__(self, directory, store, clock=None, run_id="run", resumes=None):
-        self.disk, self.clock = Path(directory).resolve() / "disk", clock or Clock()
+        self.disk, self.clock = Path(directory).resolve() / "disk", clock or PodClock()
         self.store, self.records, self._resumes = store, RunRecords(store, run_id), resumes
         self.roots = {name: self.disk / name for name in PLACE_NAMES}
         self.options, self.max_found_bytes, self.source = Options(), 10**9, {}
@@ -123,7 +118,7 @@ class SimulatedPod:
 
     def wait(self, seconds, every_s=POLL_S):
         for _ in range(round(seconds / every_s)):
-            self.clock.elapsed_s += every_s
+            self.clock.sleep(every_s)
             self.look()
 
     def save(self, files):

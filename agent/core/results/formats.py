@@ -54,8 +54,8 @@ def is_torch_file(head: bytes) -> bool:
 def judge_file(source: Source) -> Verdict:
     path, size = source.entry.path, source.entry.size
     if not size:
-        is_stump = has_data_format(path) or path.endswith(".json")
-        return Verdict.BROKEN if is_stump else Verdict.UNKNOWN
+        is_truncated = has_data_format(path) or path.endswith(".json")
+        return Verdict.BROKEN if is_truncated else Verdict.UNKNOWN
     try:
         with open(source.local, "rb") as file:
             start = file.read(8)

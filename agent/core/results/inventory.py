@@ -91,7 +91,11 @@ class Inventory(Record, kw_only=True):
 
     def as_left(self) -> list[Entry]:
         """Every file. A doubtful one has its last whole state, with the newer one as NAME.torn."""
-        whole = {e.path: e for generations in self.generations.values() for e in _of(generations)}
+        whole = {
+            e.path: e
+            for generations in self.generations.values()
+            for e in _newest_entries(generations)
+        }
         torn_saves = {kept.save for kept in self.files if kept.torn and kept.is_data}
         paths, entries = {kept.entry.path for kept in self.files}, []
         for kept in self.files:
@@ -136,7 +140,7 @@ class Inventory(Record, kw_only=True):
         return list(entries.values())
 
 
-def _of(generations: list[Generation]) -> list[Entry]:
+def _newest_entries(generations: list[Generation]) -> list[Entry]:
     return generations[0].entries if generations else []
 
 

@@ -78,7 +78,7 @@ class _Joiner:
         in_place = self._saved_in_place(lead)
         units, lacks_nothing = in_place or {}, in_place is not None
         own = {name: self._numbered(name, es) for name, es in lead.units.items() if series_of(name)}
-        apart = self._saved_apart()
+        apart = self._saved_by_other_nodes_only()
         numbered = {name: entries for name, entries in (own | apart).items() if entries}
         for name, entries in numbered.items():
             folders = {
@@ -95,7 +95,7 @@ class _Joiner:
         sides = {path for part in self._parts for generation in part for path in generation.sides}
         return Generation(committed_at=lead.committed_at, units=units, sides=sides), lacks_nothing
 
-    def _saved_apart(self) -> dict[str, list[Entry] | None]:
+    def _saved_by_other_nodes_only(self) -> dict[str, list[Entry] | None]:
         """Numbered saves in folders that only other nodes write, such as rank1/step-5."""
         found: dict[str, list[Entry] | None] = {}
         for generation in (g for part in self._parts[1:] for g in reversed(part)):
@@ -139,7 +139,9 @@ class _Joiner:
 
     def _time_of(self, generation: Generation) -> int:
         units = generation.units.items()
-        data = (es for name, es in units if not (series_of(name) or _stands_apart(name, es)))
+        data = (
+            es for name, es in units if not (series_of(name) or _is_saved_independently(name, es))
+        )
         return max((entry.mtime_ns for entries in data for entry in self._new(entries)), default=0)
 
     def _new(self, entries: Iterable[Entry]) -> list[Entry]:
@@ -153,7 +155,7 @@ class _Joiner:
             for part in self._parts
             for generation in part
             for name, entries in generation.units.items()
-            if series_of(name) == series and not _stands_apart(name, entries)
+            if series_of(name) == series and not _is_saved_independently(name, entries)
             for entry in entries
             if entry.writer
         }
@@ -176,7 +178,7 @@ def _kind(name: str) -> str:
     return re.sub(r"\d+", "", name)
 
 
-def _stands_apart(name: str, entries: list[Entry]) -> bool:
+def _is_saved_independently(name: str, entries: list[Entry]) -> bool:
     """Notes and databases are written at their own times."""
     return name.endswith(NOTES) or [entry.path for entry in entries] == [name]
 

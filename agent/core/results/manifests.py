@@ -25,7 +25,7 @@ from agent.core.transfer.scan import Source
 _WRITER = re.compile(rf"{layout.CHECKPOINTS}/([^/]+(?:/node-\d+)?)/")
 
 
-class Outputs(Manifest, kw_only=True):
+class OutputsManifest(Manifest, kw_only=True):
     outcome: Outcome | None = None  # set once the job has ended and these are all its outputs
 
 
@@ -37,7 +37,7 @@ class Snapshot(msgspec.Struct, kw_only=True):
     logs: list[Entry] = []
 
 
-class Checkpoints(Record, kw_only=True):
+class CheckpointsManifest(Record, kw_only=True):
     generations: list[Snapshot] = []  # newest first
     unproven: Snapshot | None = None
 
@@ -47,22 +47,22 @@ def read_inventory(records: RunRecords) -> Inventory | None:
     store = records.store
     if inventory := load(store, layout.inventory(records.run_id), Inventory):
         return inventory
-    outputs = load(store, records.key("outputs"), Outputs)
-    checkpoints = load(store, records.key("checkpoints"), Checkpoints)
+    outputs = load(store, records.key("outputs"), OutputsManifest)
+    checkpoints = load(store, records.key("checkpoints"), CheckpointsManifest)
     if not (outputs or checkpoints):
         return None
     inventory = Inventory(outcome=outputs.outcome if outputs else None)
     _add_outputs(inventory, outputs.entries if outputs else [])
-    _add_checkpoints(inventory, checkpoints or Checkpoints())
+    _add_checkpoints(inventory, checkpoints or CheckpointsManifest())
     return inventory
 
 
-def as_outputs(inventory: Inventory) -> Outputs:
+def as_outputs(inventory: Inventory) -> OutputsManifest:
     entries = [_for_old_reader(entry, path) for path, entry in inventory.outputs().items()]
-    return Outputs(entries=entries, outcome=inventory.outcome)
+    return OutputsManifest(entries=entries, outcome=inventory.outcome)
 
 
-def as_checkpoints(inventory: Inventory) -> Checkpoints:
+def as_checkpoints(inventory: Inventory) -> CheckpointsManifest:
     def snapshot(generation: Generation) -> Snapshot:
         in_units = {entry.path for entry in generation.entries}
         rest = [e for e in inventory.restorable(CHECKPOINTS, generation) if e.path not in in_units]
@@ -73,7 +73,7 @@ def as_checkpoints(inventory: Inventory) -> Checkpoints:
         )
 
     unproven = inventory.unproven.get(CHECKPOINTS)
-    return Checkpoints(
+    return CheckpointsManifest(
         generations=list(map(snapshot, inventory.generations.get(CHECKPOINTS, ()))),
         unproven=snapshot(unproven) if unproven else None,
     )
@@ -118,7 +118,7 @@ def _has_all_files(tree: Tree, save: Save) -> bool:
     return not series or (len(own) >= fewest and not any(name.endswith(TORN) for name in own))
 
 
-def _add_checkpoints(inventory: Inventory, checkpoints: Checkpoints) -> None:
+def _add_checkpoints(inventory: Inventory, checkpoints: CheckpointsManifest) -> None:
     generations = [_generation(each) for each in checkpoints.generations]
     if generations:
         inventory.generations[CHECKPOINTS] = generations

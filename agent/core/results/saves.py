@@ -194,7 +194,7 @@ def _numbered_folder(folder: str, is_orbax: bool) -> str:
 def _save_of(name: str, members: Sequence[Source], data: Collection[str]) -> Save:
     files = [s for s in members if s.entry.kind != "dir" and not names.is_log(s.entry.path)]
     files = [source for source in files if not names.is_temporary(source.entry.path)]
-    chosen = {s.entry.path for s in files if s.entry.path in data} or _stand_ins(files)
+    chosen = {s.entry.path for s in files if s.entry.path in data} or _fallback_data(files)
     return Save(
         name,
         [source for source in files if source.entry.path in chosen],
@@ -202,7 +202,7 @@ def _save_of(name: str, members: Sequence[Source], data: Collection[str]) -> Sav
     )
 
 
-def _stand_ins(sources: Sequence[Source]) -> set[str]:
+def _fallback_data(sources: Sequence[Source]) -> set[str]:
     """What holds the state where nothing looks like weights."""
     paths = [s.entry.path for s in sources if s.entry.kind == "file"]
     paths = [path for path in paths if not (names.is_setting(path) or names.is_temporary(path))]
@@ -218,7 +218,7 @@ def _split_rest(tree: Tree, sources: Sequence[Source], data: set[str], clues: Cl
     files = [source for source in files if not names.is_temporary(source.entry.path)]
     has_weights = any(s.entry.path in data for s in files) or tree.databases
     if not (has_weights or any(save.data for save in tree.numbered.values())):
-        data = _stand_ins(files) - set(clues.downloads)
+        data = _fallback_data(files) - set(clues.downloads)
     others = []
     for source in files:
         if source.entry.path not in data:
@@ -228,11 +228,13 @@ def _split_rest(tree: Tree, sources: Sequence[Source], data: set[str], clues: Cl
         else:
             tree.in_place.data.append(source)
 
-    homes = {posixpath.dirname(source.entry.path) for source in tree.in_place.data}
-    homes.update(map(posixpath.dirname, tree.numbered))
+    save_folders = {posixpath.dirname(source.entry.path) for source in tree.in_place.data}
+    save_folders.update(map(posixpath.dirname, tree.numbered))
     for source in others:
         entry = source.entry
-        is_beside = posixpath.dirname(entry.path) in homes or (homes and tree.scope == CHECKPOINTS)
+        is_beside = posixpath.dirname(entry.path) in save_folders or (
+            save_folders and tree.scope == CHECKPOINTS
+        )
         is_note = entry.link or (names.is_note(entry.path) and not names.is_report(entry.path))
         if not (is_beside and is_note):
             continue

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.store.address import StoreAddress
 from agent.core.store.base import Store
 from agent.core.store.directory import DirectoryStore
 
 
-def open_store(address: StoreAddress) -> Store:
+def open_store(address: StoreAddress, clock: Clock = SYSTEM_CLOCK) -> Store:
     if not address.is_s3:
         return DirectoryStore(Path(address.url))
     from agent.core.store.s3 import S3Store  # boto3 is slow to import
 
-    return S3Store(address)
+    return S3Store(address, clock)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import tenacity
 from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
 
+from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.errors import (
     CorruptObjectError,
     MayflyError,
@@ -41,11 +42,11 @@ RUNPOD_STAGING = ".s3compat_uploads/"
 
 
 class S3Store:
-    def __init__(self, address: StoreAddress) -> None:
+    def __init__(self, address: StoreAddress, clock: Clock = SYSTEM_CLOCK) -> None:
         self._bucket, _, prefix = address.url.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix.strip('/')}/" if prefix.strip("/") else ""
         self.name = f"{address.url} at {address.endpoint}" if address.endpoint else address.url
-        self._address = address
+        self._address, self._clock = address, clock
         self._session = open_session(address)
         try:
             self._client = self._connect(STALL_TIMEOUT_S)
@@ -100,7 +101,7 @@ class S3Store:
         found = self.stat(source)
         if found is None:
             raise MissingObjectError(f"{source} is not in {self.name}.")
-        client = self._patient_client()
+        client = self._slow_reply_client()
         large = found.size > MAX_SINGLE_COPY_BYTES
         copy: Callable[..., object] = client.copy if large else client.copy_object
         self._retry(source, lambda: copy(CopySource=self._at(source), **self._at(target)))
@@ -132,7 +133,7 @@ class S3Store:
         parts: Any = [{"PartNumber": n, "ETag": tag} for n, tag in enumerate(receipts, 1)]
         reply = self._retry(
             key,
-            lambda: self._patient_client().complete_multipart_upload(
+            lambda: self._slow_reply_client().complete_multipart_upload(
                 **self._at(key), UploadId=upload_id, MultipartUpload={"Parts": parts}
             ),
         )
@@ -155,7 +156,7 @@ class S3Store:
     def _connect(self, read_timeout_s: float) -> S3Client:
         return connect(self._session, self._address, read_timeout_s)
 
-    def _patient_client(self) -> S3Client:
+    def _slow_reply_client(self) -> S3Client:
         with self._assembly_lock:
             self._assembly_client = self._assembly_client or self._connect(ASSEMBLY_TIMEOUT_S)
             return self._assembly_client
@@ -165,9 +166,10 @@ class S3Store:
 
     def _retry(self, key: str, call: Callable[[], T]) -> T:
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(s3_faults.may_pass),
+            retry=tenacity.retry_if_exception(s3_faults.is_transient),
             stop=tenacity.stop_after_attempt(ATTEMPTS),
             wait=tenacity.wait_random_exponential(FIRST_WAIT_S, min=FIRST_WAIT_S / 2),
+            sleep=self._clock.sleep,
             reraise=True,
         )
         try:

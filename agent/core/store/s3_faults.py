@@ -44,7 +44,7 @@ _FINAL_ADVICE = {
     "InsufficientStorage": _FULL,
     "XMinioStorageFull": _FULL,
 }
-_PASSING_CODES = ("RequestTimeout", "IncompleteBody", "BadDigest")
+_TRANSIENT_CODES = ("RequestTimeout", "IncompleteBody", "BadDigest")
 _REFUSALS = (400, 403, 405, 409, 413, 414, 415, 422)
 
 
@@ -58,14 +58,14 @@ def _code_of(error: BaseException) -> str:
     return error.response.get("Error", {}).get("Code", "") if isinstance(error, ClientError) else ""
 
 
-def may_pass(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     if not isinstance(error, ClientError):
         return isinstance(error, FAULTS) and not isinstance(error, ParamValidationError)
     status, code = status_of(error), _code_of(error)
     if code in _FINAL_ADVICE:
         return False
     # RunPod refuses valid keys now and then, and its proxy answers 520 and 524.
-    return status >= 500 or status in (200, 401, 403, 408, 429) or code in _PASSING_CODES
+    return status >= 500 or status in (200, 401, 403, 408, 429) or code in _TRANSIENT_CODES
 
 
 def explain(error: BaseException, store: str, key: str) -> StoreError:
@@ -88,5 +88,5 @@ def explain(error: BaseException, store: str, key: str) -> StoreError:
     message = f"{store} answered {answer} for {key or 'its listing'}. {advice}".strip()
     if advice == _FULL or status == 507:
         return StoreFullError(message)
-    is_refusal = code not in _FINAL_ADVICE and code not in _PASSING_CODES and status in _REFUSALS
+    is_refusal = code not in _FINAL_ADVICE and code not in _TRANSIENT_CODES and status in _REFUSALS
     return RefusedError(message) if is_refusal else StoreError(message)

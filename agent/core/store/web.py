@@ -12,6 +12,7 @@ import tenacity
 import urllib3.exceptions
 
 from agent import USER_AGENT
+from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.errors import CorruptObjectError, MissingObjectError, StoreError
 from agent.core.store.base import BLOCK_BYTES, CONNECTIONS, Stored
 
@@ -33,7 +34,7 @@ class Probe(NamedTuple):
     has_ranges: bool
 
 
-class _PassingError(Exception):
+class _TransientError(Exception):
     pass
 
 
@@ -42,8 +43,8 @@ class Web:
 
     name = "the web"
 
-    def __init__(self, links: Mapping[str, Link]) -> None:
-        self._links = links
+    def __init__(self, links: Mapping[str, Link], clock: Clock = SYSTEM_CLOCK) -> None:
+        self._links, self._clock = links, clock
         self._session = requests.Session()
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=CONNECTIONS))
@@ -71,7 +72,7 @@ class Web:
                 raise CorruptObjectError(f"{key} did not give the bytes that were asked for.")
             blocks = _blocks(reply)
             if not (first := next(blocks, b"")):
-                raise _PassingError("an empty reply")
+                raise _TransientError("an empty reply")
             return reply, blocks, first
 
         while start < end:
@@ -93,12 +94,13 @@ class Web:
             & tenacity.retry_if_not_exception_type((requests.exceptions.SSLError, ValueError)),
             stop=tenacity.stop_after_attempt(ATTEMPTS),
             wait=tenacity.wait_random_exponential(FIRST_WAIT_S),
+            sleep=self._clock.sleep,
             reraise=True,
         )
         try:
             return retrying(call)
         except _FAULTS as error:
-            why = str(error) if isinstance(error, _PassingError) else type(error).__name__
+            why = str(error) if isinstance(error, _TransientError) else type(error).__name__
             raise StoreError(f"{key} cannot be downloaded ({why}). Check the URL.") from None
 
     def _get(self, key: str, byte_range: str | None) -> requests.Response:
@@ -113,12 +115,12 @@ class Web:
             return reply
         reply.close()
         if reply.status_code >= 500 or reply.status_code in (408, 429):
-            raise _PassingError(f"status {reply.status_code}")
+            raise _TransientError(f"status {reply.status_code}")
         advice = "Check the URL" if reply.status_code == 404 else "Check that it may be read"
         raise MissingObjectError(f"{key} answered {reply.status_code}. {advice}.")
 
 
-_FAULTS = (requests.RequestException, urllib3.exceptions.HTTPError, _PassingError)
+_FAULTS = (requests.RequestException, urllib3.exceptions.HTTPError, _TransientError)
 
 
 def _blocks(reply: requests.Response) -> Iterator[bytes]:

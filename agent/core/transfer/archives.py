@@ -30,7 +30,7 @@ _DAMAGE = (
 )
 
 
-class Member(NamedTuple):
+class ArchiveMember(NamedTuple):
     name: str
     mode: int
     mtime: float
@@ -49,7 +49,7 @@ def unpack(archive: Path, destination: Path, progress: Progress) -> None:
     def refuse(name: str) -> TransferError:
         return TransferError(f"{archive.name} is refused: {name!r} leads outside its folder.")
 
-    def place(member: Member) -> str:
+    def place(member: ArchiveMember) -> str:
         path = os.path.normpath(os.path.join(root, member.name))
         if path != root:
             if not is_within(os.path.realpath(os.path.dirname(path)), root):
@@ -90,20 +90,20 @@ def unpack(archive: Path, destination: Path, progress: Progress) -> None:
         raise refuse(made[escaping[0]])
 
 
-def _members(archive: Path) -> Iterator[Member]:
+def _members(archive: Path) -> Iterator[ArchiveMember]:
     if tarfile.is_tarfile(archive):  # first: a tar that ends with a zip file passes for a zip
         with tarfile.open(archive) as tar:
             for info in tar:
                 if info.issym() or info.isdir():
-                    yield Member(info.name, info.mode, info.mtime, link=info.linkname)
+                    yield ArchiveMember(info.name, info.mode, info.mtime, link=info.linkname)
                 elif info.isfile() or info.islnk():
-                    yield Member(info.name, info.mode, info.mtime, tar.extractfile(info))
+                    yield ArchiveMember(info.name, info.mode, info.mtime, tar.extractfile(info))
             _require_whole(tar)
         return
     with zipfile.ZipFile(archive) as zipped:
         for item in zipped.infolist():
             name, mode = item.filename.replace("\\", "/"), item.external_attr >> 16
-            member = Member(name, mode or 0o644, time.mktime((*item.date_time, 0, 0, -1)))
+            member = ArchiveMember(name, mode or 0o644, time.mktime((*item.date_time, 0, 0, -1)))
             if name.endswith("/"):
                 yield member
             elif stat.S_ISLNK(mode):

@@ -93,7 +93,8 @@ def has_bytes_of(local: str, entry: Entry, progress: Progress) -> bool:
 def read_whole(source: Source) -> bytes:
     descriptor = os.open(source.local, os.O_RDONLY)
     try:
-        data = os.read(descriptor, source.entry.size + (not source.may_grow))
+        extra = 0 if source.may_grow else 1  # one more byte shows that the file has grown
+        data = os.read(descriptor, source.entry.size + extra)
     finally:
         os.close(descriptor)
     if len(data) != source.entry.size:

@@ -125,7 +125,7 @@ class Pull:
         if any(hash_bytes(piece) != m.hash for m, piece in zip(members, pieces)):
             raise self._mismatch(key)
         partial_name = PARTIAL_PREFIX + key.rpartition("/")[2]
-        with self._workers.small_files_turn:
+        with self._workers.small_files_lock:
             for member, piece in zip(members, pieces):
                 partial = f"{self._local(member).rpartition('/')[0]}/{partial_name}"
                 with _open_partial(partial, os.O_TRUNC) as descriptor:

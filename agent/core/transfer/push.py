@@ -82,8 +82,8 @@ class Push:
         unseen = keys - self.listed.keys()
         found = {s.key: s for s in self._workers.files.map(self.store.stat, unseen) if s}
         found.update(self.listed)
-        strangers = any(s.entry.key and s.entry.path not in self._earlier for s in files)
-        if strangers and self.folder is not None and not self.force:
+        has_unknown_files = any(s.entry.key and s.entry.path not in self._earlier for s in files)
+        if has_unknown_files and self.folder is not None and not self.force:
             with contextlib.suppress(StoreError):  # without it they are merely sent again
                 listing = itertools.islice(self.store.walk(self.folder), MAX_LISTED)
                 found = {**{s.key: s for s in listing}, **found}
@@ -169,7 +169,7 @@ class Push:
         return members, b"".join(pieces)
 
     def _push_pack(self, batch: Sequence[Source]) -> None:
-        with self._workers.small_files_turn:
+        with self._workers.small_files_lock:
             members, data = self._read_changed(batch)
         if self.dry_run:
             self.progress.moved.extend(members)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.errors import (
     CorruptObjectError,
     FileChangedError,
@@ -148,9 +149,11 @@ def located(entry: Entry, key: str, version: str, chunks: Sequence[str]) -> Entr
     return replace(entry, key=key, version=version, hash=combine(chunks), chunks=several)
 
 
-def abort_abandoned(store: Store, older_than_s: float = ABANDONED_AFTER_S) -> int:
+def abort_abandoned(
+    store: Store, older_than_s: float = ABANDONED_AFTER_S, clock: Clock = SYSTEM_CLOCK
+) -> int:
     """Free the parts of uploads that nobody resumed: they count against a volume's size."""
-    abandoned = [u for u in store.unfinished() if time.time() - u.started >= older_than_s]
+    abandoned = [u for u in store.unfinished() if clock.time() - u.started >= older_than_s]
     for upload in abandoned:
         store.abort_parts(upload.key, upload.upload_id)
     return len(abandoned)

@@ -28,7 +28,7 @@ class Workers:
         self.packs = ThreadPoolExecutor(PACK_WORKERS)
         self._chunks = ThreadPoolExecutor(CHUNK_WORKERS)
         # Threads that make many quick system calls at once spend their time trading the GIL.
-        self.small_files_turn = threading.Lock()
+        self.small_files_lock = threading.Lock()
         self._progress = progress
         self._tasks: list[Future[None]] = []
         self._store_failures: list[str] = []

@@ -13,12 +13,12 @@ from agent.core.transfer.manifest import Entry
 from agent.core.transfer.scan import is_within
 from agent.runtime.stop import INTERRUPTED
 from agent.sync.engine import Engine
-from agent.sync.plan import Plan
+from agent.sync.plan import UploadPlan
 
 ROUNDS = 4  # a key may have to be cleared first, of a file that has to move too
 
 
-class Homing:
+class MoveToPlainKeys:
     """Everything is stored before this begins, so nothing is lost when it fails."""
 
     def __init__(self, engine: Engine, outcome: Outcome, wait: Callable[[], None]) -> None:
@@ -33,7 +33,7 @@ class Homing:
             self._transfers.failures.clear()
             plan = self._engine.plan().after(self._outcome)
             for fetched, entry in self._ledger.inventory().outputs().items():
-                self._send_home(plan, entry, self._ledger.home_of(fetched))
+                self._move(plan, entry, self._ledger.plain_key_of(fetched))
             if not self._transfers.busy:
                 break
             self._wait()
@@ -45,18 +45,18 @@ class Homing:
             "gives it its name.",
         )
 
-    def _send_home(self, plan: Plan, entry: Entry, home: str) -> None:
+    def _move(self, plan: UploadPlan, entry: Entry, plain_key: str) -> None:
         ledger, transfers = self._ledger, self._transfers
         path = entry.path if entry.path in ledger.files else entry.path.rpartition(TORN)[0]
-        is_home = entry.key == home and not entry.pieces
-        if entry.kind != "file" or is_home or path not in ledger.files or path in transfers.busy:
+        is_there = entry.key == plain_key and not entry.pieces
+        if entry.kind != "file" or is_there or path not in ledger.files or path in transfers.busy:
             return
         has_no_time = self._outcome.reason == INTERRUPTED.reason and entry.size >= CHUNK_BYTES
-        if has_no_time or self._engine.is_theirs(entry):
+        if has_no_time or self._engine.is_from_other_node(entry):
             return
-        kept, source = ledger.files[path], self._engine.look.sources.get(path)
+        kept, source = ledger.files[path], self._engine.scan.sources.get(path)
         states = (kept.entry, kept.intact, *plan.whole_states.get(path, ()))
-        in_the_way = [s for s in states if s and s.key == home and s.key != entry.key]
+        in_the_way = [s for s in states if s and s.key == plain_key and s.key != entry.key]
         if in_the_way:
             if not (older := in_the_way[0]).pieces:
                 transfers.copy(older, path, f"{ledger.outputs_folder}/{layout.content(older.hash)}")
@@ -66,9 +66,9 @@ class Homing:
             and kept.entry.hash == entry.hash
             and (kept.state_of(source.entry) is kept.entry)
         ):
-            plan.send_home(source, home)
-        elif ledger.is_own(entry.key) and not entry.pieces and plan.free.is_free(home, path):
-            transfers.copy(entry, path, home)
+            plan.move_to_plain_key(source, plain_key)
+        elif ledger.is_own(entry.key) and not entry.pieces and plan.free.is_free(plain_key, path):
+            transfers.copy(entry, path, plain_key)
 
     def _claim_leftovers(self) -> None:
         """Of uploads that were cut off."""
@@ -82,7 +82,7 @@ class Homing:
 
     def _clear(self) -> None:
         """A volume goes on showing a folder that is empty, and takes no file of its name."""
-        self._engine.write(keep_stale_homes=False)
+        self._engine.write(keep_stale_plain_keys=False)
         self._wait()
         deleted = self._transfers.deleted
         emptied = {parent for key in deleted for parent in parents(key.rstrip("/"))} - deleted

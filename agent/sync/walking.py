@@ -21,8 +21,8 @@ MAX_DEPTH = 200
 # Of one top-level folder. That is past every limit, so only what may be a save is looked at.
 MAX_LISTED = 50_000
 
-_NEVER = ("__pycache__", ".mayfly")
-_MARKS_OF_WHAT_IS_NO_RESULT = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", STAGING)
+_IGNORED_NAMES = ("__pycache__", ".mayfly")
+_IGNORED_FOLDER_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", STAGING)
 
 
 @dataclass
@@ -39,12 +39,12 @@ class Walk:
 
     rules: Rules
     baseline: Baseline | None = None
-    resting: Collection[str] = ()  # folders that are not entered this time
+    deferred: Collection[str] = ()  # folders that are not entered this time
     sources: list[Source] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)  # path, and why
     special: list[str] = field(default_factory=list)  # pipes, sockets and devices
     links_out: dict[str, str] = field(default_factory=dict)  # to folders that are not followed
-    looked_at: Counter[str] = field(default_factory=Counter)  # by top-level folder
+    visited: Counter[str] = field(default_factory=Counter)  # by top-level folder
     unlisted: Counter[str] = field(default_factory=Counter)
     _listed: Counter[str] = field(default_factory=Counter)
 
@@ -68,7 +68,7 @@ class Walk:
             is_folder = stat.S_ISDIR(info.st_mode)
             if not is_declared:
                 is_old = self.baseline is not None and self.baseline.has(path, info)
-                if self._is_no_result(place, path, item, is_folder, is_old):
+                if self._is_ignored(place, path, item, is_folder, is_old):
                     return True
                 if is_old:
                     old_folders.add(path)
@@ -96,22 +96,23 @@ class Walk:
                 if entry.path not in old_folders:
                     self.sources.append(source)
 
-    def _is_no_result(
+    def _is_ignored(
         self, place: Place, path: str, item: os.DirEntry[str], is_folder: bool, is_old: bool
     ) -> bool:
         relative = path[len(place.name) + 1 :]
         top = f"{place.name}/{relative.partition('/')[0]}"
-        self.looked_at[top] += 1
+        self.visited[top] += 1
         if is_old and not is_folder:
             return True
         name = item.name
-        if name in _NEVER or name.endswith(".pyc") or name.startswith(PARTIAL_PREFIX):
+        if name in _IGNORED_NAMES or name.endswith(".pyc") or name.startswith(PARTIAL_PREFIX):
             return True
-        if is_private_name(name) or self.rules.is_excluded(relative + "/" * is_folder):
+        as_matched = f"{relative}/" if is_folder else relative
+        if is_private_name(name) or self.rules.is_excluded(as_matched):
             return True
         if is_folder:
-            marks = (f"{item.path}/{mark}" for mark in _MARKS_OF_WHAT_IS_NO_RESULT)
-            is_off_limits = path in self.resting or item.path in self.rules.forbidden
+            marks = (f"{item.path}/{mark}" for mark in _IGNORED_FOLDER_MARKERS)
+            is_off_limits = path in self.deferred or item.path in self.rules.forbidden
             return is_off_limits or any(map(os.path.exists, marks))
         if self._is_shared(relative, item):
             return True
@@ -144,26 +145,26 @@ class Walk:
 
 
 def take_baseline(
-    places: Collection[Place], rules: Rules, taken_at_ns: int, but: Collection[str]
+    places: Collection[Place], rules: Rules, taken_at_ns: int, restored: Collection[str]
 ) -> Baseline:
     """`but` are results of an earlier attempt that are on the disk already."""
     baseline = Baseline(taken_at_ns)
-    but = {*but, *(parent for path in but for parent in parents(path))}
+    restored = {*restored, *(parent for path in restored for parent in parents(path))}
 
     def note(path: str, item: os.DirEntry[str]) -> bool:
         try:
-            if path not in but:
+            if path not in restored:
                 baseline.add(path, item.stat(follow_symlinks=False))
         except OSError:
             return True
         if not item.is_dir(follow_symlinks=False) or item.path in rules.forbidden:
             return True
-        marks = (f"{item.path}/{mark}" for mark in _MARKS_OF_WHAT_IS_NO_RESULT)
+        marks = (f"{item.path}/{mark}" for mark in _IGNORED_FOLDER_MARKERS)
         is_closed = not os.access(item.path, os.R_OK | os.X_OK) or path.count("/") > MAX_DEPTH
         return is_closed or any(map(os.path.exists, marks))
 
     for place in places:
-        if place.root.is_file() and place.name not in but:
+        if place.root.is_file() and place.name not in restored:
             baseline.add(place.name, place.root.stat())
         elif os.access(place.root, os.R_OK | os.X_OK) and place.root.is_dir():
             for _ in scan(str(place.root), f"{place.name}/", skip=note):
