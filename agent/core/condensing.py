@@ -1,4 +1,4 @@
-"""Turns what a terminal would show into lines worth keeping."""
+"""Turns a job's terminal output into lines for the log, without the redrawing of progress bars."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
 class Condenser:
-    """Of a progress bar only the last state stays. Holds one line at most."""
+    """Keeps only the last state of a progress bar. It holds back one unfinished line at most."""
 
     def __init__(self) -> None:
         self._open = b""  # the line that has not ended yet
@@ -20,13 +20,13 @@ class Condenser:
 
     @property
     def latest(self) -> str:
-        """What the job showed last, bar or line."""
+        """The line or progress bar that the job showed last."""
         return printable(self._latest[-4 * MAX_PROGRESS_CHARACTERS :]).strip()[
             :MAX_PROGRESS_CHARACTERS
         ]
 
     def feed(self, data: bytes) -> bytes:
-        """The lines that this data ends, as valid UTF-8."""
+        """Returns the lines that this data completes, as valid UTF-8."""
         ended, newline, rest = (self._open + data).rpartition(b"\n")
         carriage_return = b"\r" if rest.endswith(b"\r") else b""
         self._open = _shortened(_last_drawing(rest) + carriage_return)

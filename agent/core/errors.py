@@ -14,7 +14,7 @@ class StoreFullError(StoreError):
 
 
 class RefusedError(StoreError):
-    """The store answered with a refusal, which may be of this key alone."""
+    """The store refused a request. It may still accept other keys."""
 
 
 class MissingObjectError(StoreError):
@@ -42,9 +42,9 @@ class FileChangedError(TransferError):
 
 
 class UnreadableError(TransferError):
-    """The disk does not give a local file's bytes."""
+    """A local file cannot be read."""
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether the store failed, as against one object being wrong or missing."""
+    """Whether the store itself failed, as opposed to one object being wrong or missing."""
     return type(error) in (StoreError, StoreFullError, RefusedError)

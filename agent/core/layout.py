@@ -20,7 +20,7 @@ PACKS = f"{INTERNAL}/packs"
 
 
 def component(text: str) -> str:
-    """Any text as exactly one level of a key."""
+    """Escapes any text so that it makes exactly one level of a key."""
     return re.sub(r"^\.|[/\\%\x00-\x1f]", lambda found: f"%{ord(found[0]):02X}", text)
 
 
@@ -33,7 +33,7 @@ def inventory(run_id: str) -> str:
 
 
 def entrypoint_error(run_id: str) -> str:
-    """Plain text, written by the entrypoint when it had to do without the agent."""
+    """The key of the plain text in which the entrypoint says why the agent could not run."""
     return f"{RUNS}/{run_id}/entrypoint.txt"
 
 
@@ -41,7 +41,7 @@ last_words = entrypoint_error
 
 
 def node(run_id: str, number: int) -> str:
-    """Stands for the run's id in the keys that one node of a cluster writes."""
+    """Returns what replaces the run's id in the keys that one node of a cluster writes."""
     return f"{run_id}/node-{number}" if number else run_id
 
 

@@ -28,7 +28,10 @@ class Masker:
         return any(secret in data for secret in self._secrets)
 
     def feed(self, data: bytes) -> bytes:
-        """The masked stream so far, less an end that could be the start of a secret."""
+        """Returns the data with its secrets masked.
+
+        An end that could be the start of a secret is held back until the next call, or `flush`.
+        """
         data = self._held + data
         cut = min((_open_start(data, secret) for secret in self._secrets), default=len(data))
         if cut < len(data):
@@ -50,6 +53,7 @@ class Masker:
 
 
 def _open_start(data: bytes, secret: bytes) -> int:
+    """Returns where the data's end begins to spell out this secret, or else the data's length."""
     start = data.find(secret[:1], max(0, len(data) - len(secret) + 1))
     while start >= 0 and not secret.startswith(data[start:]):
         start = data.find(secret[:1], start + 1)

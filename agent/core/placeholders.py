@@ -1,4 +1,4 @@
-"""Reads a command's text, and fills in its {placeholders} so that each stays one piece of text."""
+"""Parses a command's shell text, and fills in its {placeholders} so that no value is split."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def as_line(command: Command) -> str:
 
 
 def fill_in(text: str, env: Mapping[str, str], parameters: Iterable[str] = ()) -> str:
-    """For text that no shell reads."""
+    """Fills in placeholders without quoting. Use it only for text that no shell will read."""
     variables = _variables(env, parameters)
     return BRACED.sub(lambda m: env[variables[m[1]]] if m[1] in variables else m[0], text)
 
@@ -43,14 +43,17 @@ def fill_in(text: str, env: Mapping[str, str], parameters: Iterable[str] = ()) -
 def with_resume_args(
     command: Command, arguments: str, env: Mapping[str, str], parameters: Iterable[str] = ()
 ) -> Command:
-    """At {resume_args}, or else at the end, which the launcher allows only of a simple command."""
+    """Puts the arguments at {resume_args}, or else at the command's end.
+
+    The launcher allows the second only for a simple command.
+    """
     if RESUME_ARGS in parameters:
         return command
     arguments = arguments[: end_of_code(arguments)]
 
     def put_in(line: str, is_own_shell: bool) -> str:
         for found, quote in reversed(places_of_resume_args(line)):
-            # Within quotes they are for a further shell, and must be whole before it reads them.
+            # Inside quotes the arguments are for a nested shell, so their values are filled in now.
             is_direct = is_own_shell and not quote
             text = (
                 arguments
@@ -77,7 +80,7 @@ def places_of_resume_args(line: str) -> list[tuple[re.Match[str], str]]:
 
 
 def shell_in(words: Sequence[str]) -> tuple[str, int] | None:
-    """For `env A=1 bash -lc TEXT` and the like: the shell's name, and which word its text is."""
+    """Recognises `env A=1 bash -lc TEXT` and the like. Returns the shell and the index of TEXT."""
     for start in (n for n, word in enumerate(words) if _SHELL.fullmatch(word)):
         found = _SHELL_OPTIONS.match(" ".join(words[start + 1 :]))
         options = found[0].split() if found else []
@@ -107,7 +110,11 @@ def to_argv(
 def _filled_line(
     line: str, env: Mapping[str, str], parameters: Iterable[str], as_literal: bool = False
 ) -> str:
-    """Unless `spelt`, an odd value is named by its variable, which the shell never parses."""
+    """Fills in a shell line's placeholders.
+
+    A value that needs quoting becomes a reference to its variable, whose content the shell never
+    parses. With `as_literal`, the value itself is quoted and written out.
+    """
     variables = _variables(env, parameters)
     for found, quote in reversed(list(braces_in_shell(line))):
         if found[1] not in variables:
@@ -129,16 +136,16 @@ def _escaped(text: str, quote: str) -> str:
 
 
 def braces_in_shell(line: str) -> Iterator[tuple[re.Match[str], str]]:
-    """Each {word} of a shell line, with the quote that it stands in ("" for none)."""
+    """Yields each {word} of a shell line, with the quote that it is inside ("" for none)."""
     return (
         (token.match, token.quote) for token in _tokens(line) if token.match[1] and token.is_code
     )
 
 
 def operators(line: str) -> str:
-    """A shell line of the same length, with x for all that is quoted, escaped or nested.
+    """Masks a shell line so that its operators can be searched for. The length stays the same.
 
-    Comments and here-documents are blank.
+    All that is quoted, escaped or nested becomes x. Comments and here-documents become blanks.
     """
     parts = []
     for token in _tokens(line):
@@ -149,7 +156,7 @@ def operators(line: str) -> str:
 
 
 def end_of_code(line: str) -> int:
-    """Where comments and blanks begin that nothing follows."""
+    """Returns where the line's trailing comments, blanks and semicolons begin."""
     return len(re.sub(r"[\s;]+$", "", operators(line)))
 
 
@@ -169,7 +176,7 @@ class _Token(NamedTuple):
 
 def _tokens(line: str, start: int = 0, end: int | None = None) -> Iterator[_Token]:
     quotes, escaped, in_comment, has_escapes = [""], False, False, False
-    marks: list[str] = []  # of the here-documents that begin on the next line
+    marks: list[str] = []  # the end marks of the here-documents that begin on the next line
     end = len(line) if end is None else end
     while match := _SHELL_TOKEN.match(line, start, end):
         text, quote, before, start = match[0], quotes[-1], line[start - 1 : start], match.end()
@@ -202,7 +209,8 @@ def _tokens(line: str, start: int = 0, end: int | None = None) -> Iterator[_Toke
                 marks.append(heredoc[1])
         yield token
         while marks and text == "\n" and token.is_code and not quote:
-            # A quote in a here-document says nothing of the lines after it.
+            # A here-document is parsed by itself, so that a quote in it does not affect later
+            # lines.
             last = re.compile(rf"(?m)^\t*{re.escape(marks.pop(0))}$\n?").search(line, start, end)
             if last:
                 for inner in _tokens(line, start, last.end()):

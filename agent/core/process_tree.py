@@ -15,7 +15,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 KILL_WAIT_S = 5.0
 POLL_S = 0.05
 
-spared: set[psutil.Process] = set()  # with their descendants: no part of any job
+spared: set[psutil.Process] = set()  # these and their descendants are not part of any job
 
 
 def adopt_orphans() -> None:
@@ -32,7 +32,7 @@ def reap_adopted(except_pid: int) -> None:
 
 
 def marked(variable: str, value: str) -> list[psutil.Process]:
-    """Processes with this in their environment: it finds those whose agent has died."""
+    """Returns the processes with this in their environment, even if their agent has died."""
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
@@ -42,7 +42,7 @@ def marked(variable: str, value: str) -> list[psutil.Process]:
 
 
 def with_descendants(roots: Iterable[psutil.Process]) -> set[psutil.Process]:
-    """The living ones among these processes and their descendants, never this one."""
+    """Returns the living ones among these processes and their descendants, but never this one."""
     family = _family(roots) - _family(list(spared))
     return {process for process in family if process.pid != os.getpid() and _is_alive(process)}
 
@@ -65,7 +65,7 @@ def freeze(processes: Iterable[psutil.Process]) -> None:
 
 
 def files_being_written() -> set[str]:
-    """What this process's descendants have open, or mapped, for writing."""
+    """Returns the files that this process's descendants have open or mapped for writing."""
     paths: set[str] = set()
     for process in descendants():
         with contextlib.suppress(psutil.Error, OSError):
@@ -78,7 +78,10 @@ def files_being_written() -> set[str]:
 
 
 def end(find: Callable[[], set[psutil.Process]], grace_s: Callable[[], float]) -> list[int]:
-    """SIGTERM, a grace period that may shrink meanwhile, SIGKILL. Returns who would not die."""
+    """Sends SIGTERM, waits out the grace period, and sends SIGKILL. Returns the pids that survive.
+
+    `grace_s` is asked again and again, so the period can be shortened meanwhile.
+    """
     started, alive = time.monotonic(), find()
     if grace_s() > 0:
         _signal_all(alive, psutil.Process.terminate)

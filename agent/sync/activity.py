@@ -1,4 +1,4 @@
-"""Follows each file from look to look, to tell when the job has left it alone."""
+"""Follows each file from scan to scan, to tell when it has settled."""
 
 from __future__ import annotations
 
@@ -11,19 +11,24 @@ from agent.core.results.names import is_log
 from agent.core.transfer.scan import Signature, Source
 
 QUIET_S = 1.0
-ASK_AGAIN_S = 3.0  # after a file that was open
+ASK_AGAIN_S = 3.0  # how often to ask again whether an open file has been closed
 
+# Returns the local paths that the job has open for writing.
 OpenFiles = Callable[[], Collection[str]]
 
 
 @dataclass
 class FileActivity:
+    """What is known of one file in its current state. Times are the clock's monotonic ones."""
+
     source: Source
-    since: float  # unchanged and closed from then on
+    since: float  # it has been unchanged and closed since this time
     began: float  # when it was first seen to differ from its last settled state
+    # The signature of the state that was seen before this one.
     before: Signature | None = None
     is_open: bool = False
-    was_open: bool = False  # in this very state, so a writer that died may have closed it
+    # It was seen open in this state, so its writer may have died in the middle.
+    was_open: bool = False
     settled: bool = False
     _verdict: Verdict | None = None
 
@@ -36,6 +41,7 @@ class FileActivity:
 
     @property
     def was_renamed(self) -> bool:
+        """Whether another file was renamed over it, as a script does to save atomically."""
         return self.before is not None and self.before[3] != self.source.signature[3]
 
 
@@ -49,13 +55,13 @@ class Activity:
         return self._seen[source.entry.path]
 
     def note(self, sources: Mapping[str, Source]) -> None:
-        """Take in a new look. Nothing settles by this alone."""
+        """Takes in a new scan. No file counts as settled until `settle` is called."""
         moment, wall_ns = self._clock.monotonic(), self._clock.time() * 1e9
         earlier, self._seen = self._seen, {}
         for path, source in sources.items():
             seen = earlier.get(path)
             if seen is None or seen.source.signature != source.signature:
-                # In a large tree the looks are far apart, and the file's own times say more.
+                # Scans of a large tree are far apart, so the file's own times date the change.
                 age_s = (wall_ns - max(source.signature[1:3])) / 1e9
                 since = moment - min(max(0, age_s), moment - self._scanned_at)
                 new = FileActivity(source, since, since, seen.source.signature if seen else None)
@@ -66,7 +72,11 @@ class Activity:
         self._scanned_at = moment
 
     def settle(self) -> None:
-        """While the job runs. Asking which files are open is costly, so it is done sparingly."""
+        """Marks the files that have settled. Call it only while the job runs.
+
+        Asking which files are open is costly, so it asks only when a file could settle, or after
+        ASK_AGAIN_S.
+        """
         moment, waiting = self._clock.monotonic(), []
         for seen in self._seen.values():
             entry = seen.source.entry
@@ -90,5 +100,5 @@ class Activity:
             if not (seen.settled or is_log(seen.source.entry.path)):
                 was_open, seen.is_open = seen.is_open, seen.source.local in open_files
                 seen.was_open |= seen.is_open
-                if seen.is_open or (was_open and seen.was_open):  # or closed only just now
+                if seen.is_open or (was_open and seen.was_open):  # it is open, or only just closed
                     seen.since = moment

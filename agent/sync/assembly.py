@@ -1,4 +1,4 @@
-"""Puts the engine together for one run on a pod."""
+"""Builds the engine for one run on a pod, from the run's spec and the pod's folders."""
 
 from __future__ import annotations
 
@@ -44,12 +44,12 @@ class Assembly:
     spec: Spec
     pod: PodEnv
     workspace: Workspace
-    env: Mapping[str, str]  # the job's
+    env: Mapping[str, str]  # the job's environment
     warn: Warn
     clock: Clock = SYSTEM_CLOCK
 
     def engine(self, open_files: OpenFiles) -> Engine:
-        """Reads the store."""
+        """Builds the engine. This reads the run's inventory from the store."""
         spec, workspace, records = self.spec, self.workspace, self.records
         ranks = spec.processes * spec.nodes
         is_distributed = ranks > 1 or bool(_DISTRIBUTED.search(as_line(spec.command)))
@@ -72,7 +72,7 @@ class Assembly:
         )
 
     def elsewhere(self) -> UnsavedModelSearch:
-        """Just before the command starts."""
+        """Call it just before the command starts: only later files count as the job's."""
         workspace, pod = self.workspace, self.pod
         project, work_dir = _real(workspace.project), _real(pod.work_dir)
         covered = [*(_real(place.root) for place in self._places), *self._off_limits]
@@ -84,7 +84,8 @@ class Assembly:
         elsewhere.add([_real(workspace.job_root)])
         if pod.provider != "local" and not pod.is_member:
             elsewhere.add([_real(self._home)])
-            # Only the entrypoint and an init are above the agent, so all that is new is the job's.
+            # If only the entrypoint and an init are above the agent, the container is ours alone,
+            # and every new file in these folders is the job's.
             if len(psutil.Process().parents()) <= 2:
                 elsewhere.add(["/tmp", "/workspace"])
         return elsewhere
@@ -96,7 +97,7 @@ class Assembly:
             Place(places.OUTPUT, workspace.output),
             Place(places.CHECKPOINTS, workspace.checkpoints),
         ]
-        if self.spec.members:  # its runs look after the project
+        if self.spec.members:  # this is a shared pod, whose runs save the project themselves
             return found
         if workspace.project != workspace.shared_project:
             found.append(Place(places.PROJECT, workspace.project))
@@ -105,17 +106,19 @@ class Assembly:
         return found + list(filter(None, map(self._configured_place, self.spec.outputs.paths)))
 
     def _configured_place(self, configured: str) -> Place | None:
+        """Returns the place for one of [outputs] paths, or warns that it cannot be one."""
         path, pod = fill_in(configured, self.env, self.spec.params), self.pod
         root = _real(self.workspace.project / re.sub("^~", lambda _: self._home, path))
         above = _real(self.workspace.project.parent)
         name_beside = root[len(above) + 1 :].partition("/")[0]
         is_beside = is_within(root, above) and name_beside not in ("", *OWN_NAMES)
         if not is_beside and any(is_within(root, folder) for folder in self._off_limits):
-            self.warn(path, f"{path} is the store's or the agent's, so [outputs] paths leaves it.")
+            why = "it belongs to the store or to the agent"
+            self.warn(path, f"{path} is in [outputs] paths but is not saved, since {why}.")
             return None
         is_shared = pod.is_member and not (is_beside and self.spec.isolate)
         scope = places.SHARED if is_shared else places.PATHS
-        # On the user's own machine such a folder is theirs, and may have changed since.
+        # On the user's own machine the folder is theirs, and a restore could undo their changes.
         restores = not is_shared and pod.provider != "local"
         return Place(f"{scope}/{places.label_of(path)}", Path(root), restores)
 
@@ -125,6 +128,7 @@ class Assembly:
 
     @cached_property
     def _off_limits(self) -> list[str]:
+        """The folders that never hold results: the store's, the agent's and the kernel's."""
         pod, store = self.pod, self.records.store
         folders: list[str | Path] = [
             pod.work_dir,

@@ -1,4 +1,4 @@
-"""What lay in the project before the command began, so that only its own work counts."""
+"""Records what was on the disk before the command began, so that only its own work is saved."""
 
 from __future__ import annotations
 
@@ -14,18 +14,23 @@ CTIME_COUNTS_BELOW_BYTES = 1024 * 1024
 
 @dataclass
 class Baseline:
-    """One number a file, since the inputs may be millions."""
+    """It keeps only one number, a mark, for each file, since there may be millions of inputs."""
 
     taken_at_ns: int
     marks: set[int] = field(default_factory=set)
 
     def add(self, path: str, info: os.stat_result) -> None:
-        # A new link or mode moves ctime too, which is not worth sending a large input back for.
+        # The ctime shows an edit that keeps size and mtime. But a new link or mode changes it too,
+        # and that is no reason to upload a large input, so only small files use it.
         is_cheap = info.st_size < CTIME_COUNTS_BELOW_BYTES and info.st_nlink == 1
         self.marks.add(_mark(path, info, with_ctime=is_cheap))
 
     def has(self, path: str, info: os.stat_result) -> bool:
-        """The number of links may have changed since, so either kind of mark counts."""
+        """Whether the file is unchanged.
+
+        Its number of links may have changed since the baseline, so a mark with or without the ctime
+        counts.
+        """
         is_small = info.st_size < CTIME_COUNTS_BELOW_BYTES
         return _mark(path, info, is_small) in self.marks or _mark(path, info, False) in self.marks
 
@@ -43,7 +48,7 @@ class Baseline:
 
 
 def _mark(path: str, info: os.stat_result, with_ctime: bool) -> int:
-    """Python hashes numbers alike in every process."""
+    """It hashes only numbers, because Python hashes those the same way in every process."""
     name = zlib.crc32(path.encode())
     if stat.S_ISDIR(info.st_mode):
         return hash((name, len(path)))

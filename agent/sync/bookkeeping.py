@@ -13,7 +13,11 @@ from agent.sync.ledger import Ledger
 
 
 def stored_entries(ledger: Ledger, save: Save, failed: Collection[str]) -> list[Entry]:
-    """Nothing, if a file that it needs is missing."""
+    """Returns the stored state of each of a save's files, or [] if a needed one is missing.
+
+    `failed` are the paths whose upload failed. The save was judged whole, so a data file that the
+    ledger has as torn loses that flag. A torn side file is left out.
+    """
     files, entries = ledger.files, []
     needed = save.members if save.data else []
     if any(source.entry.path in failed for source in needed):
@@ -39,7 +43,10 @@ def enter_roles(
     unrelated: Collection[str],
     outdated: Collection[str],
 ) -> None:
-    """Folders and links need no upload. Which save a file is part of can change later."""
+    """Records in the ledger which save each file is part of, since that can change at any scan.
+
+    It also adds the folders and links, which need no upload.
+    """
     for entry in (source.entry for source in tree.sources):
         kept, save = ledger.files.get(entry.path), tree.save_of.get(entry.path, "")
         is_known = kept and _shape(kept.entry) == _shape(entry)

@@ -1,4 +1,4 @@
-"""When a file that has changed is sent while the job runs."""
+"""Decides when a changed file is due to be uploaded while the job runs."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from agent.sync.activity import FileActivity
 
 MIN_GAP_S = 5.0
 MAX_SMALL_GAP_S = 30.0
-LARGE_GAP_S = 60.0  # at 16 MiB; it grows with the root of the size
+LARGE_GAP_S = 60.0  # at 16 MiB; it grows with the square root of the size
 
 
 class Timing(NamedTuple):
@@ -20,14 +20,14 @@ class Timing(NamedTuple):
     sent_at: float | None
     is_database: bool = False
     is_in_pieces: bool = False
-    waits_s: float = 0  # for the rest of its save
+    waits_s: float = 0  # how long it waits for the rest of its save before it goes alone
 
 
 def is_due(seen: FileActivity, timing: Timing) -> bool:
     path, size = seen.source.entry.path, seen.source.entry.size
     if timing.sent_at is None and size < CHUNK_BYTES and (timing.is_database or names.is_log(path)):
         return size > 0 or seen.settled
-    # A new run is watched closely, and a long one must cost little.
+    # The gap grows with the run's age: early results come quickly, and a long run stays cheap.
     gap_s = min(max(MIN_GAP_S, timing.run_age_s / 4), MAX_SMALL_GAP_S)
     if size >= CHUNK_BYTES and (timing.sent_at is not None or names.has_data_format(path)):
         gap_s = LARGE_GAP_S * math.sqrt(size / CHUNK_BYTES)

@@ -1,4 +1,4 @@
-"""Learns which files a job saves together, so that half of such a save is known for one."""
+"""Learns which files a job saves together, so as to recognise a save that is only half done."""
 
 from __future__ import annotations
 
@@ -12,30 +12,38 @@ from agent.core.results.saves import Save, Tree
 from agent.core.transfer.scan import Signature, Source
 from agent.sync.activity import Activity
 
+# Files that were written within this time of each other are taken for one save.
 SAME_SAVE_NS = 10 * 10**9
 
 
 class Companions:
-    """For one scope."""
+    """What was learnt of one scope.
+
+    A file is "judged" in the state in which it last looked whole.
+    """
 
     def __init__(self, activity: Activity) -> None:
         self._activity = activity
-        self._judged: dict[str, Signature] = {}  # as each last looked whole, stored or not
-        self._together: dict[str, set[str]] = {}  # by save: what changed in it the last time
+        self._judged: dict[str, Signature] = {}  # by path: its judged state, stored or not
+        self._together: dict[str, set[str]] = {}  # by save: the files that changed last time
+        # Files that changed together with others once, and have since shown their own rhythm.
         self._out_of_step: set[str] = set()
-        self._changes: dict[str, set[Signature]] = defaultdict(set)  # since it was last judged
+        # By path: the states that it has had since it was last judged.
+        self._changes: dict[str, set[Signature]] = defaultdict(set)
 
     def knows(self, name: str) -> bool:
         return name in self._together
 
     def last_time(self, name: str) -> set[str]:
+        """Returns the files that were written together when this save was last whole."""
         return self._together.get(name, set())
 
     def every_time(self, name: str) -> set[str]:
+        """Returns the files that are expected to change each time that this save is written."""
         return self.last_time(name) - self._out_of_step
 
     def recall(self, whole: Mapping[str, Signature], generation: Generation | None) -> None:
-        """For saves that nobody watched, files of about one age were saved together."""
+        """For saves that this agent did not see written, groups the files by their mtimes."""
         self._judged = dict(whole)
         units = generation.units if generation else {}
         for name, members in units.items():
@@ -49,13 +57,14 @@ class Companions:
                 self._together[name] = {entry.path for entry in data}
 
     def note_whole(self, saves: Sequence[Save], notes: Sequence[Source]) -> None:
+        """Learns from saves that have just been judged whole."""
         for save in saves:
             changed = list(filter(self._is_unjudged, save.data))
             if not changed or (
                 self.knows(save.name) and all(is_best(s.entry.path) for s in changed)
             ):
                 continue
-            # A note that came before the first save may be written only that once.
+            # A note from before the first save may never be written again, so it is left out.
             first_ns = min(source.entry.mtime_ns for source in changed)
             begun = self._first_half(save, changed, first_ns)
             for source in filter(self._is_unjudged, save.sides if "/" in save.name else notes):
@@ -67,7 +76,7 @@ class Companions:
             self._changes.pop(source.entry.path, None)
 
     def note_changes(self, tree: Tree) -> None:
-        """A file that is saved a second time before the others shows that they are not in step."""
+        """Notes files that are saved twice before their companions are, and so are out of step."""
         together = self.last_time(tree.scope)
         files = tree.in_place.data + tree.notes.sides
         for source in filter(self._is_unjudged, files):
@@ -89,7 +98,7 @@ class Companions:
     def is_half_rewritten(
         self, save: Save, sides: Sequence[Source], unrelated: Collection[str]
     ) -> bool:
-        """Whether files that were saved together last time have not all been saved again."""
+        """Whether some, but not all, of the files that are saved together have been saved again."""
         here = {source.entry.path: source for source in (*save.data, *sides)}
         newcomers = here.keys() - self._judged.keys() - self.last_time(save.name)
         renumbered = set(map(without_numbers, newcomers))
@@ -104,7 +113,10 @@ class Companions:
         return bool(rewritten)
 
     def _first_half(self, save: Save, changed: Sequence[Source], first_ns: int) -> set[str]:
-        """New files that closely follow a save are the rest of it: the job had only paused."""
+        """Returns the files of the last save, if these new ones are just the rest of it.
+
+        When only new files follow a save closely, the job had merely paused in the middle of it.
+        """
         if any(source.entry.path in self._judged for source in changed):
             return set()
         recent = (s.entry for s in save.data if first_ns - s.entry.mtime_ns < SAME_SAVE_NS)
@@ -123,6 +135,7 @@ class Companions:
         )
 
     def _is_ahead(self, path: str) -> bool:
+        """Whether the file has been saved more than once since it was last judged."""
         return len(self._changes.get(path, ())) > 1
 
     def _is_unjudged(self, source: Source) -> bool:

@@ -16,13 +16,15 @@ Siblings = dict[str, list[Entry]]  # stored saves by name, the newest last
 
 
 class StoredSaves:
+    """Knows the stored saves of one scope."""
+
     def __init__(self) -> None:
         self.file_counts: dict[str, int] = {}  # by save, before the job deleted any of its files
         # A cache: the generation that was last asked about, and its saves' names by series.
         self._sorted: tuple[Generation | None, dict[str | None, list[str]]] = None, {}
 
     def siblings(self, save: Save, generation: Generation | None) -> Siblings:
-        """The last few of its series."""
+        """Returns the newest few stored saves of this save's series, without the save itself."""
         if not (generation and (series := series_of(save.name))):
             return {}
         if generation is not self._sorted[0]:
@@ -34,27 +36,31 @@ class StoredSaves:
         return {name: generation.units[name] for name in newest if name != save.name}
 
     def has_fewer_files(self, tree: Tree, save: Save, siblings: Siblings) -> bool:
+        """Whether the save has fewer files than each of the others that it is compared with."""
         counts = [
             self.file_counts.get(name, len(entries))
             for name, entries in siblings.items()
             if not any(entry.writer for entry in entries)
         ]
-        if not siblings:  # none is stored yet
+        if not siblings:  # none is stored yet, so those on the disk must serve
             first = [
                 s for s in tree.series.get(series_of(save.name), [])[:COMPARED] if s is not save
             ]
             earlier = [other for other in first if other.saved_at_ns < save.saved_at_ns]
-            counts = [len(other.members) for other in earlier or first]  # it may be half deleted
+            # The oldest save is compared with later ones, since the job may be deleting it.
+            counts = [len(other.members) for other in earlier or first]
         return len(save.members) < min(counts, default=0)
 
 
 def is_followed(tree: Tree, save: Save) -> bool:
-    """Whether the job went on to the next save of its kind, with all of this one written."""
+    """Whether the job began the next save of this series after it had written all of this one."""
     newest = tree.series.get(series_of(save.name), [save])[-1]
     return min(source.entry.mtime_ns for source in newest.data) > save.saved_at_ns
 
 
 def has_twin(tree: Tree, save: Save) -> bool:
+    """Whether another save of its series has exactly these file names, and none has others."""
+
     def file_names(one: Save) -> set[str]:
         return {source.entry.path[len(one.name) :] for source in one.members}
 
@@ -65,7 +71,7 @@ def has_twin(tree: Tree, save: Save) -> bool:
 
 
 def has_file_to_come(tree: Tree, save: Save, may_be_mixed: bool) -> bool:
-    """Whether a temporary file, newer than the save, is about to add to it."""
+    """Whether a temporary file, newer than the save, is about to be renamed into it."""
     folders = {posixpath.dirname(source.entry.path) for source in save.data}
     return any(
         entry.mtime_ns >= save.saved_at_ns
@@ -84,6 +90,7 @@ def _is_temporary_name_of(temporary: str, path: str) -> bool:
 
 
 def has_shrunk(save: Save, generation: Generation | None, siblings: Siblings, share: float) -> bool:
+    """Whether a data file has less than `share` of the size that it had in the save before."""
     before = {without_numbers(e.path): e.size for e in next(reversed(siblings.values()), ())}
     same = {entry.path: entry.size for entry in generation.data(save.name)} if generation else {}
     return any(

@@ -1,4 +1,4 @@
-"""Copies of files that the job may be writing, each as it stood at one moment."""
+"""Makes consistent local copies of files that the job may be writing."""
 
 from __future__ import annotations
 
@@ -26,11 +26,15 @@ def is_database(head: bytes) -> bool:
 
 
 def sidecars_of(local: str) -> list[str]:
+    """Returns the journal files that SQLite has beside this database."""
     return [local + ending for ending in SIDECARS if os.path.exists(local + ending)]
 
 
 def copy_file(local: str, copy: Path, progress: Progress) -> bool:
-    """Whether the copy is a state that the file really had: its start then reads the same again."""
+    """Copies a file, and returns whether the copy is a state that the file really had.
+
+    It is one if the file, read again, still begins with the bytes of the copy.
+    """
     for _ in range(ATTEMPTS):
         progress.advance()
         shutil.copyfile(local, copy)
@@ -41,12 +45,15 @@ def copy_file(local: str, copy: Path, progress: Progress) -> bool:
 
 
 def copy_database(local: str, copy: Path, progress: Progress) -> None:
-    """One file that holds every committed transaction. ValueError if SQLite cannot read it."""
+    """Copies a SQLite database to one file that holds every committed transaction.
+
+    Raises ValueError if SQLite cannot read it, and FileChangedError if a later try may succeed.
+    """
     import sqlite3
 
     try:
         if _copy_without_locks(local, copy, progress):
-            # As after a power cut, SQLite rolls the journal back or the log forward.
+            # Opening the copy makes SQLite apply its journal, as it would after a power cut.
             with contextlib.closing(sqlite3.connect(copy)) as database:
                 database.execute("SELECT count(*) FROM sqlite_master").fetchall()
         else:
@@ -58,7 +65,10 @@ def copy_database(local: str, copy: Path, progress: Progress) -> None:
 
 
 def _copy_without_locks(local: str, copy: Path, progress: Progress) -> bool:
-    """Tried first, since a lock of ours could fail the job's next write."""
+    """Copies the database with its journals, and returns whether they held still meanwhile.
+
+    This is tried before SQLite's own backup, whose lock could make the job's next write fail.
+    """
     endings = ("", "-journal", "-wal")
 
     def hashes(base: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Decides when what the job has deleted leaves the store too."""
+"""Decides when a file that the job has deleted is deleted from the store too."""
 
 from __future__ import annotations
 
@@ -18,12 +18,14 @@ HALF_DELETED_S = 8.0
 
 
 class Deletions:
-    """For one start of the job."""
+    """It holds what was seen since the job last started."""
 
     def __init__(self) -> None:
-        self.saved_together: dict[str, list[str]] = {}  # by scope: the last stored in place
-        self.pointed_to: dict[str, str] = {}  # by the notes that are part of the whole state
-        self.job_seen_at = 0.0  # the last look while it ran
+        # By scope: the data files that its last in-place save wrote.
+        self.saved_together: dict[str, list[str]] = {}
+        # By the path of each pointer in a whole state: its target.
+        self.pointed_to: dict[str, str] = {}
+        self.job_seen_at = 0.0  # the time of the last scan while the job ran
         self._gone_at: dict[str, float] = {}
 
     def to_follow(
@@ -33,7 +35,7 @@ class Deletions:
         files: Mapping[str, Kept],
         newest: Mapping[str, Generation],
     ) -> set[str]:
-        """Of the paths that the job has deleted, those with a newer whole state stored."""
+        """Returns the deleted paths that may leave the store, as it has a newer whole state."""
         paths = (kept.entry.path for kept in gone)
         self._gone_at = {path: self._gone_at.get(path, self.job_seen_at) for path in paths}
         if not gone:
@@ -48,7 +50,7 @@ class Deletions:
         return _replaced(gone, files, newest.values(), [*self._needed(newest), *half_deleted])
 
     def _needed(self, newest: Mapping[str, Generation]) -> list[str]:
-        """What a resumed job would look for, until a later save takes its place."""
+        """Returns what a resumed job would look for. It stays until a later save replaces it."""
         needed = list(self.pointed_to.values())
         for scope, generation in newest.items():
             saves = {name: generation.data(name) for name in generation.units}
@@ -66,8 +68,9 @@ def _replaced(
     generations: Iterable[Generation],
     needed: Collection[str],
 ) -> set[str]:
+    """Returns the paths among `gone` that something newer in the store has superseded."""
     paths = {kept.entry.path for kept in gone}
-    saves = {}  # the time and the size of what is still on the disk of each
+    saves = {}  # by name: the mtime and the size of what the disk still has of the save
     for generation in generations:
         for name in generation.units:
             if data := [entry for entry in generation.data(name) if entry.path not in paths]:
@@ -91,8 +94,8 @@ def _replaced(
     for name, members in by_save.items():
         data = [kept.entry for kept in members if kept.is_data]
         at_ns = max((entry.mtime_ns for entry in data), default=0)
-        least = sum(entry.size for entry in data) / 4  # a note of the step replaces no weights
-        if series_of(name):  # what is left of a half-deleted save is no newer state
+        least = sum(entry.size for entry in data) / 4  # a much smaller file cannot replace weights
+        if series_of(name):  # the rest of a half-deleted save does not replace it
             at_ns = max(at_ns, saves.get(name, (0,))[0])
         others = (
             state

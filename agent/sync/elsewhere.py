@@ -1,4 +1,4 @@
-"""Looks, as far as it can, for a model that the job writes where nothing is saved."""
+"""Warns of a model that the job writes outside every place, where it would be lost."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from agent.core.results.saves import series_of
 from agent.core.transfer.scan import is_within
 from agent.sync.notices import Warn
 
-MAX_FILES_PER_HINT = 2000  # below each lead
+MAX_FILES_PER_HINT = 2000
 MAX_HINTS = 200  # of each kind
 MAX_NAMED = 5
 CLOCK_TICK_NS = 10**7
@@ -29,7 +29,11 @@ _COMMON_FOLDERS = ("/", "/tmp", "/var", "/var/tmp", "/home", "/root", "/mnt", "/
 
 
 class UnsavedModelSearch:
-    """Follows leads: files that the job holds open, and paths that its command or output name."""
+    """Searches below hints, and so can miss a model.
+
+    A hint is a file that the job holds open, or a path that its command or its output names.
+    `covered` are the folders that need no search.
+    """
 
     def __init__(
         self,
@@ -44,7 +48,7 @@ class UnsavedModelSearch:
         self._covered = (*covered, *_SYSTEM)
         self._began_ns = int(clock.time() * 1e9) - CLOCK_TICK_NS
         self._hints: dict[str, None] = {}
-        # A job may print or open any number of paths, so of those only the latest are followed.
+        # A job may print or open any number of paths, so only the latest of those are kept.
         self._recent_hints: dict[str, None] = {}
         self._first_seen: dict[str, float] = {}
 
@@ -60,7 +64,7 @@ class UnsavedModelSearch:
         self._add_recent(self._named_in(text))
 
     def add_command(self, line: str) -> None:
-        """With the scripts and the settings that it names, and the variables that they use."""
+        """Takes hints from the command, the scripts and configs in it, and their variables."""
         texts = [line]
         for word in re.split(r"""[\s'"=;]+""", line):
             if word.endswith((".py", ".sh", ".yaml", ".yml", ".json", ".toml")):
@@ -72,7 +76,11 @@ class UnsavedModelSearch:
         self.add(self._named_in(text)[:MAX_HINTS])
 
     def search(self, lasting_s: float = 0) -> None:
-        """Only for files that have been there this long, since a trainer may stage its saves."""
+        """Sets or withdraws the warning.
+
+        A file counts only once it has been there for `lasting_s`, since a trainer may write a save
+        elsewhere first and then move it.
+        """
         moment = self._clock.monotonic()
         hints = {*self._hints, *self._recent_hints, *itertools.islice(self._first_seen, MAX_HINTS)}
         found = {path for hint in hints for path in self._models_at(hint)}
@@ -94,7 +102,7 @@ class UnsavedModelSearch:
         self._recent_hints = dict.fromkeys([*older, *new][-MAX_HINTS:])
 
     def _named_in(self, text: str) -> list[str]:
-        """A folder that everybody writes to says nothing about this job."""
+        """Returns the paths in a text, without those like /tmp that every program writes to."""
         found = dict.fromkeys(path.rstrip(".") for path in _PATH.findall(text))
         at_home = (re.sub("^~", lambda _: self._home, path) for path in found)
         paths = (os.path.realpath(self._project / path) for path in at_home)
@@ -104,12 +112,14 @@ class UnsavedModelSearch:
         return folder in (*_COMMON_FOLDERS, self._home) or is_within(str(self._project), folder)
 
     def _place_for(self, path: str) -> str:
+        """Returns what to suggest for [outputs] paths, so that this file is saved."""
         folder = os.path.dirname(path)
-        wider = os.path.dirname(folder) if series_of(folder) else folder  # for the next number too
+        # The folder above a numbered save also covers the next save.
+        wider = os.path.dirname(folder) if series_of(folder) else folder
         return next((each for each in (wider, folder) if not self._is_too_wide(each)), path)
 
     def _as_setting(self, folder: str) -> str:
-        """The project's own folder has another name in every run, and home in every image."""
+        """Makes a path portable: the project's folder varies by run, and home by image."""
         if is_within(folder, str(self._project.parent)):
             return os.path.relpath(folder, self._project)
         is_at_home = is_within(folder, self._home)

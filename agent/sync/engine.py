@@ -1,4 +1,4 @@
-"""Keeps every place of a run in the store, and notes which state of each save is whole.
+"""Keeps every place of a run in the store, and records which state of each save is whole.
 
 Every file is stored, whatever it looks like. Judging a save only chooses what a resumed job gets.
 """
@@ -46,7 +46,7 @@ from agent.sync.uploads import HoldsSecretError, NoDatabaseError, Uploader
 log = structlog.get_logger()
 
 SAVE_WAIT_S = 8.0  # how long a file waits for the rest of its save before it goes alone
-MAX_WRITING_SHARE = 0.05  # of the time, for the inventory
+MAX_WRITING_SHARE = 0.05  # the share of the time that writing the inventory may take
 MAX_WRITE_GAP_S = 10.0
 WARN_UNREADY_AFTER_S = 600.0
 
@@ -54,11 +54,11 @@ WARN_UNREADY_AFTER_S = 600.0
 class Options(NamedTuple):
     pruning: retention.Pruning = retention.Pruning()
     node: int = 0
-    writer: str = ""  # set in a cluster
+    writer: str = ""  # in a cluster, the run and node that each new entry is marked with
 
 
 class Engine:
-    """For one thread at a time. The clock, the store and the threads are all passed in."""
+    """Only one thread at a time may use it. The clock, the store and the threads are passed in."""
 
     def __init__(
         self,
@@ -79,14 +79,14 @@ class Engine:
         self.start_afresh()
 
     def start_afresh(self) -> None:
-        """Forget what was seen of a job that is gone."""
+        """Forgets all that was seen of the job's previous start."""
         self.activity = Activity(self.clock, self._open_files)
         self.readiness = {
             scope: Readiness(self.activity, self.clock, self.options.node)
             for scope in (*DECLARED, *FOUND)
         }
         self.scan, self.unsaved_bytes = Scan(), 0
-        self.outdated: set[str] = set()  # saves that are not worth sending
+        self.outdated: set[str] = set()  # saves that would be pruned, and so are not sent
         self.transfers.exact.clear()
         self._began_at = self._write_at = self.clock.monotonic()
         self._outpaced: set[str] = set()  # scopes whose saves come faster than they are sent
@@ -95,7 +95,7 @@ class Engine:
         self._deletions = Deletions()
 
     def tick(self) -> None:
-        """One look while the job runs. It only starts uploads, and `record` follows them up."""
+        """Scans once while the job runs. It only starts uploads; `record` follows them up."""
         self.transfers.collect()
         self.observe()
         self.activity.settle()
@@ -118,7 +118,7 @@ class Engine:
         self.update_warnings()
 
     def record(self) -> None:
-        """Enter the uploads that have ended, and write the inventory if it is time."""
+        """Enters ended uploads in the ledger, and writes the inventory if that is due."""
         if self.transfers.collect():
             self.reconcile()
             self.update_warnings()
@@ -132,18 +132,19 @@ class Engine:
         return self.ledger.is_dirty and self.clock.monotonic() >= self._write_at
 
     def recall(self) -> None:
-        """For an agent that did not see the saves on this disk being written."""
+        """Matches the disk to the stored saves, for an agent that did not see them written."""
         for scope, tree in self.scan.trees.items():
             self.readiness[scope].recall(tree, self.ledger.newest(scope))
 
     def note_stop(self, open_files: Collection[str]) -> None:
-        """Called with the job frozen, just before it is signalled."""
+        """Notes which saves are under way. Call it with the job frozen, just before the signal."""
         self.observe()
         self.activity.note_open(open_files)
         for scope, tree in self.scan.trees.items():
             self.readiness[scope].note_stop(tree, self.ledger.newest(scope))
 
     def observe(self, everywhere: bool = False) -> None:
+        """Scans the places, and with `everywhere` also the folders that are scanned less often."""
         failures = self.transfers.failures
         for path in [p for p, f in failures.items() if isinstance(f.error, NoDatabaseError)]:
             self.finder.no_databases.add(path)
@@ -151,13 +152,14 @@ class Engine:
         while self.transfers.rewritten:
             path = self.transfers.rewritten.pop()
             if names.has_data_format(path) and not names.is_in_data_set(path):
-                self.finder.known_weights.add(path)  # a job rewrites its state, not its data
+                self.finder.known_weights.add(path)  # a job rewrites weights, not data sets
         self.scan = self.finder.scan(everywhere)
         self.activity.note(self.scan.sources)
         for path in failures.keys() - self.scan.sources.keys():
             del failures[path]
 
     def find_outdated(self, whole: Mapping[str, Sequence[Save]]) -> None:
+        """Works out which saves would be pruned once the `whole` ones are stored."""
         ready = {save.name for saves in whole.values() for save in saves}
         self.outdated = self._outdated_by(ready | self._stored_saves())
         for tree in self.scan.trees.values():
@@ -180,13 +182,16 @@ class Engine:
     def send_saves(
         self, plan: UploadPlan, scope: str, whole: Sequence[Save], databases: Sequence[Save]
     ) -> list[Save]:
-        """The newest state goes by itself, so that no backlog delays it. Returns what started."""
+        """Starts to upload these saves, and returns those that it started.
+
+        The newest state has a lane of its own, so that a backlog of older saves cannot delay it.
+        """
         whole = [save for save in whole if save.name not in self.outdated]
         backlog = [save for save in whole if series_of(save.name)][:-1]
         behind = {save.name for save in backlog}
         newest = [save for save in whole if save.name not in behind]
         lead = list(filter(plan.can_start, newest))
-        if len(lead) < len(newest):  # the notes go only with all that they may speak of
+        if len(lead) < len(newest):  # the notes may refer to a save that cannot start yet
             lead = [save for save in lead if save.data]
         if any((batch.scope, batch.lane) == (scope, SAVES) for batch in self.transfers.batches):
             lead = []
@@ -199,7 +204,7 @@ class Engine:
         return [*lead, *(save for saves in others for save in saves)]
 
     def reconcile(self, follow_all_deletions: bool = False) -> None:
-        """Bring the ledger in line with the last look."""
+        """Brings the ledger in line with the last scan: pruning, roles, deletions and eviction."""
         scan, ledger, transfers = self.scan, self.ledger, self.transfers
         left_out = {path for group in scan.left_out for path in group.paths}
         # A save leaves the store only once enough newer ones are in it.
@@ -232,7 +237,11 @@ class Engine:
         self._eviction.make_room_for_declared_files(scan)
 
     def write(self, keep_stale_plain_keys: bool = True) -> None:
-        """Write the inventory, and then delete what it no longer names."""
+        """Writes the inventory, and then deletes the objects that it no longer names.
+
+        With `keep_stale_plain_keys`, an older state of a file stays at its plain key while the
+        current one is set aside. To other tools, that is better than no file.
+        """
         ledger, began = self.ledger, self.clock.monotonic()
         try:
             ledger.write()
@@ -246,9 +255,7 @@ class Engine:
             log.info("checkpoint_saved", where=", ".join(self._unrecorded[-MAX_NAMED:]))
             self._unrecorded.clear()
         garbage = ledger.take_garbage(spare=self.transfers.writing)
-        if (
-            garbage and keep_stale_plain_keys
-        ):  # to other tools, an earlier state is better than none
+        if garbage and keep_stale_plain_keys:
             plain_keys = set(map(ledger.plain_key_of, ledger.inventory().outputs()))
             ledger.claim(plain_keys.intersection(garbage))
             garbage = [key for key in garbage if key not in plain_keys]
@@ -268,16 +275,17 @@ class Engine:
         )
 
     def without_room(self) -> set[str]:
-        """Found files that the store was too full for."""
+        """Returns the found files that the store was too full for."""
         failures = self.transfers.failures.items()
         return {p for p, f in failures if isinstance(f.error, StoreFullError) and is_found(p)}
 
     def is_from_other_node(self, entry: Entry) -> bool:
-        """Whether another node of the cluster wrote it, and so keeps it."""
+        """Whether another node of the cluster wrote it. That node then looks after its key."""
         theirs, ours = (writer.partition("/")[2] for writer in (entry.writer, self.options.writer))
         return bool(self.options.writer and entry.writer) and theirs != ours
 
     def forget(self, paths: Collection[str]) -> None:
+        """Makes files that have left the store count as new again."""
         for readiness in self.readiness.values():
             readiness.forget(paths)
 
@@ -309,7 +317,11 @@ class Engine:
         return cadence.is_due(self.activity[source], timing)
 
     def _move_to_plain_keys(self, plan: UploadPlan) -> None:
-        """A large file that is rewritten reaches its plain key every other time, at no cost."""
+        """Sends stored files again that were set aside, or that belong to the run that is resumed.
+
+        A large file that was set aside is not worth that. If the job keeps rewriting it, every
+        other upload reaches its plain key anyway.
+        """
         ledger = self.ledger
         for path, kept in list(ledger.files.items()):
             entry = kept.entry
@@ -322,12 +334,13 @@ class Engine:
                     plan.move_to_plain_key(source, plan.plain_keys[path])
 
     def _add_whole(self, batch: Batch) -> None:
+        """Adds each save of an ended batch to the newest generation, if its files arrived."""
         if any(isinstance(error, FileChangedError) for error in batch.failed.values()):
             self._outpaced.add(batch.scope)
         units: dict[str, list[Entry]] = {}
         whole: list[Save] = []
         for save in batch.saves:
-            # The notes go only with all the saves that they may speak of.
+            # The notes come last, and count only if every save before them arrived.
             if (save.data or len(whole) == len(batch.saves) - 1) and (
                 entries := stored_entries(self.ledger, save, batch.failed)
             ):
@@ -355,7 +368,7 @@ class Engine:
         path, unreadable = kept.entry.path, self.scan.walk.unreadable
         if kept.hidden or path in self.scan.sources or path in self.transfers.busy:
             return False
-        if self.finder.began_at_ns is None:  # no command has had this disk yet
+        if self.finder.began_at_ns is None:  # no command has run on this disk yet
             return False
         is_seen = scope_of(path) in self.scan.trees
         return is_seen and unreadable.keys().isdisjoint((path, *parents(path)))

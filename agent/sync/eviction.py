@@ -69,7 +69,7 @@ class Eviction:
 def _choose(
     found: Sequence[Tree], needed_bytes: int, may_go: Callable[[Source], bool]
 ) -> list[str]:
-    """Found files that make room in a full store: the largest, then the oldest saves but one."""
+    """Chooses the largest found files that are in no save, then the oldest saves but the last."""
     loose = [
         [source]
         for tree in found

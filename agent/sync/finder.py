@@ -1,4 +1,4 @@
-"""Looks at every place, and says what is there to keep."""
+"""Scans every place, and sorts what it finds into saves, other files and what is left out."""
 
 from __future__ import annotations
 
@@ -22,21 +22,24 @@ from agent.sync.copies import SIDECARS, is_database
 from agent.sync.size_limit import FileGroup, groups_to_leave
 from agent.sync.walking import Rules, Walk, take_baseline
 
-# A folder this large with nothing to keep is a data set, and is walked less often.
+# A folder with this many files and none to keep is a data set, and is scanned less often.
 DEFER_FROM_FILES = 2000
 DEFER_S_PER_FILE = 0.005
 MAX_DEFER_S = 300.0
 OLDER_THAN_THE_JOB_NS = 3600 * 10**9
-SQLITE_PAGE_BYTES = 512  # the smallest
+SQLITE_PAGE_BYTES = 512  # the smallest page size; a database is a whole number of pages
 
 
 @dataclass
 class Scan:
+    """What the places held at one moment."""
+
     trees: dict[str, Tree] = field(default_factory=dict)  # by scope
     sources: dict[str, Source] = field(default_factory=dict)  # by path
     data: set[str] = field(default_factory=set)  # the paths of weights and of saved databases
     databases: set[str] = field(default_factory=set)
-    left_out: list[FileGroup] = field(default_factory=list)  # for the limits of size
+    # What is past the limits on found files.
+    left_out: list[FileGroup] = field(default_factory=list)
     walk: Walk = field(default_factory=lambda: Walk(Rules()))
 
 
@@ -54,15 +57,16 @@ class Finder:
         self._rules, self._baseline_file, self._clock = rules, baseline_file, clock
         self._is_distributed = is_distributed
         self._baseline = Baseline.read(baseline_file)
-        self.known_weights: set[str] = set()  # by what the job did with them
-        self.no_databases: set[str] = set()  # SQLite cannot read them
-        self._heads: dict[str, tuple[int, str]] = {}  # by path: the inode, and its kind
+        self.known_weights: set[str] = set()  # paths that the job has rewritten or resumed from
+        self.no_databases: set[str] = set()  # paths that look like SQLite, but that it cannot read
+        self._heads: dict[str, tuple[int, str]] = {}  # by path: its inode, and its kind
+        # By folder: the time until which it is not scanned.
         self._deferred: dict[str, float] = {}
         self._last = Scan()
         self._last_seen: list[object] = []
 
     def begin(self, restored: Sequence[str]) -> None:
-        """From now on, what changes in the project is the command's work."""
+        """Takes the baseline. From now on, any change in a found place is the command's work."""
         found = [place for place in self.places if place.scope in FOUND]
         self._baseline = take_baseline(found, self._rules, int(self._clock.time() * 1e9), restored)
         self._baseline.write(self._baseline_file)
@@ -77,6 +81,7 @@ class Finder:
         return self._baseline.taken_at_ns if self._baseline else None
 
     def scan(self, everywhere: bool = False) -> Scan:
+        """Before there is a baseline, it scans only the declared places."""
         moment = self._clock.monotonic()
         self._deferred = {p: t for p, t in self._deferred.items() if t > moment and not everywhere}
         walk = Walk(self._rules, self._baseline, self._deferred)
@@ -142,7 +147,7 @@ class Finder:
                 self._deferred[folder] = moment + min(sizes[folder] * DEFER_S_PER_FILE, MAX_DEFER_S)
 
     def _kind_of(self, source: Source) -> str:
-        """By its first bytes, for the formats that can have any name."""
+        """Returns "sqlite", "torch" or "". Such files can have any name, so their bytes decide."""
         path, size, inode = source.entry.path, source.entry.size, source.signature[3]
         may_be_database = size % SQLITE_PAGE_BYTES == 0
         may_be_torch = not (names.has_data_format(path) or names.is_log(path))
@@ -162,7 +167,11 @@ class Finder:
         return self._heads[path][1]
 
     def _was_downloaded(self, source: Source) -> bool:
-        """As far as that can be told: by an archive's or a server's time, or the hub's own note."""
+        """Whether these weights were downloaded, as far as that can be told.
+
+        An archive or a server gives a file an mtime from before the job. Hugging Face's hub leaves
+        a metadata file.
+        """
         path = source.entry.path
         if not (self._baseline and is_found(path) and names.is_weights(path)):
             return False
@@ -176,7 +185,7 @@ class Finder:
 
 
 def _with_sidecars(sources: dict[str, Source], path: str) -> Source:
-    """A database and its journal are one file, which changes when either does."""
+    """Merges a database and its journals into one source, which changes when any of them does."""
     database = sources[path]
     journal, log, _ = (sources.pop(path + ending, None) for ending in SIDECARS)
     parts = [database, *filter(None, (journal, log))]

@@ -1,4 +1,4 @@
-"""Stores all that a job has left, once no process of it remains."""
+"""Stores all that a job has left on the disk, once none of its processes remains."""
 
 from __future__ import annotations
 
@@ -29,15 +29,16 @@ from agent.sync.ledger import merged
 from agent.sync.plain_keys import MoveToPlainKeys
 from agent.sync.uploads import NoDatabaseError, UnsaveableError
 
+# From this many keys on, one listing is cheaper than a request for each.
 LIST_FROM_KEYS = 50
-IDLE_S = 3.0  # without progress, after which the next stage does not wait
+IDLE_S = 3.0  # when uploads make no progress for this long, the next stage starts anyway
 REPLAN_S = 1.0
 
 Wanted = Callable[[Source], bool]
 
 
 class Finish:
-    """One try. StoreError or TransferError if another might store more."""
+    """One attempt. It raises StoreError or TransferError if another attempt might store more."""
 
     def __init__(self, engine: Engine, outcome: Outcome | None, progress: Progress) -> None:
         self._engine, self._outcome, self._progress = engine, outcome, progress
@@ -48,7 +49,10 @@ class Finish:
         self._write_error: StoreError | None = None
 
     def run(self) -> list[str]:
-        """With no outcome, the job is to run again. Returns declared files that cannot be saved."""
+        """Returns the declared files that can never be saved.
+
+        An outcome of None means that the job is about to run again, after a restart.
+        """
         engine, transfers = self._engine, self._transfers
         transfers.cancel_all_but_the_newest_saves()
         transfers.collect()
@@ -59,7 +63,7 @@ class Finish:
             engine.recall()
         for wanted in self._stages():
             self._store(wanted, waits_for_stalled=False)
-            if self._errors(StoreFullError):  # what comes later must not take the room
+            if self._errors(StoreFullError):  # less valuable files must not take the room
                 break
         else:
             self._store(_is_any, waits_for_stalled=True)
@@ -69,7 +73,7 @@ class Finish:
         return self._conclude()
 
     def _stages(self) -> list[Wanted]:
-        """The most valuable first, since the provider may pull the plug at any moment."""
+        """Orders the files, most valuable first: the provider may end the pod at any moment."""
         saves = (s for tree in self._engine.scan.trees.values() for s in (*tree.saves, tree.notes))
         saved = {source.entry.path for save in saves for source in save.members}
 
@@ -89,6 +93,7 @@ class Finish:
         return [first, is_checkpoint, is_output, is_saved, _is_any]
 
     def _store(self, wanted: Wanted, waits_for_stalled: bool) -> None:
+        """Uploads the wanted files, and waits until each has been stored or has failed."""
         sources = self._engine.scan.sources
         while True:
             has_started = self._start(wanted)
@@ -107,7 +112,10 @@ class Finish:
             self._write()
 
     def _start(self, wanted: Wanted) -> bool:
-        """Each file is tried once with its save, and once by itself."""
+        """Starts the uploads that can start now, and returns whether there were any.
+
+        Each file is tried once with its save, and once by itself.
+        """
         engine, transfers = self._engine, self._transfers
         whole = {
             scope: engine.readiness[scope].whole_at_end(
@@ -145,7 +153,7 @@ class Finish:
         return len(self._tried_saves) + len(self._tried) > tried_before
 
     def _wait(self, paths: Collection[str]) -> None:
-        """Until these are done, or it is time to see what else can start."""
+        """Waits until these paths are done, or until it is time to see what else can start."""
         until = time.monotonic() + REPLAN_S
         while not self._transfers.busy.isdisjoint(paths) and time.monotonic() < until:
             self._collect()
@@ -162,7 +170,7 @@ class Finish:
         )
 
     def _write(self, only_if_due: bool = False) -> None:
-        """One that fails must not keep the other stages from the store."""
+        """Writes the inventory. A failure is put off, so that the later stages still run."""
         self._engine.reconcile()
         self._engine.update_warnings()
         if not (self._write_error or (only_if_due and not self._engine.is_write_due())):
@@ -172,7 +180,7 @@ class Finish:
                 self._write_error = error
 
     def _resend_lost_files(self, older_keys: Collection[str]) -> None:
-        """What was stored hours ago is looked for once more, while the disk still has it."""
+        """Checks that what was stored earlier is still there, while the disk can replace it."""
         engine, ledger = self._engine, self._ledger
         older = [
             (path, part)
@@ -195,7 +203,7 @@ class Finish:
         self._store(_is_any, waits_for_stalled=True)
 
     def _look_up(self, keys: Collection[str]) -> dict[str, Stored | None]:
-        """A key that could not be asked after is left out."""
+        """Returns what the store has at each key. A key whose request failed is left out."""
         store, found = self._engine.uploader.store, dict[str, "Stored | None"]()
         if len(keys) >= LIST_FROM_KEYS:
             with contextlib.suppress(StoreError):
@@ -218,7 +226,10 @@ class Finish:
         return found
 
     def _errors(self, kind: type[Exception] = Exception) -> dict[str, BaseException]:
-        """Those that are worth another try. A found file with no room is only named."""
+        """Returns by path the errors that are worth another attempt.
+
+        A found file that is in no save and had no room is not among them: it only gets a warning.
+        """
         errors = {path: failure.error for path, failure in self._transfers.failures.items()}
         saved = {path for tree in self._engine.scan.trees.values() for path in tree.save_of}
         left = self._engine.without_room() - saved
@@ -229,6 +240,7 @@ class Finish:
         }
 
     def _conclude(self) -> list[str]:
+        """Writes the final inventory, and then raises if any file failed."""
         engine, ledger, errors = self._engine, self._ledger, self._errors()
         is_clean = self._has_succeeded and not errors
         engine.reconcile(follow_all_deletions=is_clean)
@@ -249,23 +261,24 @@ class Finish:
             raise kind(f"{shown(path)}: {error}{more}")
         unsaveable = [*self._transfers.unsaveable(), *engine.scan.walk.unreadable]
         if self._outcome:
-            with contextlib.suppress(StoreError):  # all is stored, if not all under its name
+            with contextlib.suppress(StoreError):  # all is stored already, so this may fail
                 MoveToPlainKeys(engine, self._outcome, self._wait_for_all).run()
             self._wait_for_all()
         return [shown(path) for path in unsaveable if not is_found(path)]
 
     def _trust_all(self) -> None:
-        """After exit 0, every file is as the job meant it."""
+        """After exit 0, every file is as the job meant it to be, so none is torn."""
         ledger = self._ledger
         for path, source in self._engine.scan.sources.items():
             kept = ledger.files.get(path)
             if kept and kept.torn and is_same_state(source.entry, kept.entry):
                 ledger.put(replace(kept, torn=False, intact=None))
-        if not self._engine.options.writer:  # another node may fail yet
+        if not self._engine.options.writer:  # in a cluster the spare stays, as a node may yet fail
             for scope, generations in list(ledger.generations.items()):
                 ledger.set_generations(scope, generations[:1])
 
     def _keep_unproven(self) -> None:
+        """Records the stored saves that are neither known to be whole nor plainly broken."""
         engine, ledger = self._engine, self._ledger
         for scope, tree in engine.scan.trees.items():
             readiness, newest = engine.readiness[scope], ledger.newest(scope)

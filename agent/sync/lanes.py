@@ -1,4 +1,4 @@
-"""Work for the store, done in the background, in lanes that do not wait for each other."""
+"""Runs requests to the store in the background, in thread pools that do not wait for each other."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ NewExecutor = Callable[[int], Executor]
 
 @dataclass(eq=False)
 class Task:
-    lane: str  # the last word gives its width
+    lane: str  # the name's last word is a key of WIDTHS, which gives the number of threads
     work: Callable[[Workers, Progress], object]
-    when_done: Callable[[Task], None]  # called in the thread that collects
+    when_done: Callable[[Task], None]  # called by `collect`, in its caller's thread
     progress: Progress = field(default_factory=Progress)
     result: object = None
     error: BaseException | None = None
@@ -46,7 +46,10 @@ class Lanes:
         self._lanes[task.lane][0].submit(self._run, task)
 
     def collect(self, wait_s: float = 0) -> bool:
-        """Hand over what has ended, waiting this long for the first. Whether there was any."""
+        """Calls `when_done` of each task that has ended, and returns whether there was any.
+
+        It waits up to `wait_s` for the first.
+        """
         ended = list(self._ended(wait_s))
         for task in ended:
             self.running.remove(task)
@@ -61,6 +64,7 @@ class Lanes:
 
     @property
     def active_at(self) -> float:
+        """When a task last made progress or ended, by the machine's own monotonic clock."""
         return max([self._ended_at, *(task.progress.last_activity for task in self.running)])
 
     def _ended(self, wait_s: float) -> Iterator[Task]:

@@ -1,4 +1,4 @@
-"""Which path {last_save} stands for: the one that a trainer takes to go on from."""
+"""Chooses the path for {last_save}: the one that a trainer must be given in order to resume."""
 
 from __future__ import annotations
 
@@ -17,7 +17,9 @@ _EXPORT = re.compile(r"(pytorch_|adapter_)?model[\w-]*\.(safetensors|bin)")
 
 
 class _Choice(NamedTuple):
-    is_where_training_stood: bool  # unlike an exported model, the best so far, or a database
+    """A candidate. The greatest wins, so the fields stand in the order of their importance."""
+
+    is_where_training_stood: bool  # false of an exported model, the best so far, and a database
     saved_at_ns: int
     holds_the_model: bool
     size: int
@@ -25,7 +27,7 @@ class _Choice(NamedTuple):
 
 
 def last_save(saves: Sequence[tuple[str, list[Entry]]], restored: Collection[str]) -> str:
-    """A folder where the save is one, and else the file of its weights."""
+    """Returns the newest save's folder if it is a folder, and otherwise its file of weights."""
     return max(choice for name, data in saves for choice in _choices(name, data, restored)).path
 
 
@@ -43,7 +45,7 @@ def _choices(name: str, data: list[Entry], restored: Collection[str]) -> Iterato
         if series_of(name):
             yield _Choice("best" not in file, saved_at_ns, not _is_training_state(file), 0, path)
         elif folder in with_state or f"{folder}/{TRAINER_STATE}" in restored:
-            # Trainer's final folder has the state's file, but no optimizer.
+            # Trainer's final folder has trainer_state.json but no optimizer, so it ranks lower.
             is_state = folder in with_state and "best" not in folder
             yield _Choice(is_state, entry.mtime_ns, True, entry.size, folder)
         else:

@@ -1,4 +1,4 @@
-"""A run's inventory while it changes, and which of its objects are needed."""
+"""The agent's working copy of a run's inventory. It also knows which objects are still needed."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from agent.core.transfer.scan import is_within
 
 
 class Ledger:
-    """For one thread. Making one reads the store."""
+    """Only one thread at a time may use it. Creating one reads the store."""
 
     def __init__(self, records: RunRecords, model: str, in_cluster: bool = False) -> None:
         self._records, self._in_cluster = records, in_cluster
@@ -34,12 +34,15 @@ class Ledger:
         stored = read_inventory(records)
         self.take(stored or Inventory())
         self.is_dirty = False
+        # The keys of this run's own objects. Only these are ever deleted.
         self._owned = set(filter(self.is_own, self.inventory().keys))
-        self._written = self.inventory().keys  # what a reader of the store may be looking for
+        self._written = self.inventory().keys  # keys that the stored inventory may name
+        # The keys that the stored inventory may pin.
         self._pinned_there = self._pinned()
         self._views: dict[str, Record] = {"checkpoints": CheckpointsManifest()}
 
     def take(self, inventory: Inventory) -> None:
+        """Replaces all that the ledger holds."""
         self.files = {kept.entry.path: kept for kept in inventory.files}
         self.generations, self.unproven = dict(inventory.generations), dict(inventory.unproven)
         self.partial, self.outcome = inventory.partial, inventory.outcome
@@ -58,19 +61,20 @@ class Ledger:
         return next(iter(self.generations.get(scope, ())), None)
 
     def folder_of(self, path: str) -> str:
+        """Returns the folder of the store that holds this file's objects."""
         return self.checkpoints_folder if scope_of(path) == CHECKPOINTS else self.outputs_folder
 
     def plain_key_of(self, fetched_path: str) -> str:
         return plain_key(f"{self.outputs_folder}/{fetched_path}", self.outputs_folder)
 
     def is_own(self, key: str) -> bool:
-        """A resumed run also names objects of the run before it."""
+        """Whether the object is this run's. A resumed run also names those of the run before it."""
         return key.startswith((f"{self.outputs_folder}/", f"{self.checkpoints_folder}/"))
 
     def put(self, kept: Kept) -> None:
         path = kept.entry.path
         if (old := self.files.get(path)) != kept:
-            if old and old.entry.kind != kept.entry.kind:  # what it was is in the way
+            if old and old.entry.kind != kept.entry.kind:  # a file became a folder, or the reverse
                 was_folder = old.entry.kind == "dir"
                 self.drop([p for p in self.files if is_within(p, path)] if was_folder else [path])
             self.files[path], self.is_dirty = kept, True
@@ -92,13 +96,18 @@ class Ledger:
         sides: Collection[str],
         unpinned: Collection[str] = (),
     ) -> None:
-        """What a save had before stays in it, until the job's deletions are followed."""
+        """Records these saves as whole, in a new generation.
+
+        Files that a save had before stay in it until the job's deletions are followed. The
+        `unpinned` paths are dropped from the generation.
+        """
         newest = self.newest(scope)
         generation = merged(newest, units, sides, unpinned)
         is_new = any(
             generation.data(name) != (newest.data(name) if newest else []) for name in units
         )
-        # A note must not push the save before out. Plain files are kept once, for their size.
+        # The newest generation becomes the spare only if data has changed, and not just a note.
+        # Outside {checkpoints} and clusters there is no spare, since it would double the size.
         older = self.generations.get(scope, [])[0 if is_new and newest and newest.has_save else 1 :]
         has_spare = scope == CHECKPOINTS or self._in_cluster
         spare = older[:1] if has_spare else []
@@ -114,7 +123,7 @@ class Ledger:
         self.unproven[scope], self.is_dirty = generation, True
 
     def relocate(self, moved: Mapping[tuple[str, str], Entry]) -> None:
-        """The same bytes, known by their path and hash, are now under other keys."""
+        """Records that the same bytes are now under other keys. `moved` is by path and hash."""
 
         def current(entry: Entry) -> Entry:
             if not (new := moved.get((entry.path, entry.hash))):
@@ -139,10 +148,12 @@ class Ledger:
         self.partial, self.outcome = partial, outcome
 
     def write(self) -> None:
+        """Writes the inventory if it has changed, and the older versions' records with it."""
         if not self.is_dirty:
             return
         store, inventory, pinned = self._records.store, self.inventory(), self._pinned()
-        # If a write fails, it may or may not have happened.
+        # A write that fails may still have taken effect, so both versions' keys count until it
+        # ends.
         self._written |= inventory.keys
         self._pinned_there |= pinned
         save(store, layout.inventory(self._records.run_id), inventory)
@@ -154,11 +165,15 @@ class Ledger:
         self._written, self._pinned_there, self.is_dirty = inventory.keys, pinned, False
 
     def claim(self, keys: Collection[str]) -> None:
-        """Objects of this run that no record may name, such as those of a killed upload."""
+        """Notes objects of this run that may be unused, such as those of a killed upload."""
         self._owned.update(keys)
 
     def take_garbage(self, spare: Collection[str], even_if_written: bool = False) -> list[str]:
-        """Objects that nothing names. Give one back with `claim` if it cannot be deleted."""
+        """Returns the objects that nothing names, for the caller to delete.
+
+        Give a key back with `claim` if it cannot be deleted. With `even_if_written`, keys that only
+        the stored inventory still names count too.
+        """
         garbage = self._owned.difference(spare, () if even_if_written else self._written)
         if garbage and self.is_dirty:
             garbage -= self.inventory().keys
@@ -169,14 +184,14 @@ class Ledger:
         return FreeKeys(self.files, self._pinned() | self._pinned_there, self._owned, deleting)
 
     def _pinned(self) -> set[str]:
-        """Keys whose bytes must not be replaced, even by a newer state of their file."""
+        """Returns the keys that must not be overwritten, even by a newer state of their file."""
         intact = (kept.intact for kept in self.files.values() if kept.intact)
         entries = (*intact, *replace(self.inventory(), files=[]).whole_entries())
         return {key for entry in entries for key in entry.keys}
 
 
 class FreeKeys:
-    """Which plain keys may be written now."""
+    """Knows which plain keys may be written now."""
 
     def __init__(
         self,
@@ -189,10 +204,14 @@ class FreeKeys:
         self._existing = {*existing, *deleting}
 
     def is_free(self, key: str, path: str, same_bytes: bool = False) -> bool:
-        """With `same_bytes`, what is there is the start of what is to be written."""
+        """Whether this path may be uploaded to this key.
+
+        `same_bytes` says that the new object begins with the bytes that are there, so that even a
+        pinned key loses nothing.
+        """
         if key in self._deleting or (key in self._pinned and not same_bytes):
             return False
-        # On a volume, a key is a file or a folder.
+        # On a volume, a key cannot be both a file and a folder.
         is_blocked = key in self._folders or any(p in self._existing for p in parents(key))
         return not is_blocked and self._users.get(key, path) == path
 
@@ -212,6 +231,7 @@ def merged(
     sides: Collection[str],
     unpinned: Collection[str] = (),
 ) -> Generation:
+    """Returns a new generation: `base` with these units' files added, and without `unpinned`."""
     paths = {entry.path for entries in units.values() for entry in entries}
     generation = Generation(committed_at=now(), units={})
     if base:

@@ -1,4 +1,4 @@
-"""The sentences that tell the user what the engine did not keep."""
+"""The warnings that tell the user what the engine did not keep."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ MAX_NAMED = 30
 MAX_LOGGED = 5000
 OUTAGE_FROM_PAUSE_S = 16.0  # the fourth failure in a row
 
-# A topic, and what there is to say of it now: nothing withdraws the warning.
+# Takes a topic and its current warning. An empty text withdraws the topic's warning.
 Warn = Callable[[str, str], None]
 
 
@@ -39,7 +39,10 @@ class Notices:
         self._logged: set[tuple[str, str]] = set()
 
     def name(self, topic: str, paths: Collection[str], sentence: str) -> None:
-        """`sentence` has {} for the names. The log has those that do not fit."""
+        """Warns of these paths, or withdraws the warning if there are none.
+
+        `sentence` has {} where the names go. Past MAX_NAMED, the rest go to the log.
+        """
         self._warn_of(topic, [shown(path) for path in sorted(paths)], sentence)
 
     def of_scan(self, scan: Scan, max_bytes: int) -> None:

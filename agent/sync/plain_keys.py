@@ -1,4 +1,4 @@
-"""At a run's end, turns pieces and what was set aside into plain files, and clears the rest."""
+"""At a run's end, moves each file to its plain key, and deletes the objects that are left over."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from agent.runtime.stop import INTERRUPTED
 from agent.sync.engine import Engine
 from agent.sync.plan import UploadPlan
 
-ROUNDS = 4  # a key may have to be cleared first, of a file that has to move too
+ROUNDS = 4  # a key may first have to be cleared of another state, which takes a round
 
 
 class MoveToPlainKeys:
-    """Everything is stored before this begins, so nothing is lost when it fails."""
+    """Everything is stored before this begins, so nothing is lost if it fails."""
 
     def __init__(self, engine: Engine, outcome: Outcome, wait: Callable[[], None]) -> None:
         self._engine, self._outcome, self._wait = engine, outcome, wait
@@ -46,6 +46,11 @@ class MoveToPlainKeys:
         )
 
     def _move(self, plan: UploadPlan, entry: Entry, plain_key: str) -> None:
+        """Starts the next step that brings one file to its plain key.
+
+        An older state that is in the way is set aside first. Then the file is sent again from the
+        disk, or copied within the store if the disk no longer has this state.
+        """
         ledger, transfers = self._ledger, self._transfers
         path = entry.path if entry.path in ledger.files else entry.path.rpartition(TORN)[0]
         is_there = entry.key == plain_key and not entry.pieces
@@ -71,7 +76,7 @@ class MoveToPlainKeys:
             transfers.copy(entry, path, plain_key)
 
     def _claim_leftovers(self) -> None:
-        """Of uploads that were cut off."""
+        """Aborts uploads that were cut off, and marks the objects that they left for deletion."""
         for key, begun in list(self._engine.uploader.journal.uploads.items()):
             self._store.abort_parts(key, begun.upload_id)
         if self._transfers.may_have_leftovers:
@@ -81,7 +86,10 @@ class MoveToPlainKeys:
                 self._ledger.claim([k for k in keys if is_within(k, aside) and k[-1] != "/"])
 
     def _clear(self) -> None:
-        """A volume goes on showing a folder that is empty, and takes no file of its name."""
+        """Deletes the unused objects, and then the folders that this has emptied.
+
+        A volume goes on showing an empty folder, and refuses a file of the same name.
+        """
         self._engine.write(keep_stale_plain_keys=False)
         self._wait()
         deleted = self._transfers.deleted

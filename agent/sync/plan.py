@@ -1,4 +1,4 @@
-"""Starts the uploads for one look at the disk, each to a key that nothing else needs."""
+"""Starts the uploads for one scan, each to a key whose present content nothing needs."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from agent.sync.ledger import FreeKeys, Ledger
 from agent.sync.transfers import Batch, Transfers
 from agent.sync.uploads import Upload
 
+# Saves this small are copied on the disk first, so that the next save cannot spoil their upload.
 COPY_SAVES_BELOW_BYTES = 4 * CHUNK_BYTES
 
 
@@ -32,14 +33,14 @@ class UploadPlan:
         self._is_final = self._has_succeeded = False
 
     def after(self, outcome: Outcome | None) -> UploadPlan:
-        """The job is gone."""
+        """Makes this a plan for after the job's end, when nothing writes to its files any more."""
         self._is_final = True
         self._has_succeeded = outcome is not None and outcome.status == Status.SUCCEEDED
         return self
 
     @cached_property
     def plain_keys(self) -> dict[str, str]:
-        """The plain key of each path. Checkpoints have none."""
+        """The plain key of each path. Files in {checkpoints} have none."""
         kinds = {path: kept.entry.kind == "dir" for path, kept in self._ledger.files.items()}
         kinds |= {path: s.entry.kind == "dir" for path, s in self._scan.sources.items()}
         return {path: self._ledger.plain_key_of(at) for path, at in fetched_paths(kinds).items()}
@@ -60,7 +61,10 @@ class UploadPlan:
             self._transfers.send(self._upload(source))
 
     def can_start(self, save: Save) -> bool:
-        """A side file that can never be stored does not hold its save up."""
+        """Whether none of the save's files is being sent or is waiting for a retry.
+
+        A side file that can never be stored does not hold its save up.
+        """
         transfers = self._transfers
         sides = (source.entry.path for source in save.sides)
         return all(transfers.may_start(source.entry.path) for source in save.data) and all(
@@ -89,7 +93,7 @@ class UploadPlan:
         transfers.send_batch(batch, uploads)
 
     def move_to_plain_key(self, source: Source, plain_key: str) -> None:
-        """For a file that is stored as it is, but in pieces or under another key."""
+        """Sends a file again whose current state is stored, but in pieces or under another key."""
         path = source.entry.path
         begins_there = self._ledger.files[path].entry.key == plain_key
         if self._transfers.may_start(path) and self.free.is_free(plain_key, path, begins_there):
@@ -102,7 +106,8 @@ class UploadPlan:
         path, seen = source.entry.path, self._activity[source]
         plain_key = self.plain_keys.get(path, "")
         plain_key = plain_key if plain_key and self.free.is_free(plain_key, path) else ""
-        is_left_alone = self._is_final and scope_of(path) != SHARED  # there, other runs go on
+        # Other runs may still be writing to a shared place.
+        is_left_alone = self._is_final and scope_of(path) != SHARED
         return Upload(
             source,
             self._ledger.files.get(path),

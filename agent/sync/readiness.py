@@ -1,4 +1,4 @@
-"""Decides when a save is whole, though the job never says so."""
+"""Decides when a save is whole, which the job never says. docs/checkpoints.md has the rules."""
 
 from __future__ import annotations
 
@@ -23,14 +23,18 @@ from agent.sync.comparisons import (
     is_followed,
 )
 
-DOUBT_S = 60.0  # how long a save that only looks half done must stand unchanged
+DOUBT_S = 60.0  # a doubtful save counts as whole once it has stood unchanged this long
+# How long settled data waits for a side file that has not settled.
 SIDES_WAIT_S = 2.0
-OVERDUE_AFTER_S = 3.0  # of saves that follow each other too closely to be seen quiet
+# After waiting this long, a save may count as whole without having settled. Some jobs save so often
+# that their files are never quiet.
+OVERDUE_AFTER_S = 3.0
+# A file that is still open or broken is unrelated to a save that began this much later.
 UNRELATED_AFTER_S = 10.0
 
 
 class Readiness:
-    """For one scope. It only ever chooses a state to resume from."""
+    """Judges the saves of one scope. It chooses what a job resumes from, never what is stored."""
 
     def __init__(self, activity: Activity, clock: Clock, node: int) -> None:
         self._activity, self._clock, self._node = activity, clock, node
@@ -38,19 +42,19 @@ class Readiness:
         self._companions = Companions(activity)
         self._stored = StoredSaves()
         self._ready: dict[str, Save] = {}  # as each was when it last looked whole
-        self._interrupted: set[str] | None = (
-            None  # the saves that were under way when the job was stopped
-        )
+        # The saves that were under way when the job was stopped. None if it was not stopped.
+        self._interrupted: set[str] | None = None
         self._waiting_since: float | None = None
         self._unwatched: set[Signature] = set()  # files that were here before this agent
         self._pointers: set[str] = set()  # notes that have ever named a save
-        self.unrelated: set[str] = set()  # files that never close, and are no part of a save
+        self.unrelated: set[str] = set()  # in-place files that never close, and are in no save
 
     def is_new(self, source: Source) -> bool:
+        """Whether this state of the file is not in the newest generation."""
         return self._whole.get(source.entry.path) != source.signature
 
     def waited_s(self) -> float:
-        """For how long some save has not looked whole."""
+        """Returns for how long, without a break, some save has been waiting to look whole."""
         return 0 if self._waiting_since is None else self._clock.monotonic() - self._waiting_since
 
     @property
@@ -58,21 +62,21 @@ class Readiness:
         return self.waited_s() >= OVERDUE_AFTER_S
 
     def note_whole(self, saves: Sequence[Save]) -> None:
-        """They are stored."""
+        """Notes that these saves are now stored as whole."""
         self._whole.update((s.entry.path, s.signature) for save in saves for s in save.members)
         self._stored.file_counts.update((save.name, len(save.members)) for save in saves)
 
     def forget(self, paths: Collection[str]) -> None:
-        """They have left the store, and count as new again."""
+        """Notes that these files have left the store, so that they count as new again."""
         for path in paths:
             self._whole.pop(path, None)
 
     def ever_changing_notes(self, tree: Tree) -> list[str]:
-        """Notes that are never left alone, and so belong to no one state of a save."""
+        """Returns the notes that never settle, and so belong to no one state of a save."""
         return [s.entry.path for s in tree.notes.sides if self._keeps_changing(self._activity[s])]
 
     def recall(self, tree: Tree, generation: Generation | None) -> None:
-        """Take the files on the disk for a stored generation's, where size and mtime agree."""
+        """Takes the files on the disk for a stored generation's, where size and mtime agree."""
         stored = {entry.path: entry for entry in generation.entries} if generation else {}
         self._whole = {
             source.entry.path: source.signature
@@ -86,7 +90,7 @@ class Readiness:
             self._stored.file_counts = {name: len(entries) for name, entries in units}
 
     def changed(self, tree: Tree) -> list[Save]:
-        """Saves with something new, the oldest first. One that has only lost files is not."""
+        """Returns the saves that have a new file, oldest first. Losing a file is no change."""
         saves = [
             save
             for save in (self._without_unrelated(tree.in_place), *tree.numbered.values())
@@ -96,7 +100,11 @@ class Readiness:
         return sorted((save for save in saves if save.data), key=lambda save: save.saved_at_ns)
 
     def whole_now(self, tree: Tree, generation: Generation | None) -> list[Save]:
-        """While the job runs. The oldest first, and the notes last if they can go too."""
+        """Returns the changed saves that are whole, while the job runs.
+
+        The oldest comes first. The notes come last, as a save without data, if they can be stored
+        too.
+        """
         self._companions.note_changes(tree)
         changed, ready = self.changed(tree), []
         for save in changed:
@@ -113,7 +121,7 @@ class Readiness:
         return self._with_notes(tree, ready, notes)
 
     def note_stop(self, tree: Tree, generation: Generation | None) -> None:
-        """Called with the job frozen, just before it is signalled."""
+        """Notes which saves are under way. Call it with the job frozen, just before the signal."""
         self._interrupted = {
             save.name
             for save in self.changed(tree)
@@ -124,7 +132,10 @@ class Readiness:
     def whole_at_end(
         self, tree: Tree, generation: Generation | None, outcome: Outcome | None
     ) -> list[Save]:
-        """Once the job is gone. After a kill or a crash, closed and quiet prove nothing."""
+        """Like `whole_now`, for after the job's end.
+
+        After a kill or a crash every file is closed and quiet, so a save needs other evidence.
+        """
         if outcome and outcome.status == Status.SUCCEEDED:
             self.unrelated = set()
             saves = (tree.in_place, *tree.numbered.values(), tree.notes)
@@ -162,14 +173,15 @@ class Readiness:
         return self._with_notes(tree, whole, self._notes(tree, generation, whole, pending, notes))
 
     def verdict(self, tree: Tree, save: Save, generation: Generation | None) -> Verdict:
+        """Judges a save by its files' formats, its trainer's markers and the saves before it."""
         sides = save.sides if series_of(save.name) else tree.notes.sides
         verdict = min(self._activity[source].verdict for source in save.data)
         siblings = self._stored.siblings(save, generation)
-        # Only node 0 of a cluster has the trainer's marks.
+        # In a cluster, the trainer writes its markers only on node 0.
         if verdict and not self._node:
             marks = self._marks(save, sides, siblings)
             if marks is Verdict.DOUBTFUL and has_twin(tree, save):
-                marks = None  # two saves in a row have these files, so there are no more
+                marks = None  # another save has just these files too, so no more are to come
             verdict = verdict if marks is None else marks
         if verdict > Verdict.DOUBTFUL and (
             self._stored.has_fewer_files(tree, save, siblings)
@@ -188,7 +200,7 @@ class Readiness:
             e.path.endswith(f"/{TRAINER_STATE}") for each in siblings.values() for e in each
         )
         marks = judge_markers(save.data + sides, has_marks)
-        # One folder's mark does not speak for files that are saved in place elsewhere.
+        # A marker in one folder proves nothing of in-place files in other folders.
         folders = {posixpath.dirname(s.entry.path) for s in filter(self.is_new, save.data)}
         is_spread = not series_of(save.name) and len(folders) > 1
         return None if marks is Verdict.MARKED and is_spread else marks
@@ -222,7 +234,7 @@ class Readiness:
         return verdict > Verdict.DOUBTFUL or (verdict is Verdict.DOUBTFUL and quiet_s >= DOUBT_S)
 
     def _proves_itself(self, tree: Tree, save: Save, generation: Generation | None) -> bool:
-        """Without having been seen quiet: by its formats, and its likeness to the save before."""
+        """Whether an unsettled save is whole by its formats and its likeness to the last."""
         unseen = [self._activity[s] for s in save.data if self.is_new(s)]
         unseen = [seen for seen in unseen if not seen.settled]
         if any(seen.verdict < Verdict.SOUND or seen.was_open for seen in unseen):
@@ -234,7 +246,7 @@ class Readiness:
         steps = [self._activity[s] for s in tree.notes.sides if s.entry.path in tree.step_notes]
         if not series_of(save.name) and any(not (s.settled or s.verdict) for s in steps):
             return False
-        # Files that are rewritten in turn are out of order while a save is half done.
+        # A job writes its files in the same order each time, so another order means half a save.
         now = {source.entry.path: source.entry.mtime_ns for source in save.data}
         together = self._companions.last_time(save.name) & now.keys()
         before = [e for e in generation.data(save.name) if e.path in together] if generation else []
@@ -242,14 +254,17 @@ class Readiness:
         return not unseen or all(now[a.path] <= now[b.path] for a, b in zip(before, before[1:]))
 
     def _may_be_mixed(self, tree: Tree, save: Save) -> bool:
-        """Files that may have been saved over and over, and were never seen whole together."""
+        """Whether an in-place save's files may come from different steps.
+
+        That is so if they may have been rewritten, and were never seen whole together.
+        """
         files = (*save.data, *(s for s in tree.notes.sides if s.entry.path in tree.step_notes))
         if series_of(save.name) or self._companions.knows(save.name) or len(files) < 2:
             return False
         return any(self._activity[s].before or s.signature in self._unwatched for s in files)
 
     def _still_ready(self, save: Save) -> Save | None:
-        """An earlier whole state that was not stored yet, to which the job has only added."""
+        """Returns an earlier whole state that is not stored yet, if its files are unchanged."""
         earlier = self._ready.get(save.name)
         here = {source.entry.path: source.signature for source in save.members}
         if not earlier or not any(map(self.is_new, earlier.data)):
@@ -260,6 +275,7 @@ class Readiness:
         return Save(save.name, earlier.data, sides)
 
     def _usable(self, sides: Sequence[Source]) -> list[Source]:
+        """Returns the side files that can be stored with their save now."""
         return [
             source
             for source in self._unbroken(sides)
@@ -275,7 +291,7 @@ class Readiness:
         return [s for s in sides if self._activity[s].verdict and not is_truncated(s)]
 
     def _pending(self, tree: Tree, changed: list[Save], ready: list[Save]) -> list[Save]:
-        """Unfinished saves, without the numbered ones that the job has left behind."""
+        """Returns the unfinished saves, but no numbered one that a finished save is newer than."""
         whole = {save.name: save for save in ready}
         unfinished = [
             save
@@ -295,7 +311,10 @@ class Readiness:
         pending: list[Save],
         usable: list[Source],
     ) -> list[Source]:
-        """A note that may speak of an unfinished save keeps its earlier state."""
+        """Returns the usable notes that may join the whole state.
+
+        A note that may refer to an unfinished save is left out, so that its earlier state stays.
+        """
         self._pointers.update(tree.pointers)
         if not any(map(self.is_new, usable)):
             return []
@@ -326,7 +345,11 @@ class Readiness:
         return list(filter(may_go, usable))
 
     def _with_notes(self, tree: Tree, saves: list[Save], notes: list[Source]) -> list[Save]:
-        """A note that is saved along with the files in place is stored with them, or none is."""
+        """Adds the notes to the saves.
+
+        A note that is always written with the in-place save becomes its side file, so that both are
+        stored or neither is.
+        """
         together = self._companions.every_time(tree.scope)
         for save in (save for save in saves if save.name == tree.scope):
             save.sides = [note for note in notes if note.entry.path in together]
@@ -336,7 +359,7 @@ class Readiness:
         return saves
 
     def _without_unrelated(self, save: Save) -> Save:
-        """A file that stayed open or broken while the job went on to save others is not theirs."""
+        """Drops the files that stayed open or broken while the job went on to save others."""
         seen = [self._activity[source] for source in save.data]
         good = [each for each in seen if each.settled and each.verdict]
         moment, latest = self._clock.monotonic(), max((each.began for each in good), default=0)

@@ -31,12 +31,12 @@ log = structlog.get_logger()
 
 
 class Restored(NamedTuple):
-    has_checkpoints: bool = False  # a save in {checkpoints}
+    has_checkpoints: bool = False  # whether a save in {checkpoints} was restored
     last_save: str = ""  # the newest save's path, if any was restored
 
 
 def inherited(earlier: Inventory) -> Inventory:
-    """What a run that resumes another begins with. It names that run's objects."""
+    """Returns the inventory that a resumed run begins with. It names the earlier run's objects."""
     inventory = Inventory(partial=earlier.partial)
     for scope in (s for s in (*DECLARED, *FOUND) if s != SHARED):
         if earlier.can_resume or scope == CHECKPOINTS:
@@ -54,7 +54,10 @@ def inherited(earlier: Inventory) -> Inventory:
 
 
 class Restorer:
-    """{output} and {checkpoints} come back before `setup`, and found files after it."""
+    """Call `prepare`, then `restore` for each scope, then `begin`.
+
+    {output} and {checkpoints} are restored before `setup`, and found files after it.
+    """
 
     def __init__(self, engine: Engine, started_at_ns: int) -> None:
         self._engine, self._ledger, self._started_at_ns = engine, engine.ledger, started_at_ns
@@ -65,7 +68,10 @@ class Restorer:
     def prepare(
         self, disk_survived: bool, read_earlier: Callable[[], Inventory | None], progress: Progress
     ) -> None:
-        """Store what a restart has left, or take over from the run that is resumed. Repeatable."""
+        """Stores what a restart has left on the disk, or takes over from the run that is resumed.
+
+        It may be called again after a failure.
+        """
         ledger = self._ledger
         if disk_survived:
             Finish(self._engine, None, progress).run()
@@ -77,7 +83,11 @@ class Restorer:
         ledger.write()
 
     def _clear(self) -> None:
-        """After a restart that kept the disk, and once all on it is stored: nothing torn stays."""
+        """Deletes every result from the disk that a restore would not put there.
+
+        It runs after a restart that kept the disk, once all on it is stored, so that the job finds
+        nothing torn.
+        """
         scan, files = self._engine.scan, self._ledger.files
         scopes = {place.scope for place in self._places}
         wanted = {e.path: e for s in scopes for e in self._entries(s, self._ledger.newest(s))}
@@ -95,11 +105,11 @@ class Restorer:
                 for file in (local, *(sidecars_of(str(local)) if path in scan.databases else ())):
                     os.unlink(file)
             elif path not in wanted:
-                with contextlib.suppress(OSError):  # it holds what was never a result
+                with contextlib.suppress(OSError):  # it holds files that were never results
                     local.rmdir()
 
     def restore(self, scopes: Sequence[str], progress: Progress) -> Restored:
-        """Returns what has been restored so far, in any scope."""
+        """Restores these scopes, and returns what has been restored so far in any scope."""
         for scope in scopes:
             if any(place.scope == scope for place in self._places):
                 self._restore(scope, progress)
@@ -118,7 +128,10 @@ class Restorer:
         return Restored(has_checkpoints, str(place.local(path)))
 
     def begin(self) -> None:
-        """Just before the command: what is on the disk now is what the store has."""
+        """Tells the engine that what was restored is stored already.
+
+        Call it just before the job.
+        """
         engine, ledger = self._engine, self._ledger
         engine.finder.begin(list(self._restored))
         for generation in self._chosen.values():
@@ -146,7 +159,7 @@ class Restorer:
         )
 
     def _adopt(self, scope: str, generation: Generation) -> None:
-        """The restored saves, named as they are sorted now: an older version may have done so."""
+        """Regroups a restored generation as this version sorts saves. An older one may differ."""
         tree, whole = self._engine.scan.trees[scope], {e.path: e for e in generation.entries}
         saves = (*tree.saves, tree.notes)
         units = {
@@ -162,6 +175,7 @@ class Restorer:
         self._ledger.set_generations(scope, [adopted, *older] if adopted != generation else stored)
 
     def _restore(self, scope: str, progress: Progress) -> None:
+        """Restores the newest generation that is undamaged, or else what is left of the oldest."""
         generations = self._ledger.generations.get(scope, [])
         damaged: set[str] = set()
         choices: Sequence[Generation | None] = generations or [None]
@@ -204,7 +218,10 @@ class Restorer:
     def _pull(
         self, entries: Sequence[Entry], generation: Generation | None, progress: Progress
     ) -> set[str]:
-        """The paths that are wrong or missing in the store. An outage is no reason to go back."""
+        """Downloads the entries, and returns the paths that are wrong or missing in the store.
+
+        An outage raises instead, since it is no reason to fall back to an older save.
+        """
         whole = {entry.path for entry in generation.entries} if generation else set()
         data = whole - generation.sides if generation else whole
         damaged: set[str] = set()
@@ -233,7 +250,7 @@ class Restorer:
         return damaged
 
     def _was_edited(self, place: Place, entry: Entry) -> bool:
-        """Whether `resume --update` has brought a newer file of the user's to this path."""
+        """Whether `resume --update` has put a newer file of the user's at this path."""
         with contextlib.suppress(OSError):
             mtime_ns = place.local(entry.path).lstat().st_mtime_ns
             return entry.kind == "file" and entry.mtime_ns < mtime_ns < self._started_at_ns
@@ -268,6 +285,7 @@ def _without_damaged(generation: Generation, damaged: Collection[str]) -> Genera
 
 
 def _remove_left_out(place: Place, name: str, paths: Sequence[str]) -> None:
+    """Deletes a group of files that was too large to be stored."""
     if is_within(name, place.name):
         if name.endswith("/"):
             shutil.rmtree(place.local(name), ignore_errors=True)

@@ -1,4 +1,4 @@
-"""Decides which saves leave the store, past a limit of their number or their size."""
+"""Decides which numbered saves are pruned from the store, past a limit on their number or size."""
 
 from __future__ import annotations
 
@@ -22,12 +22,15 @@ _SCORE = re.compile(r"([a-z][a-z_]*)[-_=]?(\d+\.\d+)")
 
 
 class Pruning(NamedTuple):
-    keep: int = 0  # of each series; 0 keeps all
-    past_bytes: int = 0  # 0 when the user has set `keep`
+    keep: int = 0  # how many saves of each series stay; 0 keeps all
+    past_bytes: int = 0  # nothing is pruned up to this size; 0 when the user has set `keep`
 
 
 def outdated(trees: Iterable[Tree], whole: Collection[str], pruning: Pruning) -> set[str]:
-    """The numbered saves that have `keep` newer ones among the `whole`. {output} has none."""
+    """Returns the numbered saves that have `keep` newer ones among the `whole`.
+
+    Nothing in {output} is ever pruned.
+    """
     trees = [tree for tree in trees if tree.scope != OUTPUT and tree.numbered]
     size = sum(save.size for tree in trees for save in tree.numbered.values())
     if not pruning.keep or size <= pruning.past_bytes:
@@ -43,13 +46,17 @@ def outdated(trees: Iterable[Tree], whole: Collection[str], pruning: Pruning) ->
 
 
 def label(save: Save) -> str:
-    """A path that names a save: its folder, or its first file."""
+    """Returns the path by which messages name a save: its folder, or its first file."""
     is_folder = series_of(save.name) and "/#" not in save.name
     return save.name if is_folder else save.data[0].entry.path
 
 
 def _counts_steps(saves: Sequence[Save]) -> bool:
-    """fold_1.pt and the trial in 1/ are results of their own, and ckpt_0.pt may be a rank's."""
+    """Whether a series' numbers count steps, so that a later save supersedes an earlier one.
+
+    fold_1.pt and a trial in 1/ are results in their own right, and ckpt_0.pt may be one rank's
+    part.
+    """
     name = posixpath.basename(label(saves[-1])).lower()
     if "/#" not in saves[-1].name:
         is_orbax = any(source.local.endswith(ORBAX_MARKERS) for source in saves[-1].sides)
@@ -59,7 +66,7 @@ def _counts_steps(saves: Sequence[Save]) -> bool:
 
 
 def _wanted(tree: Tree, saves: Sequence[Save], every_scored: bool) -> set[str]:
-    """Saves that stay however old: a pointer's target, and any that is known to be the best."""
+    """Returns the saves that stay however old they are: a pointer's target, and the best."""
     state_files = [
         source
         for save in saves[-2:]

@@ -1,4 +1,7 @@
-"""Keeps from a resumed job whatever would pass for more than it is. It all stays in the store."""
+"""Chooses what is restored, leaving out what a resumed job could mistake for something complete.
+
+What is left out stays in the store.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,10 @@ def worth_restoring(inventory: Inventory, scope: str, generation: Generation | N
 
 
 def is_dangling_pointer(entry: Entry, local: Path) -> bool:
-    """Whether it points to a save that is not there, having been stored sooner than that."""
+    """Whether a restored file points to a save that is not there.
+
+    A pointer such as `latest` can reach the store before the save that it names.
+    """
     folder, name = posixpath.split(entry.path)
     if not (target := target_of(Source(str(local), entry, (0, 0, 0, 0)))):
         return entry.kind == "file" and not entry.size and name in ("latest", "checkpoint")
@@ -30,7 +36,7 @@ def is_dangling_pointer(entry: Entry, local: Path) -> bool:
 
 
 def _without_begun_saves(entries: list[Entry]) -> list[Entry]:
-    """A save's folder is made before anything shows that it is one."""
+    """Leaves out numbered folders that hold nothing but settings: saves that had only begun."""
     files = (e.path for e in entries if e.kind != "dir" and not names.is_setting(e.path))
     filled = {parent for path in files for parent in parents(path)}
     folders = {e.path if e.kind == "dir" else posixpath.dirname(e.path) for e in entries}
@@ -41,7 +47,11 @@ def _without_begun_saves(entries: list[Entry]) -> list[Entry]:
 def _without_partial_folders(
     entries: list[Entry], inventory: Inventory, whole: set[str]
 ) -> list[Entry]:
-    """Half a data set, and the mark at the top that says it is all there."""
+    """Leaves out the found folders that are only partly stored.
+
+    Files at the top of the place go too, unless a save is there, since one may be a marker that
+    says that the data set is complete. Logs stay.
+    """
     if not inventory.partial:
         return entries
     has_save_at_top = any("/" not in inner(path) for path in whole)

@@ -1,4 +1,4 @@
-"""Chooses the found folders that stay behind when a job leaves more than it may keep."""
+"""Chooses which found files are left out when a job writes more than [outputs] max_size."""
 
 from __future__ import annotations
 
@@ -13,15 +13,20 @@ from agent.core.results.places import parents
 from agent.core.transfer.scan import Source
 
 MAX_FILES = 20_000
+# A group is split if one of its subgroups has this share of it.
 DOMINANT_SHARE = 0.9
 MAX_STEMS = 10  # files of one suffix with more kinds of name than this are one data set
 
 
 @dataclass
 class FileGroup:
-    """A folder; its files of one suffix; those whose names differ only in numbers; or one file."""
+    """Files that are left out together.
 
-    name: str  # a folder's ends with /
+    From the widest to the narrowest, a group is a folder, its files of one suffix, those of them
+    whose names differ only in numbers, or one file.
+    """
+
+    name: str  # a folder's name ends with /
     children: dict[str, FileGroup] = field(default_factory=dict)
     paths: list[str] = field(default_factory=list)
     size: int = 0
@@ -32,7 +37,11 @@ class FileGroup:
 def groups_to_leave(
     loose: Sequence[Source], saved: Collection[str], max_bytes: int, unlisted: Mapping[str, int]
 ) -> list[FileGroup]:
-    """The largest first, until the rest fits. `saved` are the files of saves, which all stay."""
+    """Returns the largest groups of `loose` files, as many as must go for the rest to fit.
+
+    `saved` are the files of saves, which are never left out. `unlisted` counts by folder the files
+    that the walk skipped.
+    """
     size = sum(source.entry.size for source in loose)
     files = len(loose) + sum(unlisted.values())
     max_files = max(MAX_FILES - len(saved), MAX_FILES // 10)
@@ -54,7 +63,7 @@ def groups_to_leave(
         while len(fork.children) == 1:
             (fork,) = fork.children.values()
         largest = max(map(weight, fork.children.values()), default=0)
-        # out/metrics.csv should not go with out/cache/, nor metrics.csv with train.csv.
+        # Split it, so that metrics.csv is not left out along with out/cache/ or train.csv.
         if (
             group.name in with_saves
             or weight(group) > largest >= DOMINANT_SHARE * weight(group)
@@ -91,7 +100,10 @@ def partial_folders(
     left: Sequence[FileGroup],
     generations: Mapping[str, Sequence[Generation]],
 ) -> list[str]:
-    """Folders with no save that lack files. Restored, half a data set would pass for the whole."""
+    """Returns the found folders that hold no save and are only partly stored.
+
+    They are not restored, since the job would take half a data set for all of it.
+    """
     if not (missing or left):
         return []
     whole = [entry for each in generations.values() for entry in each[0].entries]

@@ -1,4 +1,4 @@
-"""Runs the engine for one run: before its job, beside it, and at its end."""
+"""Drives the engine for one run: it restores before the job, syncs beside it, and finishes."""
 
 from __future__ import annotations
 
@@ -24,23 +24,28 @@ from agent.sync.finishing import Finish
 from agent.sync.restoring import Restored, Restorer
 
 POLL_S = 0.5
-MAX_SCANNING_SHARE = 0.003  # of one core, however large the directories grow
+MAX_SCANNING_SHARE = 0.003  # the share of one core that scans may use, however large the tree
 MAX_POLL_S = 20.0
-COSTLY_FROM_S = 30.0  # of the pause that one look would call for
-# At first and later: the pauses between two looks for a model that is written elsewhere.
+COSTLY_FROM_S = 30.0  # a scan that calls for a longer pause than this lengthens it at once
+# The pause between two searches for an unsaved model grows from the first to the second.
 SEARCH_ELSEWHERE_S = (1.0, 30.0)
 LASTING_S = 1.5
 NICENESS = 10
 
 
 def next_pause_s(pause_s: float, scan_cpu_s: float) -> float:
-    """One costly look, as at a save, slows the next only a little. A vast tree does so at once."""
+    """Returns the pause before the next scan, given the CPU time that the last one took.
+
+    One costly scan, as at a save, lengthens the pause only a little. A vast tree does so at once.
+    """
     wanted_s = scan_cpu_s / MAX_SCANNING_SHARE
     reachable_s = 1.1 * pause_s + max(0, wanted_s - COSTLY_FROM_S) / 10
     return max(POLL_S, min(wanted_s, reachable_s, MAX_POLL_S))
 
 
 class Syncer:
+    """The only part of this package that a run calls. A lock lets one thread use the engine."""
+
     def __init__(self, assembly: Assembly) -> None:
         self._assembly, self._spec, self._records = assembly, assembly.spec, assembly.records
         self._lock, self._halted = threading.Lock(), threading.Event()
@@ -55,14 +60,14 @@ class Syncer:
 
     @property
     def earlier(self) -> RunRecords | None:
-        """What this node left in the run that is resumed."""
+        """The records that this node left in the run that is resumed, if there is one."""
         resumes, node = self._spec.resumes, self._assembly.pod.node
         return (
             RunRecords(self._records.store, layout.node(resumes.run_id, node)) if resumes else None
         )
 
     def prepare(self, progress: Progress) -> None:
-        """Before anything is pulled, which would replace what a restart has left."""
+        """Call it before any download, which could overwrite what a restart has left unsaved."""
 
         def read_earlier() -> Inventory | None:
             if not (resumes := self._spec.resumes):
@@ -78,11 +83,12 @@ class Syncer:
             return self._restorer.restore(DECLARED, progress)
 
     def restore_found(self, progress: Progress) -> Restored:
-        """After `setup`, which expects a clean copy. From here on, changes are the command's."""
+        """Call it after `setup`, which expects a clean copy. Later changes are the command's."""
         with self._lock:
             restored = self._restorer.restore(FOUND, progress)
             self._restorer.begin()
-        time.sleep(0.01)  # a tick of the file system's clock, so that every change shows
+        # One tick of the file system's clock, so that any change shows in an mtime.
+        time.sleep(0.01)
         return restored
 
     def start(self, job_output: Callable[[], str]) -> None:
@@ -90,27 +96,30 @@ class Syncer:
         threading.Thread(target=self._keep_syncing, daemon=True).start()
 
     def halt(self) -> None:
-        """No look from here on may take a dying job's files for finished ones."""
+        """Stops the scans, which could take the closed files of a dying job for finished ones."""
         self._halted.set()
 
     def note_stop(self, open_files: Collection[str]) -> None:
-        """Called with the job frozen, just before it is signalled."""
+        """Notes which saves are under way. Call it with the job frozen, just before the signal."""
         self.halt()
-        if self._lock.acquire(timeout=0.5):  # any later, it would see what the job did afterwards
+        if self._lock.acquire(timeout=0.5):  # a later scan would see the job after the signal
             try:
                 self._engine.note_stop(open_files)
             finally:
                 self._lock.release()
 
     def finish(self, outcome: Outcome, progress: Progress) -> list[str]:
-        """Repeatable. Returns the declared files that can never be saved."""
+        """Stores all that the job left, and returns the declared files that can never be saved.
+
+        It may be called again after a failure.
+        """
         with self._lock:
             unsaveable = Finish(self._engine, outcome, progress).run()
             Tolerant("elsewhere", self._search_elsewhere)()
             return unsaveable
 
     def finish_empty(self, outcome: Outcome) -> None:
-        """For a run whose job never started."""
+        """Records the outcome of a run whose job never started."""
         with self._lock:
             self._engine.ledger.set_state(self._engine.ledger.partial, outcome)
             self._engine.ledger.write()
@@ -132,7 +141,7 @@ class Syncer:
         return found
 
     def _keep_syncing(self) -> None:
-        if sys.platform == "linux":  # where niceness belongs to a thread, and passes to new ones
+        if sys.platform == "linux":  # there it affects only this thread, and those that it starts
             with contextlib.suppress(OSError):
                 os.nice(NICENESS)
 
@@ -163,7 +172,7 @@ class Syncer:
                 watch()
 
     def _await_uploads(self, at_most_s: float) -> None:
-        """An upload counts only once it is recorded, which should not wait for the next look."""
+        """Waits briefly for uploads, so that they are recorded before the next scan is due."""
         until = time.monotonic() + min(at_most_s, 2 * POLL_S)
         while self._engine.lanes.is_working and time.monotonic() < until:
             if self._halted.wait(0.05):

@@ -1,4 +1,4 @@
-"""Starts uploads and deletions, and enters in the ledger how each one ended."""
+"""Starts uploads and deletions, and records in the ledger how each one ended."""
 
 from __future__ import annotations
 
@@ -28,12 +28,13 @@ FIRST_RETRY_S, MAX_RETRY_S = 2.0, 45.0
 
 @dataclass(eq=False)
 class Batch:
-    """Saves that become the whole state together, once all their files are stored."""
+    """Saves that join the newest generation together, once all their files are stored."""
 
     scope: str
     saves: Sequence[Save]
     lane: str
     when_done: Callable[[Batch], None]
+    # The uploads that have not ended, and one more until all have been started.
     waiting: int = 1
     failed: dict[str, BaseException] = field(default_factory=dict)
 
@@ -51,20 +52,21 @@ class Failure:
 
 
 class Transfers:
-    """For one thread."""
+    """Only one thread at a time may use it."""
 
     def __init__(
         self, ledger: Ledger, uploader: Uploader, lanes: Lanes, clock: Clock, writer: str
     ) -> None:
         self._ledger, self._uploader, self._lanes = ledger, uploader, lanes
         self._clock, self._writer = clock, writer
-        self.exact: dict[str, Signature] = {}  # the states of the disk that are stored
+        self.exact: dict[str, Signature] = {}  # by path: the state on the disk that is stored
         self.sent_at: dict[str, float] = {}
         self.failures: dict[str, Failure] = {}
+        # Paths whose last upload replaced their content, and did not just append to it.
         self.rewritten: set[str] = set()
         self.batches: set[Batch] = set()
-        self.busy: set[str] = set()  # paths
-        self.deleting: set[str] = set()  # keys, as are these
+        self.busy: set[str] = set()  # paths that are being sent, or are in a batch that is
+        self.deleting: set[str] = set()  # this set and the next two hold keys
         self.writing: set[str] = set()
         self.deleted: set[str] = set()
         self.may_have_leftovers = bool(ledger.files)
@@ -72,6 +74,7 @@ class Transfers:
         self._moved: dict[tuple[str, str], Entry] = {}
 
     def is_stored(self, source: Source) -> bool:
+        """Whether the store has exactly the state that is on the disk."""
         path = source.entry.path
         return self.exact.get(path) == source.signature and path in self._ledger.files
 
@@ -103,7 +106,7 @@ class Transfers:
         self._count_down(batch)
 
     def copy(self, entry: Entry, path: str, key: str) -> None:
-        """Move a state that is no longer on the disk to another key."""
+        """Copies a stored state to another key, within the store."""
         store, journal = self._uploader.store, self._uploader.journal
 
         def work(workers: Workers, progress: Progress) -> Entry:

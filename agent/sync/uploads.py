@@ -1,4 +1,4 @@
-"""Puts one state of one file in the store, whatever the job is doing to it."""
+"""Uploads one state of one file, even while the job is writing to it."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ from agent.core.transfer.sender import Sender
 from agent.core.transfer.workers import Workers
 from agent.sync.copies import copy_database, copy_file, sidecars_of
 
-PIECES_FROM_BYTES = 4096  # a smaller file costs less than the record of a piece
+PIECES_FROM_BYTES = 4096  # a smaller file is cheaper to send whole than to record in pieces
 MIN_PIECES_TO_JOIN = 32
 # Up to these sizes a found file is searched for secrets.
 SMALL_WEIGHTS_BYTES, SMALL_FILE_BYTES = 1024 * 1024, CHUNK_BYTES
@@ -52,33 +52,35 @@ class HoldsSecretError(UnsaveableError):
 
 
 class NoDatabaseError(MayflyError):
-    """It begins like a SQLite database, and is none."""
+    """The file begins like a SQLite database, but cannot be copied as one."""
 
 
 @dataclass
 class Upload:
+    """What to send, and what is known about the file."""
+
     source: Source
     earlier: Kept | None
-    folder: str  # of the store, in which it may be set aside
-    plain_key: str = ""  # its plain key, if nothing needs what is there now
-    serial: object = None  # tells this upload from earlier ones of the same file
-    must_match: bool = False  # exactly this state is wanted, or none
+    folder: str  # the folder of the store in which it may be set aside
+    plain_key: str = ""  # empty if something needs the object that is there now
+    serial: object = None  # makes the key differ from that of the file's earlier uploads
+    must_match: bool = False  # fail if the file changes, and do not send a later state
     is_still: bool = False  # nothing is expected to write to it
-    is_whole: bool = False  # whatever its format says
+    is_whole: bool = False  # it is known to be whole, whatever its format says
     is_settled: bool = False  # it was seen closed and quiet while the job lived
     is_open: bool = False
     is_data: bool = False
     is_database: bool = False
     copy_first: bool = False
     may_append: bool = True
-    is_move: bool = False  # the store has these bytes already, under other keys
+    is_move: bool = False  # the store has these bytes already, and only the plain key will do
 
 
 @dataclass
 class UploadResult:
     entry: Entry
     torn: bool
-    is_exact: bool  # the very state that was seen, and it was settled
+    is_exact: bool  # the stored bytes are those of the scanned state, which held still
     was_rewritten: bool = False
 
 
@@ -90,6 +92,7 @@ class Uploader:
     holds_secret: Callable[[bytes], bool]
 
     def send(self, upload: Upload, workers: Workers, progress: Progress) -> UploadResult:
+        """Raises UnsaveableError if no retry can help. It runs in one of the lanes' threads."""
         sender = Sender(self.store, workers, self.journal, progress, read_back=True)
         try:
             chunk_spans(upload.source.entry.size)
@@ -149,9 +152,13 @@ class Uploader:
     def _steady(
         self, upload: Upload, is_busy_database: bool, only_grows: bool, progress: Progress
     ) -> Iterator[Source]:
-        """The file, or a copy that holds still. The job's next save must find room too."""
+        """Yields the file, or a copy of it that cannot change.
+
+        An ordinary file is copied only if the disk has three times its size free, so that the job's
+        next save still finds room.
+        """
         source, is_exact = upload.source, upload.is_still
-        # What is only appended to holds still by itself, as far as it went.
+        # A file that is only appended to needs no copy: the bytes that it has do not change.
         wants_copy = not only_grows and (upload.copy_first or not is_exact)
         if is_busy_database or wants_copy:
             self.staging.mkdir(parents=True, exist_ok=True)
@@ -205,7 +212,11 @@ class Uploader:
         return is_truncated or (is_data and upload.is_open and not is_longer)
 
     def _append(self, upload: Upload, source: Source, old: Entry, sender: Sender) -> Entry:
-        """Pieces are joined once, when there are many, so no byte is sent more than twice."""
+        """Sends only the new end of a file, as a further piece.
+
+        When there are many pieces, the latest are sent again as one. A joined piece is never joined
+        again, so no byte is sent more than twice.
+        """
         pieces = list(old.pieces or [replace(old, path="", mode=0o644, mtime_ns=0, writer="")])
         joined = max((n for n, piece in enumerate(pieces) if piece.path), default=0) + 1
         is_joining = len(pieces) - joined >= max(MIN_PIECES_TO_JOIN, joined)
@@ -220,6 +231,7 @@ class Uploader:
         )
 
     def _put(self, upload: Upload, source: Source, plain_key: str, sender: Sender) -> Entry:
+        """Sends to the plain key if one is given and the store takes it, or else sets it aside."""
         if upload.is_move:
             return sender.send_file(source, upload.plain_key)
         name = hash_bytes(
@@ -227,7 +239,7 @@ class Uploader:
         )
         aside = f"{upload.folder}/{layout.content(name)}"
         if plain_key:
-            with contextlib.suppress(RefusedError):  # perhaps only for its name
+            with contextlib.suppress(RefusedError):  # the store may refuse only this name
                 return sender.send_file(source, plain_key)
         for _ in range(2):
             try:

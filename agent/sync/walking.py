@@ -1,4 +1,4 @@
-"""Walks one place for the files that are the job's results."""
+"""Walks the places on the disk, and picks out the files that are the job's results."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ from agent.core.transfer.scan import Source, describe, is_within, scan
 from agent.sync.baseline import Baseline
 
 MAX_DEPTH = 200
-# Of one top-level folder. That is past every limit, so only what may be a save is looked at.
+# A top-level folder with this many files is past every limit, so of its further files only weights
+# are listed.
 MAX_LISTED = 50_000
 
 _IGNORED_NAMES = ("__pycache__", ".mayfly")
@@ -29,22 +30,26 @@ _IGNORED_FOLDER_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", STAGING)
 class Rules:
     is_excluded: Callable[[str], bool] = lambda path: False  # a folder's path ends with /
     forbidden: Collection[str] = ()  # the store and the agent's own folders
-    own_roots: Collection[str] = ()  # a link from {output} to a folder in these is followed
-    shared_copy: str = ""  # that an isolated run's files may be hard links into
+    # A link in a declared place is followed to a folder only if that is inside these.
+    own_roots: Collection[str] = ()
+    # The pod's copy of the project, to which an isolated run's files may be hard links.
+    shared_copy: str = ""
 
 
 @dataclass
 class Walk:
-    """One pass. With no baseline, everything counts."""
+    """One pass over the places. Without a baseline, every file counts as new."""
 
     rules: Rules
     baseline: Baseline | None = None
     deferred: Collection[str] = ()  # folders that are not entered this time
     sources: list[Source] = field(default_factory=list)
-    unreadable: dict[str, str] = field(default_factory=dict)  # path, and why
+    unreadable: dict[str, str] = field(default_factory=dict)  # by path: the reason
     special: list[str] = field(default_factory=list)  # pipes, sockets and devices
-    links_out: dict[str, str] = field(default_factory=dict)  # to folders that are not followed
-    visited: Counter[str] = field(default_factory=Counter)  # by top-level folder
+    # Links to folders outside their place, which are not followed.
+    links_out: dict[str, str] = field(default_factory=dict)
+    visited: Counter[str] = field(default_factory=Counter)  # entries seen, by top-level folder
+    # Files that were skipped for being past MAX_LISTED, by top-level folder.
     unlisted: Counter[str] = field(default_factory=Counter)
     _listed: Counter[str] = field(default_factory=Counter)
 
@@ -77,7 +82,10 @@ class Walk:
             return is_folder and not self._may_enter(path, item.path)
 
         def follow(target: str) -> bool:
-            """A link to elsewhere on this disk would dangle. A folder there may be a data set."""
+            """Whether to store a link's target, since a link out of the place would dangle.
+
+            A folder out there may be a data set, so only the job's own folders are followed.
+            """
             is_private = any(map(is_private_name, target.split("/")))
             if target.startswith(("/proc/", "/sys/")) or is_private:
                 return False
@@ -123,7 +131,7 @@ class Walk:
         return False
 
     def _is_shared(self, relative: str, item: os.DirEntry[str]) -> bool:
-        """Then it is found in the shared copy too, and is no one run's own."""
+        """Whether it is a hard link into the shared copy, and so is saved from there."""
         shared = f"{self.rules.shared_copy}/{relative}"
         if self.rules.shared_copy and item.path != shared:
             with contextlib.suppress(OSError):
@@ -135,7 +143,7 @@ class Walk:
             self.unreadable[path] = f"It is over {MAX_DEPTH} folders deep."
             return False
         if not os.access(local, os.R_OK | os.X_OK):
-            with contextlib.suppress(OSError):  # a job sets its own modes
+            with contextlib.suppress(OSError):  # the job may have made its own folder unreadable
                 os.chmod(local, os.stat(local).st_mode | 0o700)
             if not os.access(local, os.R_OK | os.X_OK):
                 if os.path.lexists(local):
@@ -147,7 +155,10 @@ class Walk:
 def take_baseline(
     places: Collection[Place], rules: Rules, taken_at_ns: int, restored: Collection[str]
 ) -> Baseline:
-    """`but` are results of an earlier attempt that are on the disk already."""
+    """Records the files that are in these places now.
+
+    `restored` are results of an earlier attempt. They are left out, so that they remain results.
+    """
     baseline = Baseline(taken_at_ns)
     restored = {*restored, *(parent for path in restored for parent in parents(path))}
 

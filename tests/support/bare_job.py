@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from tests.jobs.generated import APPENDED, SOURCE, Job
-from tests.support.simulated_pod import PLACE_NAMES, Clock
+from tests.support.simulated_pod import PLACE_NAMES, PodClock
 from tests.support.trees import make_tree
 
 _SIDECARS = ("-journal", "-wal", "-shm")
@@ -21,7 +21,7 @@ def run_bare(seed, directory, **options):
     for root in roots.values():
         root.mkdir(parents=True)
     make_tree(roots["project"], SOURCE)
-    job = Job(seed, roots, touch=Clock().touch, **options)
+    job = Job(seed, roots, touch=PodClock().touch, **options)
     for _ in job.run():
         pass
     return job, results_in(roots)

@@ -90,7 +90,7 @@ class Case:
         pod.threads.delay_s = lambda task: dice.uniform(0, slowest_s)
         self.store.before, self.store.after = self._before_write, self._maybe_fail
         while self._advance(0.5) == "running":
-            pod.look()
+            pod.tick()
         if self._state == "finished":
             self._finish(SUCCEEDED)
         elif fault in ("job killed", "stopped"):

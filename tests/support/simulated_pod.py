@@ -110,7 +110,7 @@ class SimulatedPod:
                 opened.write(data)
             self.clock.touch(file)
 
-    def look(self):
+    def tick(self):
         self.threads.run_due()
         with contextlib.suppress(StoreError):  # the agent logs it, and goes on
             self.engine.tick()
@@ -119,7 +119,7 @@ class SimulatedPod:
     def wait(self, seconds, every_s=POLL_S):
         for _ in range(round(seconds / every_s)):
             self.clock.sleep(every_s)
-            self.look()
+            self.tick()
 
     def save(self, files):
         self.write(files)

@@ -1,1 +1,1 @@
-"""A run's metrics as the store holds them."""
+"""What the agent and the launcher both know about metrics: their names, series and record."""

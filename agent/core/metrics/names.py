@@ -8,7 +8,7 @@ from functools import lru_cache
 
 UNITS = ("step", "epoch", "trial")  # the finest first
 _PREFIXES = ("", "train/", "trainer/")
-# Of two spellings in one line, the later one counts.
+# If one line has two of these names for a unit, the one that is listed later counts.
 _COUNTERS = {
     "step": ("iter", "iteration", "_step", "step", "global_step"),
     "epoch": ("current_epoch", "epoch"),
@@ -34,7 +34,7 @@ _HEADLINES = (f"best.*(?:{_LOWER}|{_HIGHER}|value)", r"^(?:train.)?loss$", _LOWE
 
 
 def is_lower_better(name: str) -> bool | None:
-    """None where the name does not say, as for a learning rate."""
+    """Returns None if the name does not say, as with a learning rate."""
     if re.search(_LOWER, name.lower()):
         return True
     return False if re.search(_HIGHER, name.lower()) else None
@@ -46,7 +46,7 @@ def is_score(name: str) -> bool:
 
 @lru_cache(4096)
 def rank(name: str) -> int:
-    """Lower for what people look at first."""
+    """Orders metrics by interest. The one that people look at first has the lowest rank."""
     fitting = (n for n, pattern in enumerate(_HEADLINES) if re.search(pattern, name.lower()))
     return next(fitting, len(_HEADLINES))
 

@@ -1,4 +1,4 @@
-"""One metric's points, thinned so that a week of them takes the room of a minute."""
+"""One metric's points, thinned so that a series has a bounded size however long the job runs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ MAX_POINTS = 800
 MAX_MARKS = 64
 
 Point = tuple[int, float, float]  # its number in the series, x, value
-Mark = tuple[int, float, str]  # the same for "nan", "inf" and "-inf"
+Mark = tuple[int, float, str]  # the same for a value that is "nan", "inf" or "-inf"
 P = TypeVar("P", Point, Mark)
 
 _value = itemgetter(2)
@@ -38,9 +38,10 @@ class Series(msgspec.Struct):
                 self.marks = thinned(self.marks, MAX_MARKS // 2)
 
     def rewind(self, x: float) -> None:
-        """A job that goes back to a checkpoint logs its steps from `x` again."""
+        """Drops the points from `x` on, which a job that resumes from a checkpoint logs again."""
         steps = [point[1] for point in self.points]
-        if steps == sorted(steps):  # a step that starts afresh each epoch says nothing of that
+        # If steps restart each epoch, a lower one is no sign of a resume.
+        if steps == sorted(steps):
             self.points = [point for point in self.points if point[1] < x]
             self.marks = [mark for mark in self.marks if mark[1] < x]
             self.count = max((row[0] for row in (*self.points, *self.marks)), default=0)
@@ -55,7 +56,7 @@ class Series(msgspec.Struct):
 
 
 def thinned(rows: list[P], at_most: int) -> list[P]:
-    """The first, the last, and the lowest and highest of each stretch."""
+    """Keeps the first row, the last, and the lowest and the highest of each stretch."""
     # A power of two, so that each stretch is made of whole stretches of earlier rounds.
     width = 1 << (2 * rows[-1][0] // at_most).bit_length()
 

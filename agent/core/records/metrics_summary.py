@@ -1,4 +1,4 @@
-"""The little of a run's metrics that travels with every heartbeat."""
+"""The summary of a run's metrics that is sent with every heartbeat."""
 
 from __future__ import annotations
 

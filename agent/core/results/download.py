@@ -22,7 +22,12 @@ def pull_stored(
     cache: HashCache | None = None,
     may_be_newer: Collection[str] = (),
 ) -> None:
-    """A pod that died between replacing a plain file and its record left a newer, whole file."""
+    """Downloads these entries, and names the failures in `progress`.
+
+    A pod can die after it has replaced a file at its plain key and before it has updated the
+    inventory. The object is then whole, but newer than its entry. For the paths in `may_be_newer`,
+    such an object is downloaded as it is and does not count as damaged.
+    """
     Pull(store, target, progress, cache or HashCache()).run(entries)
     newer = []
     for entry in entries:

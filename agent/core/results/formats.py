@@ -1,4 +1,4 @@
-"""What the files of well-known trainers say about their own wholeness. Nothing is unpickled."""
+"""Judges whether a save is whole by the formats of well-known trainers. Nothing is unpickled."""
 
 from __future__ import annotations
 
@@ -26,7 +26,8 @@ _ZIP = b"PK\x03\x04"
 _NUMPY = b"\x93NUMPY"
 _HF_WEIGHTS = re.compile(r"(pytorch_|adapter_)?model[\w-]*\.(safetensors|bin)|optimizer\.pt")
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
-# How torch.save's pickle ends a reference to a tensor, after its key: the device and the size.
+# In torch.save's pickle, a reference to a tensor has these bytes after its key. They give the
+# device and the size.
 _MEMO = rb"(?:q.|r....)"
 _AFTER_TENSOR_KEY = (
     _MEMO + rb"(?:h.|j....|X....[a-z]+(?::\d+)?" + _MEMO + rb").{2,10}?t" + _MEMO + b"Q"
@@ -34,11 +35,13 @@ _AFTER_TENSOR_KEY = (
 
 
 class Verdict(enum.IntEnum):
+    """How sure it is that a file or a save is whole. The members are ordered, worst first."""
+
     BROKEN = 0
-    DOUBTFUL = 1  # looks half written, though some script may save like that
+    DOUBTFUL = 1  # it looks half written, though some script may always save like that
     UNKNOWN = 2
-    SOUND = 3  # each file is whole by its format; more may be to come
-    MARKED = 4  # the trainer's last write is there
+    SOUND = 3  # each file is whole by its format, but more files may be to come
+    MARKED = 4  # the file that the trainer writes last, its marker, is there
 
 
 def first_bytes(local: str) -> bytes:
@@ -52,6 +55,7 @@ def is_torch_file(head: bytes) -> bool:
 
 
 def judge_file(source: Source) -> Verdict:
+    """Judges one file by its own bytes. A format that cannot be checked is UNKNOWN."""
     path, size = source.entry.path, source.entry.size
     if not size:
         is_truncated = has_data_format(path) or path.endswith(".json")
@@ -59,7 +63,7 @@ def judge_file(source: Source) -> Verdict:
     try:
         with open(source.local, "rb") as file:
             start = file.read(8)
-            if start.startswith(_ZIP):  # torch.save, .npz and .keras: the index is last
+            if start.startswith(_ZIP):  # torch.save, .npz and .keras write the index last
                 return _judge_zip(file)
             if start.startswith(_NUMPY):
                 return _judge_numpy(file, start[6], size)
@@ -77,7 +81,11 @@ def judge_file(source: Source) -> Verdict:
 
 
 def _judge_zip(file: BinaryIO) -> Verdict:
-    """torch.save also writes the index when an exception unwinds, with tensors missing."""
+    """Checks the zip's index, and in a PyTorch file also that every tensor is there.
+
+    The index alone proves nothing of such a file, because torch.save also writes it when an
+    exception interrupts the save.
+    """
     with zipfile.ZipFile(file) as archive:
         names = archive.namelist()
         pickle = next((name for name in names if name.endswith("/data.pkl")), None)
@@ -95,7 +103,7 @@ def _judge_safetensors(file: BinaryIO, header_bytes: int, size: int) -> Verdict:
     ends = (v["data_offsets"][1] for k, v in header.items() if k != "__metadata__")
     if size != 8 + header_bytes + max(ends, default=0):
         return Verdict.BROKEN
-    # Some versions set the full size before they write.
+    # Some versions set the full size before they write, so an end of zeros proves nothing.
     file.seek(max(8 + header_bytes, size - 4096))
     return Verdict.SOUND if any(file.read()) else Verdict.UNKNOWN
 
@@ -110,9 +118,10 @@ def _judge_numpy(file: BinaryIO, version: int, size: int) -> Verdict:
 
 
 def judge_markers(sources: Sequence[Source], trainer_marks: bool) -> Verdict | None:
-    """What the trainer's own marks say of a save, or None if it has none.
+    """Judges a save by the markers that its trainer writes. Returns None if it has none.
 
-    `trainer_marks` says that another save beside this one has a trainer_state.json.
+    `trainer_marks` says that another save of its series has a trainer_state.json, so that this one
+    needs one too.
     """
     folders: dict[str, dict[str, Source]] = {}
     for source in (source for source in sources if source.entry.kind == "file"):
@@ -143,7 +152,8 @@ def _judge_folder(folder: str, named: dict[str, Source], trainer_marks: bool) ->
         if any(map(_HF_WEIGHTS.fullmatch, named)) and not is_accelerates:
             return Verdict.DOUBTFUL
     if states := [source for name, source in named.items() if name.endswith("_model_states.pt")]:
-        # DeepSpeed writes `latest` while other ranks may lag, so it can only speak against.
+        # DeepSpeed may write `latest` before all ranks have finished. So an old or missing `latest`
+        # makes the save doubtful, but a fresh one proves nothing.
         with contextlib.suppress(OSError):
             latest = Path(states[0].local).parent.with_name("latest")
             if latest.stat().st_mtime_ns >= states[0].entry.mtime_ns:
@@ -159,9 +169,9 @@ def _lacks_shards(index: Source) -> bool:
     return False
 
 
-@lru_cache(16)  # by the signature too
+@lru_cache(16)  # the signature is an argument so that a changed file is read again
 def named_as_best(local: str, _: Signature) -> str:
-    """The name of the save that Trainer's state, or a Lightning checkpoint, calls the best."""
+    """Returns the name of the save that this Trainer state or Lightning checkpoint calls best."""
     with contextlib.suppress(*_UNREADABLE, zipfile.BadZipFile):
         if local.endswith(TRAINER_STATE):
             return Path(json.loads(Path(local).read_bytes())["best_model_checkpoint"]).name
@@ -173,7 +183,7 @@ def named_as_best(local: str, _: Signature) -> str:
 
 
 def _text_after(key: str, pickle: bytes) -> str:
-    """Reads the opcodes, and runs none."""
+    """Returns the string that follows `key` in a pickle. It reads the opcodes and runs none."""
     memo: dict[object, object] = {}
     top: object = None
     for opcode, argument, _ in pickletools.genops(pickle):

@@ -1,4 +1,4 @@
-"""What the store holds of one run's files: every file's newest state, and the whole saves."""
+"""The record of a run's stored files: each file's newest state, and the saves that are whole."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from agent.core.results.names import is_best, is_temporary
 from agent.core.results.places import CHECKPOINTS, SHARED, fetched_paths, scope_of
 from agent.core.transfer.manifest import Entry
 
-NOTES = "#notes"  # ends the name of the unit that holds the small files beside a scope's saves
+NOTES = "#notes"  # SCOPE/#notes is the name of the unit that holds a scope's notes
 TORN = ".torn"
 
 
@@ -23,14 +23,15 @@ class Kept(msgspec.Struct, omit_defaults=True):
     """The newest stored state of one path."""
 
     entry: Entry
-    save: str = ""  # the save that it is part of
-    is_data: bool = False  # the weights or the database of that save
+    save: str = ""  # the name of the save that it is part of
+    is_data: bool = False  # it holds that save's weights or database
     torn: bool = False
-    intact: Entry | None = None  # while it is torn: the last state that was not
-    hidden: bool = False  # not restored after a restart, so its absence is no deletion
+    intact: Entry | None = None  # while it is torn, the last state that was not
+    # It was not restored at this start, so its absence from the disk is no deletion.
+    hidden: bool = False
 
     def state_of(self, on_disk: Entry) -> Entry:
-        """After a restart, the disk may have the intact state again."""
+        """Returns the stored state that is on the disk: a restart may bring the intact one back."""
         return self.intact if self.intact and is_same_state(on_disk, self.intact) else self.entry
 
 
@@ -39,7 +40,7 @@ class Generation(msgspec.Struct, kw_only=True):
 
     committed_at: datetime
     units: dict[str, list[Entry]]
-    sides: set[str] = set()  # the paths among them that are not data
+    sides: set[str] = set()  # the paths in `units` that are side files or notes
 
     @property
     def entries(self) -> list[Entry]:
@@ -54,11 +55,16 @@ class Generation(msgspec.Struct, kw_only=True):
 
 
 class Inventory(Record, kw_only=True):
-    """Written after the objects that it names, and before any that it no longer names goes."""
+    """A run's files.json.gz.
+
+    It is written after the objects that it names, and before any object that it no longer names is
+    deleted. A reader can therefore trust all that it lists.
+    """
 
     files: list[Kept] = []
     generations: dict[str, list[Generation]] = {}  # by scope, the newest first
-    # With the saves of a killed job that may be torn. Used only when the user asks for it.
+    # By scope: the newest generation, with those saves of a killed job added that may be torn. It
+    # is used only when the user passes --unproven.
     unproven: dict[str, Generation] = {}
     partial: list[str] = []  # found folders of which some files are not stored
     outcome: Outcome | None = None  # set once the job has ended and all is stored
@@ -75,6 +81,7 @@ class Inventory(Record, kw_only=True):
         return any(map(self.has_save, self.generations))
 
     def with_unproven(self) -> Inventory:
+        """Returns a copy in which each unproven generation counts as the newest of its scope."""
         ahead = {s: [g, *self.generations.get(s, ())] for s, g in self.unproven.items()}
         return replace(self, generations=self.generations | ahead, unproven={})
 
@@ -90,7 +97,11 @@ class Inventory(Record, kw_only=True):
         return {key for entry in (*states, *self.whole_entries()) for key in entry.keys}
 
     def as_left(self) -> list[Entry]:
-        """Every file. A doubtful one has its last whole state, with the newer one as NAME.torn."""
+        """Returns every file as the job left it.
+
+        Where a file's newest state may be torn, its last whole state has the name, and the newer
+        one is called NAME.torn.
+        """
         whole = {
             e.path: e
             for generations in self.generations.values()
@@ -112,19 +123,19 @@ class Inventory(Record, kw_only=True):
         return entries
 
     def outputs(self) -> dict[str, Entry]:
-        """What `fetch` gives, by the path that each entry gets there."""
+        """Returns what `fetch` downloads, by each entry's path in the fetched folder."""
         entries = [entry for entry in self.as_left() if scope_of(entry.path) != CHECKPOINTS]
         paths = fetched_paths({entry.path: entry.kind == "dir" for entry in entries})
         return {paths[entry.path]: entry for entry in entries}
 
     def restorable(self, scope: str, generation: Generation | None) -> list[Entry]:
-        """A generation's saves, and the files of its scope that belong to no other save."""
+        """Returns a generation's saves, and the files of its scope that belong to no other save."""
         units = generation.units if generation else {}
         in_place = (entry.path for entry in units.get(scope, ()) if not is_best(entry.path))
         folders = set(map(posixpath.dirname, in_place))
 
         def has_its_save(kept: Kept) -> bool:
-            if kept.save == scope:  # a note of the step, beside files that are saved in place
+            if kept.save == scope:  # a step note, which needs the in-place save of its folder
                 return posixpath.dirname(kept.entry.path) in folders
             return not kept.save or kept.save in units
 
@@ -145,6 +156,7 @@ def _newest_entries(generations: list[Generation]) -> list[Entry]:
 
 
 def is_same_state(entry: Entry, other: Entry | None) -> bool:
+    """Compares kind, size, mtime and link target. It reads no content."""
     return other is not None and _state(entry) == _state(other)
 
 

@@ -1,4 +1,4 @@
-"""Puts together what the nodes of a cluster saved, each from its own disk."""
+"""Joins the results of a cluster's nodes, each of which saves its own disk."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from agent.core.results.manifests import read_inventory
 from agent.core.results.saves import series_of
 from agent.core.transfer.manifest import Entry
 
-MAX_SKEW_NS = 300 * 10**9  # between the ends of two nodes' parts of one save
-# Files of which every rank writes one: PyTorch's and DeepSpeed's.
+MAX_SKEW_NS = 300 * 10**9  # how far apart two nodes may finish their parts of one save
+# Every rank writes one of these files, in PyTorch and in DeepSpeed.
 _SHARDS = (r"__(\d+)_\d+\.distcp", r".*zero_pp_rank_(\d+_mp_rank_\d+)_optim_states\.pt")
-# Trainer's and Accelerate's, unless rank 0 saves by itself.
+# The same goes for these in Trainer and Accelerate, unless rank 0 saves alone.
 _RANDOM_STATES = r"(?:rng_state|random_states)_(\d+)\.(?:pth|pkl)"
 
 
@@ -27,7 +27,7 @@ def node_records(records: RunRecords, nodes: int) -> list[RunRecords]:
 
 
 def joined_outputs(parts: Sequence[Inventory | None]) -> list[Entry]:
-    """One tree. Where two nodes differ on a path, the later one's goes under node-N/."""
+    """Returns one tree. Where two nodes differ on a path, the later node's goes under node-N/."""
     tree: dict[str, Entry] = {}
     for node, part in enumerate(parts):
         entries = [replace(e, path=path) for path, e in part.outputs().items()] if part else []
@@ -41,7 +41,11 @@ def joined_outputs(parts: Sequence[Inventory | None]) -> list[Entry]:
 
 
 def read_joined(records: RunRecords, unproven: bool, node: int | None = None) -> Inventory | None:
-    """Only the saves of which every node's part is stored, and one node's other files or all."""
+    """Returns a run's inventory, with only those saves of which every node's part is stored.
+
+    The files that are in no save are those of `node`, or of all nodes if that is None. Returns None
+    if no node has stored anything.
+    """
     spec = records.spec()
     found = [read_inventory(each) for each in node_records(records, spec.nodes if spec else 1)]
     parts = [(i.with_unproven() if unproven else i) if i else Inventory() for i in found]
@@ -61,6 +65,11 @@ def read_joined(records: RunRecords, unproven: bool, node: int | None = None) ->
 
 
 def join(parts: Sequence[Sequence[Generation]], run_id: str, ranks: int) -> list[Generation]:
+    """Joins one scope's generations. `parts` has those of each node, the newest first.
+
+    Returns the generations to which no node's part is missing. If there is none, it returns what is
+    complete of the newest.
+    """
     joiner = _Joiner(parts, run_id, ranks)
     leads = parts[0] or [Generation(committed_at=now(), units={})]
     joined = [joiner.around(lead) for lead in leads]
@@ -69,12 +78,13 @@ def join(parts: Sequence[Sequence[Generation]], run_id: str, ranks: int) -> list
 
 
 class _Joiner:
-    """A numbered save is matched by its name, and all that is saved in place by its time."""
+    """Matches the nodes' parts of a numbered save by name, and of an in-place save by time."""
 
     def __init__(self, parts: Sequence[Sequence[Generation]], run_id: str, ranks: int) -> None:
         self._parts, self._run_id, self._ranks = parts, run_id, ranks
 
     def around(self, lead: Generation) -> tuple[Generation, bool]:
+        """Completes a generation of node 0. Also returns whether all of it could be completed."""
         in_place = self._saved_in_place(lead)
         units, lacks_nothing = in_place or {}, in_place is not None
         own = {name: self._numbered(name, es) for name, es in lead.units.items() if series_of(name)}
@@ -96,7 +106,7 @@ class _Joiner:
         return Generation(committed_at=lead.committed_at, units=units, sides=sides), lacks_nothing
 
     def _saved_by_other_nodes_only(self) -> dict[str, list[Entry] | None]:
-        """Numbered saves in folders that only other nodes write, such as rank1/step-5."""
+        """Returns numbered saves in folders that node 0 never writes, such as rank1/step-5."""
         found: dict[str, list[Entry] | None] = {}
         for generation in (g for part in self._parts[1:] for g in reversed(part)):
             for name, entries in generation.units.items():
@@ -105,8 +115,9 @@ class _Joiner:
         return found
 
     def _numbered(self, name: str, entries: list[Entry]) -> list[Entry] | None:
+        """Adds the other nodes' parts to a numbered save. Returns None if one is missing."""
         if not self._new(entries):
-            return entries  # as the run inherited it, whole
+            return entries  # the run inherited it, so it is whole already
         for node in self._writers(series_of(name)) - {0}:
             versions = (self._new(g.units.get(name, ())) for g in self._parts[node])
             if not (theirs := next(filter(None, versions), None)):
@@ -115,10 +126,11 @@ class _Joiner:
         return entries
 
     def _saved_in_place(self, lead: Generation) -> dict[str, list[Entry]] | None:
+        """Adds the other nodes' parts to the unnumbered units. Returns None if one is missing."""
         units = {name: entries for name, entries in lead.units.items() if not series_of(name)}
         saved_at = self._time_of(lead)
         if not saved_at and 0 in self._writers(None):
-            return units  # nothing since the run began, and what it inherited is whole
+            return units  # this run has saved nothing yet, and what it inherited is whole
         for node in self._writers(None) - {0}:
             theirs = [g for g in self._parts[node] if self._time_of(g)]
             if saved_at:
@@ -133,11 +145,12 @@ class _Joiner:
         return units if all(map(self._has_every_shard, saves)) else None
 
     def _tolerance_ns(self, node: int) -> float:
-        """Less than half the time between two saves, so that neighbours are never mixed."""
+        """Returns at most half the time between two saves, so that they are never mixed."""
         times = (sorted({*map(self._time_of, self._parts[n])} - {0}) for n in (0, node))
         return min([MAX_SKEW_NS, *((b - a) / 2 for t in times for a, b in zip(t, t[1:]))])
 
     def _time_of(self, generation: Generation) -> int:
+        """Returns when this run wrote the generation's in-place save, or 0 if it did not."""
         units = generation.units.items()
         data = (
             es for name, es in units if not (series_of(name) or _is_saved_independently(name, es))
@@ -145,11 +158,11 @@ class _Joiner:
         return max((entry.mtime_ns for entries in data for entry in self._new(entries)), default=0)
 
     def _new(self, entries: Iterable[Entry]) -> list[Entry]:
-        """The files that this run wrote, as against those it was given when it resumed."""
+        """Returns the files that this run wrote, without those that it inherited by resuming."""
         return [e for e in entries if e.writer.partition("/")[0] == self._run_id]
 
     def _writers(self, series: str | None) -> set[int]:
-        """The nodes that are known to take part in saves of this kind."""
+        """Returns the nodes that are known to write this series, or for None the in-place save."""
         nodes = {
             int(entry.writer.partition("/node-")[2] or 0)
             for part in self._parts
@@ -174,12 +187,12 @@ class _Joiner:
 
 
 def _kind(name: str) -> str:
-    """The same for rank0/step-5 and rank1/step-6, and another for best/step-5."""
+    """Returns a name that rank0/step-5 and rank1/step-6 share, and best/step-5 does not."""
     return re.sub(r"\d+", "", name)
 
 
 def _is_saved_independently(name: str, entries: list[Entry]) -> bool:
-    """Notes and databases are written at their own times."""
+    """Notes and databases are written at their own times, and not with the weights."""
     return name.endswith(NOTES) or [entry.path for entry in entries] == [name]
 
 

@@ -1,4 +1,8 @@
-"""outputs.json and checkpoints.json: what older versions wrote, and still read."""
+"""Converts between the inventory and the older outputs.json and checkpoints.json.
+
+Older agents write only those two records, and older launchers read only them. So the agent keeps
+writing them beside the inventory.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +34,7 @@ class OutputsManifest(Manifest, kw_only=True):
 
 
 class Snapshot(msgspec.Struct, kw_only=True):
-    """The whole checkpoint directory."""
+    """One whole state of {checkpoints}, as older versions recorded a generation."""
 
     committed_at: datetime
     units: dict[str, list[Entry]]
@@ -43,7 +47,7 @@ class CheckpointsManifest(Record, kw_only=True):
 
 
 def read_inventory(records: RunRecords) -> Inventory | None:
-    """In today's form, whichever version wrote the run."""
+    """Returns a run's inventory, converted if an older agent wrote it, or None if it has none."""
     store = records.store
     if inventory := load(store, layout.inventory(records.run_id), Inventory):
         return inventory
@@ -84,13 +88,13 @@ def _relative(entries: Iterable[Entry]) -> list[Entry]:
 
 
 def _for_old_reader(entry: Entry, path: str) -> Entry:
-    """It knows no pieces, so it gets the first."""
+    """An older reader does not know pieces, so it gets only the first piece of a file."""
     first = entry.pieces[0] if entry.pieces else entry
     return replace(first, path=path, mode=entry.mode, mtime_ns=entry.mtime_ns)
 
 
 def _add_outputs(inventory: Inventory, entries: list[Entry]) -> None:
-    """Each file was whole when it was sent, so only a save's list of files can speak against it."""
+    """An older agent sent only whole files, so a save is whole unless it lacks some file."""
     sources = [Source("", replace(e, path=f"{OUTPUT}/{e.path}"), (0, 0, 0, 0)) for e in entries]
     tree = split(OUTPUT, sources, Clues())
     data = {source.entry.path for save in tree.saves for source in save.data}

@@ -1,4 +1,7 @@
-"""Guesses from a file's name. They choose what a job resumes from, never what is stored."""
+"""Guesses what a file is from its name.
+
+A guess can change what a job resumes from. It never keeps a file out of the store.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ _NOTE = re.compile(r"^[^.]*$|\.(json|ya?ml|txt|toml|pkl|bin|meta|metadata|index)
 _PICTURE = re.compile(r"\.(png|jpe?g|gif|svg|pdf|html|wav|mp[34])$")
 _MEDIA = re.compile(rf"{_PICTURE.pattern}|\.(py|md|ya?ml|toml|parquet|arrow)$")
 
-# Formats made for weights, and formats that hold weights as often as anything else.
+# The first formats are made for weights. The second hold other arrays just as often.
 _MODEL_FORMAT = re.compile(
     r"\.(pt|pth|pth\.tar|ckpt|safetensors|distcp|keras|weights|msgpack|onnx|gguf|joblib|mpk|ot"
     r"|model|pdparams|pdopt|eqx|ubj|cbm|data-\d+-of-\d+)$"
@@ -55,12 +58,12 @@ def is_temporary(path: str) -> bool:
 
 @lru_cache(_CACHED)
 def is_log(path: str) -> bool:
-    """Logs and tables of metrics are appended to all the time, and any start of one is good."""
+    """Logs and tables of metrics are appended to all the time, and any prefix of one is valid."""
     return bool(_LOG.search(path))
 
 
 def is_report(path: str) -> bool:
-    """A file like this is for people, and may be rewritten at every step."""
+    """A report is written for people to read, and may be rewritten at every step."""
     return bool(_REPORT.match(posixpath.basename(path)))
 
 
@@ -69,7 +72,7 @@ def is_setting(path: str) -> bool:
 
 
 def is_note(path: str) -> bool:
-    """Beside weights, a file like this may hold the step that they belong to."""
+    """Beside weights, a file like this may record the step that they belong to."""
     return bool(_NOTE.search(posixpath.basename(path)))
 
 
@@ -94,7 +97,7 @@ def may_hold_the_step(path: str) -> bool:
 
 
 def is_best(path: str) -> bool:
-    """The best model is saved when it is the best, and so not in step with any other file."""
+    """The best model is saved only when it improves, so it is not in step with other files."""
     return "best" in path
 
 
@@ -127,7 +130,7 @@ def is_weights(path: str) -> bool:
     name = posixpath.basename(path).lower()
     if name.endswith((".zip", ".tar", ".gz")):
         return is_named_as_state(path)
-    # TensorFlow's `checkpoint` and DeepSpeed's `latest` only name a save.
+    # TensorFlow's `checkpoint` and DeepSpeed's `latest` are pointers to a save, not weights.
     is_named = is_named_as_state(path) or is_in_state_folder("/".join(path.split("/")[-2:]))
     return "." not in name and is_named and not re.match("la(te)?st|checkpoint$|step|epoch", name)
 

@@ -1,7 +1,4 @@
-"""The places where a job's results lie, and the paths that their files get in a fetch.
-
-The engine knows a file by one path, whose first part is its scope: `project/out/ckpt.pt`.
-"""
+"""The places where a job's results lie, and the paths that their files get in a fetch."""
 
 from __future__ import annotations
 
@@ -25,7 +22,7 @@ _PRIVATE_NAMES = (".git", ".ssh", ".aws", ".runpod", ".netrc", ".git-credentials
 
 
 class Place(NamedTuple):
-    name: str  # the scope, and for one of [outputs] paths its label too
+    name: str  # the scope, followed by the label if it is one of [outputs] paths
     root: Path  # a folder, or one file
     restores: bool = True
 
@@ -34,6 +31,7 @@ class Place(NamedTuple):
         return scope_of(self.name)
 
     def local(self, path: str) -> Path:
+        """Returns where a file of this place is on the disk."""
         return self.root / path[len(self.name) + 1 :]
 
 
@@ -42,6 +40,7 @@ def scope_of(path: str) -> str:
 
 
 def inner(path: str) -> str:
+    """Returns the path without its scope."""
     return path.partition("/")[2]
 
 
@@ -50,28 +49,32 @@ def is_found(path: str) -> bool:
 
 
 def shown(path: str) -> str:
-    """As the user knows it."""
+    """Returns the path as messages show it: out/ckpt.pt, or {output}/score.txt."""
     return inner(path) if is_found(path) else f"{{{scope_of(path)}}}/{inner(path)}"
 
 
 def label_of(configured: str) -> str:
-    """Where one of [outputs] paths lies in a fetch: /tmp/run at tmp/run, and ~/run at run."""
+    """Returns where a fetch puts one of [outputs] paths: /tmp/run at tmp/run, ~/run at run."""
     return re.sub(r"^(~?/+|\.\./)+", "", posixpath.normpath(configured))
 
 
 def is_private_name(name: str) -> bool:
-    """Such files hold keys, so they travel neither to a pod nor back."""
+    """Such files often hold keys, so they are sent neither to a pod nor back from one."""
     return name.lower().startswith(".env") or name.lower() in _PRIVATE_NAMES
 
 
 def parents(path: str) -> Iterator[str]:
-    """The nearest first."""
+    """Yields the folders above a path, the nearest first."""
     while path := path.rpartition("/")[0]:
         yield path
 
 
 def fetched_paths(is_folder: Mapping[str, bool]) -> dict[str, str]:
-    """One tree of all scopes but the checkpoints. The earlier scope wins a clash."""
+    """Maps each path outside {checkpoints} to its path in the fetched folder.
+
+    On a clash, {output} or else the earlier scope keeps the name, and the other file goes under
+    project/.
+    """
     taken: dict[str, bool] = {}
     result = {}
 

@@ -1,4 +1,4 @@
-"""Sorts the files of one scope into the saves that are judged whole, and all the rest."""
+"""Sorts the files of one scope into saves, notes and other files."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from agent.core.transfer.scan import Source
 
 DATA_FROM_BYTES = 1024 * 1024
 MAX_NOTES = 200
-MAX_UNNAMED_WEIGHTS = 1000  # in one top-level folder; more are a data set
+MAX_UNNAMED_WEIGHTS = 1000  # in one top-level folder; any more are taken for a data set
 
 _STEP_WORDS = "checkpoint|ckpt|global_step|step|epoch|iter"
 _STEP_FOLDER = re.compile(rf"((?:{_STEP_WORDS})[-_=]?)(\d+)")
@@ -31,7 +31,10 @@ _POINTER = re.compile(r"la(te)?st|best|checkpoint")
 
 @dataclass
 class Save:
-    """A numbered folder, the files of one number, a database, or all that is saved in place."""
+    """A numbered folder, the files of one number, a database, or all that is saved in place.
+
+    Its name is the folder's path, FOLDER/#NUMBER, the database's path, or the scope, in that order.
+    """
 
     name: str
     data: list[Source] = field(default_factory=list)
@@ -52,14 +55,18 @@ class Save:
 
 @dataclass
 class Tree:
+    """The files of one scope, sorted into saves."""
+
     scope: str
     sources: Sequence[Source]
     in_place: Save
-    notes: Save  # the small files beside the saves, which may say which step is the last
+    notes: Save  # it has only `sides`
     numbered: dict[str, Save] = field(default_factory=dict)
     databases: list[Save] = field(default_factory=list)
-    save_of: dict[str, str] = field(default_factory=dict)  # by path
-    pointers: dict[str, str] = field(default_factory=dict)  # a note, and the path that it names
+    # The name of each file's save, by the file's path.
+    save_of: dict[str, str] = field(default_factory=dict)
+    # By a note's path: the path that it names.
+    pointers: dict[str, str] = field(default_factory=dict)
 
     @property
     def saves(self) -> list[Save]:
@@ -67,7 +74,7 @@ class Tree:
 
     @cached_property
     def series(self) -> dict[str | None, list[Save]]:
-        """The numbered saves of each kind, the oldest first. Newer means written later."""
+        """The numbered saves of each series, ordered by when they were written, oldest first."""
         series = defaultdict(list)
         for save in sorted(
             self.numbered.values(), key=lambda s: (s.saved_at_ns, number_of(s.name))
@@ -78,7 +85,7 @@ class Tree:
 
     @cached_property
     def step_notes(self) -> set[str]:
-        """Such as state.json beside model.pt. They mean nothing without the files in place."""
+        """Notes such as state.json beside model.pt. They are useless without the in-place save."""
         folders = {posixpath.dirname(source.entry.path) for source in self.in_place.data}
         notes = (s.entry.path for s in self.notes.sides if s.entry.path not in self.pointers)
         beside = (path for path in notes if posixpath.dirname(path) in folders)
@@ -92,12 +99,12 @@ class Tree:
 
 @dataclass(frozen=True)
 class Clues:
-    """What is known of the files besides their names."""
+    """What is known of the files besides their names. Each collection holds paths."""
 
     weights: Collection[str] = ()
     databases: Collection[str] = ()
     downloads: Collection[str] = ()
-    is_distributed: bool = False  # then ckpt_1.pt may be one rank's part
+    is_distributed: bool = False  # if so, the 1 in ckpt_1.pt may be a rank and not a step
 
 
 def split(scope: str, sources: Sequence[Source], clues: Clues) -> Tree:
@@ -123,7 +130,7 @@ def split(scope: str, sources: Sequence[Source], clues: Clues) -> Tree:
     saves = {name: _save_of(name, members, data) for name, members in by_folder.items()}
     real_series = {series_of(name) for name, save in saves.items() if save.data}
     for name, save in saves.items():
-        # Trainer resumes from any folder of that name, even an empty one.
+        # Trainer resumes from any checkpoint-N, even an empty one, so each must be judged.
         if series_of(name) in real_series or re.search(r"/checkpoint-\d+$", name):
             tree.numbered[name] = save
             tree.save_of.update((source.entry.path, name) for source in by_folder[name])
@@ -136,7 +143,7 @@ def split(scope: str, sources: Sequence[Source], clues: Clues) -> Tree:
 
 @lru_cache(2**14)
 def series_of(name: str) -> str | None:
-    """What a numbered save's name shares with the others of its kind."""
+    """Returns what a numbered save's name shares with the rest of its series, or else None."""
     folder, base = posixpath.split(name)
     found = _STEP_FOLDER.fullmatch(base) or re.fullmatch(r"(#?)(\d+)", base)
     return f"{folder}/{found[1]}" if found else None
@@ -151,6 +158,8 @@ def _is_in(path: str, folders: Collection[str]) -> bool:
 
 
 def _find_data(scope: str, files: list[Source], orbax: set[str], clues: Clues) -> set[str]:
+    """Returns the paths of the files that hold weights or a database."""
+
     def is_data(source: Source) -> bool:
         path = source.entry.path
         if names.is_temporary(path) or names.is_setting(path):
@@ -179,7 +188,11 @@ def _find_data(scope: str, files: list[Source], orbax: set[str], clues: Clues) -
 
 @lru_cache(2**12)
 def _numbered_folder(folder: str, is_orbax: bool) -> str:
-    """The outermost one at or above a folder, or "". A bare number is as often a trial's."""
+    """Returns the outermost numbered folder at or above this one, or "".
+
+    A name that is only a number is as often a trial as a step. It counts only for Orbax, or inside
+    a folder that is named for checkpoints.
+    """
     parts = folder.split("/")
     for depth in range(1, len(parts)):
         is_bare_step = re.fullmatch(r"[0-9]+", parts[depth]) and (
@@ -203,7 +216,7 @@ def _save_of(name: str, members: Sequence[Source], data: Collection[str]) -> Sav
 
 
 def _fallback_data(sources: Sequence[Source]) -> set[str]:
-    """What holds the state where nothing looks like weights."""
+    """Returns the files that are taken to hold the job's state when none looks like weights."""
     paths = [s.entry.path for s in sources if s.entry.kind == "file"]
     paths = [path for path in paths if not (names.is_setting(path) or names.is_temporary(path))]
     paths = [path for path in paths if not names.is_picture(path)]
@@ -213,7 +226,7 @@ def _fallback_data(sources: Sequence[Source]) -> set[str]:
 
 
 def _split_rest(tree: Tree, sources: Sequence[Source], data: set[str], clues: Clues) -> None:
-    """The files that are in no numbered folder."""
+    """Sorts the files that are in no numbered folder."""
     files = [s for s in sources if s.entry.kind != "dir" and not names.is_log(s.entry.path)]
     files = [source for source in files if not names.is_temporary(source.entry.path)]
     has_weights = any(s.entry.path in data for s in files) or tree.databases
@@ -248,7 +261,7 @@ def _split_rest(tree: Tree, sources: Sequence[Source], data: set[str], clues: Cl
 
 @lru_cache(2**12)
 def _numbered_file(path: str, is_distributed: bool) -> str:
-    """model_5.pt and optimizer_5.pt are one save, named FOLDER/#5."""
+    """Returns a numbered file's save, or "". model_5.pt and optimizer_5.pt are FOLDER/#5."""
     folder, name = posixpath.split(path)
     found = _STEP_FILE.search(name)
     if not (found or is_distributed or _SHARD.search(name)):
@@ -257,6 +270,7 @@ def _numbered_file(path: str, is_distributed: bool) -> str:
 
 
 def target_of(source: Source) -> str:
+    """Returns the path that a link or a file such as `latest` points to, or ""."""
     folder, name = posixpath.split(source.entry.path)
     named = source.entry.link
     if not named and _POINTER.match(name) and source.entry.size < 512:

@@ -1,4 +1,4 @@
-"""What every store offers."""
+"""The protocol that every store implements, and helpers that are built on it."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from agent.core.codec import R, Record
 from agent.core.errors import CorruptObjectError, StoreError
 
 BLOCK_BYTES = 1024 * 1024
-# Connections that a store keeps open: enough for every worker of one transfer.
+# A store keeps this many connections open, which is enough for every worker of one transfer.
 CONNECTIONS = 96
-# How often an object that fails its confirmation is sent, or fetched, before giving up.
+# An object that fails its check is sent, or fetched, at most this many times.
 SEND_ATTEMPTS = 3
 FILE_VERSION = "file-"
 
@@ -22,11 +22,15 @@ FILE_VERSION = "file-"
 class Stored(NamedTuple):
     key: str
     size: int
-    version: str  # changes when the object does; not a hash
+    version: str  # it changes when the object does, but is no hash
     mtime: float
 
     def still_is(self, size: int, version: str) -> bool:
-        """A volume's mount and its S3 API name versions differently; then only size can tell."""
+        """Whether this is the object that once had this size and version.
+
+        A volume's mount and its S3 API name versions differently. Between those two, only the size
+        can be compared.
+        """
         comparable = self.version.startswith(FILE_VERSION) == version.startswith(FILE_VERSION)
         return self.size == size and (self.version == version or not comparable)
 
@@ -57,10 +61,10 @@ class Readable(Protocol):
 
 
 class Store(Readable, Protocol):
-    """Keys are relative POSIX paths. Safe to share between threads.
+    """Keys are relative POSIX paths. A store is safe to share between threads.
 
-    Passing faults are retried inside; what is left is raised as StoreError.
-    A reader sees an object whole or not at all.
+    It retries transient faults itself, and raises the rest as StoreError. A reader sees an object
+    whole or not at all. tests/contract/test_store.py checks these promises.
     """
 
     def get(self, key: str) -> bytes | None:
@@ -107,7 +111,7 @@ def put_bytes(store: Store, key: str, data: bytes) -> str:
 
 
 def put_confirmed(store: Store, key: str, data: bytes) -> None:
-    """For what must not go missing: a store can acknowledge a write and keep nothing."""
+    """Writes an object and reads it back, since a store can acknowledge a write and lose it."""
     for _ in range(SEND_ATTEMPTS):
         put_bytes(store, key, data)
         if store.get(key) == data:

@@ -1,4 +1,4 @@
-"""A store in a directory: the embedded default, and a mounted volume."""
+"""A store in a directory. It serves as the project's default store, and for a mounted volume."""
 
 from __future__ import annotations
 
@@ -169,6 +169,7 @@ class DirectoryStore:
 
     @contextlib.contextmanager
     def _explained(self, key: str, if_absent: StoreError | None = None) -> Iterator[None]:
+        """Turns an OSError into the StoreError that tells the user what to do."""
         try:
             yield
         except OSError as error:

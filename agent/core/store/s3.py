@@ -86,7 +86,8 @@ class S3Store:
     def read(self, key: str, start: int, length: int) -> Iterator[bytes]:
         end = start + length
         while start < end:
-            # A reply that delivered something starts the count of attempts afresh.
+            # A reply that delivers any bytes before it breaks off starts the count of attempts
+            # afresh.
             body, block = self._retry(key, functools.partial(self._open_range, key, start, end))
             with contextlib.closing(body), contextlib.suppress(*s3_faults.FAULTS):
                 while block:
@@ -145,7 +146,8 @@ class S3Store:
             self._retry(key, lambda: abort(**self._at(key), UploadId=upload_id))
 
     def unfinished(self) -> list[Unfinished]:
-        # No Prefix: MinIO takes it for a whole key. One page: the rest shows on a later call.
+        # It passes no Prefix, which MinIO would take for a whole key. It reads only one page: the
+        # rest shows on a later call, once these are aborted.
         reply = self._retry("", lambda: self._client.list_multipart_uploads(Bucket=self._bucket))
         return [
             Unfinished(u["Key"][len(self._prefix) :], u["UploadId"], u["Initiated"].timestamp())
@@ -157,6 +159,7 @@ class S3Store:
         return connect(self._session, self._address, read_timeout_s)
 
     def _slow_reply_client(self) -> S3Client:
+        """Returns a client that waits while the store assembles or copies a large object."""
         with self._assembly_lock:
             self._assembly_client = self._assembly_client or self._connect(ASSEMBLY_TIMEOUT_S)
             return self._assembly_client
@@ -183,7 +186,7 @@ class S3Store:
             try:
                 reply = call(**self._at(key), Body=body, ContentLength=size, **more)
             except HTTPClientError as error:
-                # botocore wraps whatever the body raised, which no retry will mend.
+                # botocore wraps an error that reading the body raised. No retry can mend that one.
                 if isinstance(cause := error.kwargs.get("error"), MayflyError):
                     raise cause from None
                 raise

@@ -1,4 +1,4 @@
-"""Makes S3 clients, set up for RunPod and for a quick start: every command pays for one."""
+"""Makes S3 clients that suit RunPod, and that start quickly, since every command makes one."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def open_session(address: StoreAddress) -> boto3.Session:
-    # The keys are given, so whatever profile the environment names is of no concern.
+    # The keys are passed in, so an AWS profile that the environment names is ignored.
     core = botocore.session.Session({"profile": (None, None, None, None)})
     core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
     core.register_component("data_loader", _S3Loader(file_loader=_QuickFileLoader()))
@@ -61,7 +61,7 @@ def connect(session: boto3.Session, address: StoreAddress, read_timeout_s: float
 
 class _S3Loader(Loader):
     def list_available_services(self, type_name: str) -> list[str]:
-        return ["s3"]  # without a look into the folders of all the others
+        return ["s3"]  # this saves listing the folders of all the other services
 
 
 class _QuickFileLoader(JSONFileLoader):

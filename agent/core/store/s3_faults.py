@@ -1,4 +1,4 @@
-"""Which S3 failures pass, and what to tell the user about the ones that do not."""
+"""Tells which S3 failures are worth a retry, and explains the others to the user."""
 
 from __future__ import annotations
 
@@ -69,7 +69,11 @@ def is_transient(error: BaseException) -> bool:
 
 
 def explain(error: BaseException, store: str, key: str) -> StoreError:
-    """Built from status and code alone: a server's message can quote the access key."""
+    """Returns the error to raise.
+
+    Its message uses only the status and the code, because a server's own message can quote the
+    access key.
+    """
     status, code = status_of(error), _code_of(error)
     if code in ("NoSuchUpload", "InvalidPart"):
         return UploadGoneError(f"{store} lost the multipart upload of {key}.")

@@ -50,7 +50,10 @@ class Web:
             self._session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=CONNECTIONS))
 
     def probe(self, key: str) -> Probe:
-        """With GET: a signed URL is valid for one method only."""
+        """Asks for the first byte.
+
+        It cannot use HEAD, since a signed URL allows only one method.
+        """
         with self.retrying(key, lambda: self._get(key, "bytes=0-0")) as reply:
             version = reply.headers.get("ETag") or reply.headers.get("Last-Modified", "")
             if total := re.search(r"/(\d+)$", reply.headers.get("Content-Range", "")):
@@ -84,7 +87,10 @@ class Web:
                     block = next(blocks, b"")
 
     def read_whole(self, key: str) -> Iterator[bytes]:
-        """One try, for a server without ranges. Wrap what consumes it in `retrying`."""
+        """Reads from a server that has no ranges.
+
+        It tries once: wrap its consumer in `retrying`.
+        """
         with self._get(key, None) as reply:
             yield from _blocks(reply)
 
@@ -124,6 +130,6 @@ _FAULTS = (requests.RequestException, urllib3.exceptions.HTTPError, _TransientEr
 
 
 def _blocks(reply: requests.Response) -> Iterator[bytes]:
-    """The bytes as stored: some servers label a .gz file with Content-Encoding."""
+    """Yields the bytes undecoded, since some servers label a .gz file with Content-Encoding."""
     reply.raw.enforce_content_length = True
     return iter(reply.raw.stream(BLOCK_BYTES // 4, decode_content=False))

@@ -23,7 +23,7 @@ from agent.core.store.base import BLOCK_BYTES
 from agent.core.transfer.progress import Progress
 from agent.core.transfer.scan import is_within
 
-# RuntimeError is zipfile's word for an encrypted member, KeyError tarfile's for a broken link.
+# zipfile raises RuntimeError for an encrypted member, and tarfile KeyError for a broken link.
 _DAMAGE = (
     *(tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError),
     *(EOFError, KeyError, RuntimeError),
@@ -75,11 +75,11 @@ def unpack(archive: Path, destination: Path, progress: Progress) -> None:
     except _DAMAGE as error:
         raise TransferError(f"{archive.name} is not a whole zip or tar archive: {error}") from None
 
-    # Links come last, so nothing is written through one; and only together do they show where
-    # each one leads.
+    # Links come last, so that nothing is written through one. They are checked once all exist,
+    # because one link can change where another leads.
     made = {}
     for member in links:
-        if os.path.isdir(path := place(member)):  # it holds what was meant to go through the link
+        if os.path.isdir(path := place(member)):  # members were to be written through it
             raise refuse(member.name)
         os.symlink(member.link, path)
         made[path] = member.name
@@ -91,7 +91,8 @@ def unpack(archive: Path, destination: Path, progress: Progress) -> None:
 
 
 def _members(archive: Path) -> Iterator[ArchiveMember]:
-    if tarfile.is_tarfile(archive):  # first: a tar that ends with a zip file passes for a zip
+    # Tar is tried first, since a tar that ends with a zip file passes for a zip.
+    if tarfile.is_tarfile(archive):
         with tarfile.open(archive) as tar:
             for info in tar:
                 if info.issym() or info.isdir():
@@ -114,7 +115,10 @@ def _members(archive: Path) -> Iterator[ArchiveMember]:
 
 
 def _require_whole(tar: tarfile.TarFile) -> None:
-    """tarfile takes a cut for the end, and stops reading before a compressor's checksum."""
+    """Raises if the archive is truncated.
+
+    tarfile takes a truncation for the end, and stops reading before a compressor's checksum.
+    """
     assert tar.fileobj
     tar.fileobj.seek(tar.offset)
     if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):

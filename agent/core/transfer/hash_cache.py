@@ -17,7 +17,7 @@ _SECOND_NS = 1_000_000_000
 
 
 class HashCache:
-    """Only ever an optimisation: a damaged or unwritable cache file is an empty one."""
+    """It only saves time, so a cache file that is damaged or unwritable counts as empty."""
 
     def __init__(self, file: Path | None = None) -> None:
         self._file = file
@@ -33,7 +33,10 @@ class HashCache:
         return known[1] if known and known[0] == signature else None
 
     def note_read(self, local: str, signature: Signature, digest: str) -> None:
-        """A file changed within a clock tick of being read could change again unseen."""
+        """Remembers the hash of a file that was read, unless the file had only just changed.
+
+        Within one tick of the file system's clock, it could change again and keep its signature.
+        """
         ctime_ns = signature[2]
         tick_ns = _SECOND_NS // 50 if ctime_ns % _SECOND_NS else 2 * _SECOND_NS
         if ctime_ns + tick_ns < self._opened_ns:

@@ -1,4 +1,4 @@
-"""What an upload has already sent, kept on the local disk so that it survives a kill."""
+"""Notes on the local disk what an upload has sent, so that it can go on after a kill."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _Line = Union[Sent, Begun, Part]
 
 
 class Journal:
-    """Only ever a hint: the store is asked before anything in it is believed."""
+    """It only gives hints: the store is asked before anything in it is believed."""
 
     def __init__(self, file: Path | None = None) -> None:
         self.sent: dict[str, Entry] = {}
@@ -46,7 +46,7 @@ class Journal:
             decoder = msgspec.json.Decoder(_Line)
             with contextlib.suppress(OSError), file.open("rb") as lines:
                 for line in lines:
-                    with contextlib.suppress(msgspec.DecodeError):  # torn by the kill
+                    with contextlib.suppress(msgspec.DecodeError):  # a kill may cut a line short
                         self._apply(decoder.decode(line))
 
     def note(self, line: _Line) -> None:

@@ -1,4 +1,4 @@
-"""Reading local files for a transfer."""
+"""Reads local files for a transfer, and notices when they change meanwhile."""
 
 from __future__ import annotations
 
@@ -33,13 +33,13 @@ class ChunkBody:
 
     def read(self, size: int = -1) -> bytes:
         left = self._size - self._position
-        # Larger blocks than asked for: the HTTP client sends whatever it gets.
+        # It returns larger blocks than asked for, which is faster. The HTTP client sends them all.
         wanted = left if size < 0 else min(left, max(size, BLOCK_BYTES))
         block = _read(self._descriptor, wanted, self._source.start + self._offset + self._position)
         if len(block) < wanted:
             raise FileChangedError(_CHANGED)
         if wanted and wanted == left:
-            # Before the last bytes leave, so that a torn file never replaces a stored one.
+            # Check before the last bytes leave, so that a torn file never replaces a stored one.
             require_unchanged(self._source, self._descriptor)
         self._position += wanted
         self._hasher.update(block)
@@ -64,7 +64,7 @@ def read_span(descriptor: int, offset: int, length: int) -> Iterator[bytes]:
 
 
 def _read(descriptor: int, length: int, offset: int) -> bytes:
-    """Inside a request, an OSError would be taken for the store's."""
+    """Raises UnreadableError, since an OSError inside a request would be blamed on the store."""
     try:
         return os.pread(descriptor, length, offset)
     except OSError as error:

@@ -17,6 +17,8 @@ Kind = Literal["file", "dir", "link"]
 
 
 class Entry(msgspec.Struct, omit_defaults=True, gc=False):
+    """One file, folder or link of a tree."""
+
     path: str
     kind: Kind = "file"
     size: int = 0
@@ -28,7 +30,7 @@ class Entry(msgspec.Struct, omit_defaults=True, gc=False):
     key: str = ""  # the object that holds the bytes
     offset: int = 0  # where in that object, if it is a pack
     version: str = ""  # the object's version when it was confirmed
-    pieces: tuple[Entry, ...] = ()  # of a file that was appended to: its objects, in order
+    pieces: tuple[Entry, ...] = ()  # for a file that was appended to: its objects, in order
     writer: str = ""  # in a cluster, the run and node whose job wrote it
 
     @property
@@ -55,7 +57,7 @@ class Chunk(NamedTuple):
 
 
 def chunks_of(entry: Entry) -> Iterator[Chunk]:
-    """Of a file that is not packed."""
+    """Yields where each chunk of a file is, and its hash. The file must not be in a pack."""
     start = 0
     for part in entry.pieces or (entry,):
         spans = chunk_spans(part.size)

@@ -21,7 +21,7 @@ class Progress:
         self.skipped_bytes = 0
         self.moved: list[Entry] = []
         self.skipped: list[Entry] = []
-        self.failed: dict[str, str] = {}  # path, and why
+        self.failed: dict[str, str] = {}  # by path: the reason
         self.causes: dict[str, BaseException] = {}  # by path: the exception behind a failure
         self.damaged: set[str] = set()  # failed paths that are wrong or missing in the store
         self.met_outage = False
@@ -30,7 +30,7 @@ class Progress:
         self._lock = threading.Lock()
 
     def advance(self, moved_bytes: int = 0, skipped_bytes: int = 0) -> None:
-        """Called for every block, so this is also where a cancelled transfer stops."""
+        """Counts bytes, and raises if the transfer was cancelled. It is called for every block."""
         self.check()
         with self._lock:
             self.moved_bytes += moved_bytes

@@ -37,7 +37,7 @@ class Pull:
     cache: HashCache = field(default_factory=HashCache)
 
     def run(self, entries: Sequence[Entry]) -> None:
-        """Files that could not be fetched are named in `progress.failed`."""
+        """Downloads the entries. Files that could not be fetched are named in `progress.failed`."""
         self._root = os.path.realpath(self.target)
         self._make_folders(entries)
         files = [entry for entry in entries if entry.kind == "file"]
@@ -152,7 +152,11 @@ class Pull:
             self._put_in_place(descriptor, partial, entry)
 
     def _fetch_chunks(self, key: str, entry: Entry, descriptor: int) -> None:
-        """One byte past the file's end for each chunk says which ones an earlier try finished."""
+        """Downloads the chunks that the partial file lacks.
+
+        Past the file's end, the partial file has one byte for each chunk, which says whether an
+        earlier attempt finished it.
+        """
         chunks = list(chunks_of(replace(entry, key=key)))
 
         def fetch(number: int) -> None:

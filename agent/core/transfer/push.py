@@ -34,7 +34,7 @@ MAX_KEY_BYTES = 900  # S3 takes 1,024, the store's own prefix included
 
 
 def plain_key(key: str, folder: str = layout.OBJECTS) -> str:
-    """The key itself where S3 can hold it; else a stand-in, which the manifest maps back."""
+    """Returns the key if S3 can hold it, or else a substitute that the manifest maps back."""
     if len(key.encode()) > MAX_KEY_BYTES or re.search(r"[\x00-\x1f\\]", key):
         return f"{folder}/renamed-{hash_bytes(key.encode())}"
     return key
@@ -42,7 +42,11 @@ def plain_key(key: str, folder: str = layout.OBJECTS) -> str:
 
 @dataclass
 class Push:
-    """One upload. A file with a `key` goes there; others go by content, small ones in packs."""
+    """One upload.
+
+    A file whose entry has a `key` is stored there. Any other is stored under its hash, and small
+    ones are bundled into packs.
+    """
 
     store: Store
     known: Mapping[str, Entry] = field(default_factory=dict)  # by path, from earlier uploads
@@ -77,14 +81,14 @@ class Push:
         return [self.entries[s.entry.path] for s in sources if s.entry.path in self.entries]
 
     def _look_up(self, files: Sequence[Source]) -> dict[str, Stored]:
-        """What the store holds now: anything can have been deleted or replaced since."""
+        """Asks what the store holds now: earlier uploads may have been deleted or replaced."""
         keys = {old.key for s in files if (old := self._earlier.get(s.entry.path)) and old.key}
         unseen = keys - self.listed.keys()
         found = {s.key: s for s in self._workers.files.map(self.store.stat, unseen) if s}
         found.update(self.listed)
         has_unknown_files = any(s.entry.key and s.entry.path not in self._earlier for s in files)
         if has_unknown_files and self.folder is not None and not self.force:
-            with contextlib.suppress(StoreError):  # without it they are merely sent again
+            with contextlib.suppress(StoreError):  # without a listing they are just sent again
                 listing = itertools.islice(self.store.walk(self.folder), MAX_LISTED)
                 found = {**{s.key: s for s in listing}, **found}
         return found
@@ -140,7 +144,10 @@ class Push:
         self._record([sent])
 
     def _adopt(self, source: Source, found: Stored | None, digest: str) -> Entry | None:
-        """Compare with an object of unknown content: reading is faster than sending."""
+        """Returns an entry for an object of unknown content if it has the file's bytes.
+
+        Reading it back to compare is faster than sending the file.
+        """
         old = self._earlier.get(source.entry.path)
         if found is None or (old and old.key == found.key and old.version == found.version):
             return None

@@ -18,10 +18,12 @@ Skip = Callable[[str, "os.DirEntry[str]"], bool]
 
 
 class Source(NamedTuple):
+    """A file, folder or link on the local disk, as it was when it was scanned."""
+
     local: str
-    entry: Entry  # a file's `key`, when set, asks for a plain object there
+    entry: Entry  # if a file's `key` is set, it is to be stored as a plain object there
     signature: Signature
-    may_grow: bool = False  # a log: send it as far as it went when it was seen
+    may_grow: bool = False  # as of a log: send as many bytes as it had when it was scanned
     start: int = 0  # where in the local file the entry's bytes begin
 
 
@@ -46,11 +48,11 @@ def scan(
     skip: Skip | None = None,
     follow: Callable[[str], bool] | None = None,
 ) -> Iterator[Source]:
-    """Everything below `root` but sockets, pipes and devices, with `prefix` before each path.
+    """Yields all below `root` but sockets, pipes and devices, with `prefix` before each path.
 
-    Without `follow`, links are kept to the letter. With it, the tree is made fit to move: a
-    link within it becomes relative, and a link out of it is replaced by its target where
-    `follow(target)` agrees.
+    Without `follow`, links are kept exactly as they are. With it, they are changed so that the tree
+    can be moved: a link within the tree becomes relative, and a link out of it is replaced by its
+    target if `follow(target)` is true.
     """
     real_root = os.path.realpath(root)
 

@@ -61,7 +61,7 @@ class Sender:
         return self._until_confirmed(key, len(data), send)[0]
 
     def copy(self, entry: Entry, key: str) -> Entry:
-        """Within the store."""
+        """Copies an object within the store, and confirms the copy."""
         self._store.copy(entry.key, key)
         chunks = list(entry.chunks or (entry.hash,))
         if (version := self._confirm(key, entry.size, "", chunks)) is None:
@@ -96,6 +96,7 @@ class Sender:
         )
 
     def _confirm(self, key: str, size: int, claimed: str, chunks: Sequence[str]) -> str | None:
+        """Returns the object's version if the store holds what was sent, and otherwise None."""
         found = self._store.stat(key)
         if found is None:
             time.sleep(CONFIRM_PAUSE_S)  # cheaper than sending again if it is merely late

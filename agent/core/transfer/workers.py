@@ -21,7 +21,7 @@ MAX_STORE_FAILURES_IN_A_ROW = 8
 
 
 class Workers:
-    """Separate pools, so that a file can wait for its chunks without starving them."""
+    """Files and chunks have separate pools, so that a file that waits never starves its chunks."""
 
     def __init__(self, progress: Progress) -> None:
         self.files = ThreadPoolExecutor(FILE_WORKERS)
