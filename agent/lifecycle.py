@@ -1,147 +1,99 @@
-"""What a pod does between its start and its end."""
+"""What a pod does between its start and its end. Start reading the agent here."""
 
 from __future__ import annotations
-
-import contextlib
-from collections.abc import Iterator
-from concurrent.futures import wait
-from datetime import datetime
 
 import structlog
 
 from agent.core.errors import MayflyError, RecordError
-from agent.core.masking import Masker
-from agent.core.records import pod_env
 from agent.core.records.model import Reason, Status
-from agent.core.records.pod_env import PodEnv
-from agent.core.records.run import Result, RunRecords, Spec, now
-from agent.logs.run_log import RunLog
-from agent.pod import webhook as notice
-from agent.pod.cluster import Cluster
-from agent.pod.history import load_history
-from agent.pod.shared_pod import Members
-from agent.pod.sshd import SshDoor
-from agent.run.heartbeat import TICK_S
-from agent.run.job import end_job_processes, job_environment
-from agent.run.run import Company, Run
-from agent.runtime.stop import Stop
-from agent.runtime.workspace import Workspace
+from agent.core.records.run import Result
+from agent.pod.history import History, load_history
+from agent.pod.hold import hold_pod
+from agent.pod.services import PodServices
+from agent.pod.sshd import SshServer
+from agent.pod.webhook import notify
+from agent.roles.choice import choose_role
+from agent.run.job import end_job_processes
+from agent.run.run import Run
 
 log = structlog.get_logger()
 
-NOTICE_S = 10.0
 
+def run_pod(pod: PodServices) -> None:
+    """Do the pod's run unless it is done already, hold the pod if asked to, and end it.
 
-def live(pod: PodEnv, workspace: Workspace, run_log: RunLog, stop: Stop) -> None:
-    """Returns, or raises, when the pod has no reason left to exist."""
-    if workspace.output.exists():  # a job can outlive its agent
-        end_job_processes(workspace, stop, grace_s=0)
-    cluster = Cluster(pod, stop) if pod.nodes > 1 else None
+    An unexpected exception leaves the pod up. The entrypoint then starts the agent again to save
+    what there is, and ends the pod itself if the agent keeps crashing.
+    """
+    if pod.workspace.output.exists():  # a job can outlive the agent that started it
+        end_job_processes(pod, grace_s=0)
+    history = _read_history(pod)
+    role = choose_role(pod, history)
+    has_crashed = False
     try:
-        _live(pod, workspace, run_log, stop, cluster)
-    finally:
-        if cluster:  # deleting the cluster takes every node's disk
-            cluster.await_saved()
-
-
-def _live(
-    pod: PodEnv, workspace: Workspace, run_log: RunLog, stop: Stop, cluster: Cluster | None
-) -> None:
-    try:
-        history = load_history(pod, workspace.is_unsaved, stop)
+        role.start()
+        if history is None or history.is_of_another_pod:
+            return
+        if isinstance(spec := history.spec, RecordError):
+            _report_bad_spec(pod, history, spec)
+            return
+        pod.mask_secrets(spec.secrets)
+        with SshServer(pod, history.records, spec, role.session_environment) as ssh:
+            result = _saved_result(pod, history)
+            if result is None:
+                result = Run(pod, role, history, spec, ssh).execute()
+                if role.notifies(result):
+                    notify(pod, spec.model, result)
+            if held_until := role.result_of_whole_run(result).held_until:
+                hold_pod(pod, history.records, held_until, ssh)
     except MayflyError as error:
         log.error("run_abandoned", error=str(error))
-        _tell(pod, "", _failure(Reason.STORE_UNREACHABLE, str(error)), stop)
-        return
-    records, result, spec = history.records, history.result, history.spec
-
-    if history.state and history.state.pod_id != pod.pod_id:
-        log.warning("duplicate_pod", run_belongs_to=history.state.pod_id)
-        if cluster:
-            cluster.disown()
-        return
-    if cluster:
-        cluster.watch(records.store, spec if isinstance(spec, Spec) else None)
-    if isinstance(spec, RecordError):
-        log.error("bad_spec", error=str(spec))
-        if not result:
-            _tell(pod, "", result := _failure(Reason.BAD_SPEC, str(spec)), stop)
-            records.write(result)
-        return
-
-    run_log.masker = Masker([*pod.keys, *map(pod.get, spec.secrets)])
-    with _company(records, spec, pod, workspace, stop, cluster) as company:
-        if result and (result.outputs_complete or not workspace.is_unsaved):
-            log.info("already_finished", status=result.status)
-            workspace.mark_saved()
-        else:
-            result = Run(pod, history, spec, workspace, run_log, stop, company).to_the_end()
-            if not (pod.node or (spec.members and result.reason in (None, Reason.RUN_FAILED))):
-                _tell(pod, spec.model, result, stop)
-        if cluster:
-            cluster.await_saved()
-            result = cluster.main_result or result
-        if result.held_until:
-            _hold(records, result.held_until, company.door, stop)
-
-
-@contextlib.contextmanager
-def _company(
-    records: RunRecords,
-    spec: Spec,
-    pod: PodEnv,
-    workspace: Workspace,
-    stop: Stop,
-    cluster: Cluster | None,
-) -> Iterator[Company]:
-    members = Members(records.store, spec, pod, workspace, stop)
-
-    def environment_of(run_id: str) -> dict[str, str]:
-        member = next((member for member in spec.members if member.run_id == run_id), None)
-        if member and (its_spec := RunRecords(records.store, run_id).spec()):
-            return job_environment(pod, its_spec, members.workspace_of(member))
-        return job_environment(pod, spec, workspace)
-
-    door = SshDoor(records, pod, workspace, environment_of, outlives_job=not spec.interactive)
-    try:
-        yield Company(door, members, cluster)
+    except BaseException:
+        has_crashed = True
+        raise
     finally:
-        door.close()
-    if not pod.is_rented:
-        members.tidy()
+        role.await_others_saved()
+        if not has_crashed:
+            role.end_pod()
 
 
-def _failure(reason: Reason, detail: str) -> Result:
+def _read_history(pod: PodServices) -> History | None:
+    """Return None if the store cannot be read. Only the webhook can then be told."""
+    try:
+        history = load_history(pod)
+    except MayflyError as error:
+        log.error("run_abandoned", error=str(error))
+        notify(pod, "", _failure(pod, Reason.STORE_UNREACHABLE, error))
+        return None
+    if history.state and history.is_of_another_pod:
+        log.warning("duplicate_pod", run_belongs_to=history.state.pod_id)
+    return history
+
+
+def _report_bad_spec(pod: PodServices, history: History, error: RecordError) -> None:
+    log.error("bad_spec", error=str(error))
+    if history.result is None:
+        result = _failure(pod, Reason.BAD_SPEC, error)
+        notify(pod, "", result)
+        history.records.write(result)
+
+
+def _saved_result(pod: PodServices, history: History) -> Result | None:
+    """Return an earlier agent's result, unless this disk holds files that it could not save."""
+    result = history.result
+    if result is None or (pod.workspace.is_unsaved and not result.outputs_complete):
+        return None
+    log.info("already_finished", status=result.status)
+    pod.workspace.mark_saved()
+    return result
+
+
+def _failure(pod: PodServices, reason: Reason, error: MayflyError) -> Result:
     return Result(
         status=Status.FAILED,
         reason=reason,
-        detail=detail,
+        detail=str(error),
         outputs_complete=False,
-        finished_at=now(),
+        finished_at=pod.clock.now(),
         warnings=[],
     )
-
-
-def _tell(pod: PodEnv, model: str, result: Result, stop: Stop) -> None:
-    if url := pod.get(pod_env.WEBHOOK):
-        facts = {name: getattr(result, name) for name in notice.Notice._fields[2:]}
-        facts["warnings"] = result.warnings or []
-        message, kind = notice.Notice(pod.run_id, model, **facts), pod.get(pod_env.WEBHOOK_FORMAT)
-        wait([stop.in_background(lambda: notice.send(url, kind, message))], NOTICE_S)
-
-
-def _hold(records: RunRecords, until: datetime, door: SshDoor, stop: Stop) -> None:
-    log.warning("holding_failed_pod", until=until.isoformat(timespec="seconds"))
-    asking = stop.in_background(records.control)
-    wait([asking], TICK_S)  # after a restart, `extend` may have moved the end
-    while not stop.signalled:
-        if asking.done():
-            control = None if asking.exception() else asking.result()
-            if control and control.cancel:
-                return
-            door.hear(control.ssh if control else None)
-            until = (control and control.hold_until) or until
-            asking = stop.in_background(records.control)
-        if (left_s := (until - now()).total_seconds()) <= 0:
-            return
-        stop.sleep(min(left_s, TICK_S))

@@ -1,1 +1,1 @@
-"""What stops a run that should not go on, and what keeps it from starting on a bad host."""
+"""Checks that stop a run or keep it from starting, and that explain why a job failed."""

@@ -1,11 +1,13 @@
-"""Why a job failed and what to do about it, from plain facts."""
+"""Works out why a job failed, and what the user can do about it."""
 
 from __future__ import annotations
 
+import errno
 import re
 import signal
 from typing import NamedTuple
 
+from agent.core.errors import StoreError
 from agent.core.records.model import Reason, Status
 from agent.core.records.run import Outcome
 
@@ -61,6 +63,15 @@ def diagnose(step: str, exit_code: int, evidence: Evidence) -> Outcome:
         return Outcome(Status.SUCCEEDED, exit_code=0)
     reason, detail = _known_cause(exit_code, evidence) or _plain_cause(step, exit_code)
     return Outcome.failed(reason, detail, exit_code)
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    """Whether an error was caused by the pod's own disk being full. A full store does not count."""
+    while error and not isinstance(error, StoreError):
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            return True
+        error = error.__cause__
+    return False
 
 
 def _known_cause(exit_code: int, evidence: Evidence) -> tuple[Reason, str] | None:

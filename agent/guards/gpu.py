@@ -13,8 +13,8 @@ from agent.core.records.model import Reason
 from agent.core.records.run import Outcome
 
 PROBE_TIMEOUT_S = 120
-# cuInit, since NVML also counts a GPU that CUDA cannot use. In a process of its own, since it
-# can hang, and would otherwise hold memory in the agent for the whole run.
+# The probe calls cuInit, because NVML also counts a GPU that CUDA cannot use. It runs in its own
+# process, because it can hang, and would hold memory in the agent for the whole run.
 _PROBE = """
 import ctypes, json
 count, version = ctypes.c_int(), ctypes.c_int()
@@ -70,13 +70,13 @@ def judge_host(driver: Driver, gpus: int, min_cuda: str | None) -> Outcome | Non
 
 
 def visible_gpus(env: Mapping[str, str]) -> list[int] | None:
-    """A run that shares its pod has only these. None stands for all."""
+    """The indexes of the GPUs that a run may use, or None for all of them."""
     words = env.get("CUDA_VISIBLE_DEVICES", "").split(",")
     return [int(word) for word in words] if all(map(str.isdigit, words)) else None
 
 
 class GpuMeter:
-    """Reads nothing where there is no NVML. Reads every GPU, or those of `only`."""
+    """Reads the load of every GPU, or of those in `only`. Without NVML it reads none."""
 
     def __init__(self, only: Sequence[int] | None = None) -> None:
         import pynvml

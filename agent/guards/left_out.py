@@ -24,7 +24,7 @@ _NO_REPOSITORY = re.compile(
 
 
 def explain(spec: Spec, output: str, workspace: Workspace) -> str:
-    """A sentence, or nothing. `output` is the end of what the job printed."""
+    """Name the missing file in a sentence, or return "". `output` is the end of the job's log."""
     lines = [line for line in output.splitlines() if _MISSING.search(line)]
     words = [word for line in reversed(lines) for word in _WORD.findall(line)]
     for module in (name.replace(".", "/") for name in _MODULE.findall(output)):
@@ -49,13 +49,13 @@ def _in_project(word: str, workspace: Workspace) -> str:
 
 
 def _from_any_folder(paths: list[str], left_out: list[str]) -> list[str]:
-    """The job may have changed its directory. A plain word is too weak a sign for that."""
+    """Match paths by their ends too, as the job may have changed directory. Bare words do not."""
     tails = [re.sub(r"^(\.\./)+", "", path) for path in paths if re.search(r"\w[./]\w", path)]
     return tails + [other for tail in tails for other in left_out if other.endswith(f"/{tail}")]
 
 
 def _why(path: str, left_out: list[str]) -> str:
-    """A folder is listed where it had too many files to list them."""
+    """`left_out` names a folder in place of its files when they are too many to list."""
     is_there = any(is_within(other.rstrip("/"), path) for other in left_out)
     folder = next((f for f in left_out if f.endswith("/") and path.startswith(f)), "")
     if not (is_there or folder):

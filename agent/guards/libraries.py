@@ -20,7 +20,7 @@ TIMEOUT_S = 60
 
 
 def check_libraries(binaries: Path, command: str, env: Mapping[str, str]) -> Outcome | None:
-    """Only a binary that the command names fails the run: a script may set up for the others."""
+    """Fail only for a binary that the command names. A script may set paths for the others."""
     ldd = shutil.which("ldd")
     for binary in sorted(binaries.glob("*")) if ldd else ():
         argv = [str(ldd), str(binary.resolve())]

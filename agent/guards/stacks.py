@@ -1,4 +1,4 @@
-"""Where each process of a stalled job stands."""
+"""Describes where each process of a stalled job is stuck, for the log."""
 
 from __future__ import annotations
 

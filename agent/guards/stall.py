@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 from typing import NamedTuple
 
 import psutil
 
 from agent.core.records.model import Reason
 from agent.core.records.run import Outcome
-from agent.guards.gpu import GpuLoad, GpuMeter
-from agent.runtime.background import keep_doing
+from agent.guards.gpu import GpuLoad
+from agent.runtime.scheduler import Scheduler
 
 BUSY_CORES = 0.05
 BUSY_BYTES_PER_S = 100_000
@@ -32,7 +30,7 @@ class Usage(NamedTuple):
 
 
 def is_spinning(gpu: GpuLoad) -> bool:
-    """A collective that waits for a dead peer: always in a kernel, and computing nothing."""
+    """Whether a GPU is busy but computes nothing, as when a collective waits for a dead peer."""
     return (
         gpu.busy_percent >= SPIN_GPU_PERCENT
         and gpu.memory_busy_percent <= SPIN_MEMORY_PERCENT
@@ -46,40 +44,39 @@ def is_working(per_second: Usage, gpus: Sequence[GpuLoad]) -> bool:
         return True
     if any(gpu.busy_percent >= BUSY_GPU_PERCENT and not is_spinning(gpu) for gpu in gpus):
         return True
-    # Such a hang also spins up to two cores a GPU, and a metrics thread goes on scribbling.
+    # Such a hang also keeps up to two cores a GPU busy, and a metrics thread may go on writing.
     if spinning := sum(map(is_spinning, gpus)):
         return per_second.cpu_s > 2 * spinning + 1
     return per_second.cpu_s >= BUSY_CORES or per_second.file_bytes > 0
 
 
 class StallWatch:
-    """Each sensor has its own thread and the verdict needs none, so a broken one stops nothing."""
+    """Each sensor has its own thread and `check` waits for none, so a hung sensor is harmless."""
 
     def __init__(
-        self,
-        limit_s: float,
-        processes: Callable[[], Iterable[psutil.Process]],
-        other_activity: Callable[[], float],
+        self, limit_s: float, other_activity: Callable[[], float], scheduler: Scheduler
     ) -> None:
-        self._limit_s, self._processes, self._other_activity = limit_s, processes, other_activity
+        """`other_activity` says when the job last printed, or an SSH session was last open."""
+        self._limit_s, self._other_activity = limit_s, other_activity
+        self._scheduler, self._clock = scheduler, scheduler.clock
         self._every_s = min(limit_s / 5, MAX_SAMPLE_EVERY_S)
-        self._active_at = self._sampled_at = self._gpus_at = time.monotonic()
+        self._active_at = self._sampled_at = self._gpus_at = self._clock.monotonic()
         self._usage = Usage()
         self._gpus: list[GpuLoad] = []
 
-    def start(self, until: threading.Event, gpus: Sequence[int] | None) -> None:
-        meter = cache(lambda: GpuMeter(gpus))
-
-        def sample_gpus() -> None:
-            self._gpus, self._gpus_at = meter().read(), time.monotonic()
-            if is_working(Usage(), self._gpus):
-                self._active_at = time.monotonic()
-
-        keep_doing("gpu_sensor", sample_gpus, self._every_s, until)
-        keep_doing("process_sensor", self._sample_processes, self._every_s, until)
+    def start(
+        self,
+        read_usage: Callable[[], Usage],
+        read_gpus: Callable[[], list[GpuLoad]],
+        until: threading.Event,
+    ) -> None:
+        repeat, every_s = self._scheduler.repeat, self._every_s
+        repeat("gpu_sensor", lambda: self._note_gpus(read_gpus()), every_s, until)
+        repeat("process_sensor", lambda: self._note_usage(read_usage()), every_s, until)
 
     def check(self) -> Outcome | None:
-        if time.monotonic() - max(self._active_at, self._other_activity()) < self._limit_s:
+        active_at = max(self._active_at, self._other_activity())
+        if self._clock.monotonic() - active_at < self._limit_s:
             return None
         spinning = any(map(is_spinning, self._gpus))
         what = "a GPU spun at low power" if spinning else "it used neither CPU nor GPU"
@@ -89,8 +86,13 @@ class StallWatch:
             "log, or raise [limits] stall.",
         )
 
-    def _sample_processes(self) -> None:
-        usage, moment = _total_usage(self._processes()), time.monotonic()
+    def _note_gpus(self, gpus: list[GpuLoad]) -> None:
+        self._gpus, self._gpus_at = gpus, self._clock.monotonic()
+        if is_working(Usage(), gpus):
+            self._active_at = self._gpus_at
+
+    def _note_usage(self, usage: Usage) -> None:
+        moment = self._clock.monotonic()
         # A total falls when a process ends, which is activity too.
         seconds = moment - self._sampled_at
         rates = Usage(*(abs(new - old) / seconds for new, old in zip(usage, self._usage)))
@@ -100,7 +102,7 @@ class StallWatch:
         self._usage, self._sampled_at = usage, moment
 
 
-def _total_usage(processes: Iterable[psutil.Process]) -> Usage:
+def total_usage(processes: Iterable[psutil.Process]) -> Usage:
     cpu_s = moved = written = 0.0
     for process in processes:
         with contextlib.suppress(psutil.Error, AttributeError):  # macOS has no I/O counters

@@ -1,4 +1,4 @@
-"""Everything that must be in place, and checked, before a job starts."""
+"""Downloads, checks and unpacks the code and the inputs of a run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The container's stdout, written so that a reader who stops reading blocks nobody."""
+"""Writes to the container's stdout. If its reader stalls, output is dropped and nobody waits."""
 
 from __future__ import annotations
 

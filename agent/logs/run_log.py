@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import time
 from pathlib import Path
 
 import structlog
 
 from agent.core import layout
+from agent.core.clock import Clock
 from agent.core.condensing import Condenser
 from agent.core.masking import Masker
 from agent.core.records.log import SEGMENT_BYTES, last_lines
 from agent.core.store.base import Store, put_bytes, put_confirmed
 from agent.logs.console import Console
-from agent.logs.rationing import END_BYTES, SAMPLE_BYTES, Ration
+from agent.logs.limiter import END_BYTES, SAMPLE_BYTES, LogLimiter
 
 TAIL_BYTES = 32 * 1024
 SHOW_OPEN_LINE_S = 30.0
@@ -25,13 +25,13 @@ EVENT_PREFIX = "[mayfly]"
 class RunLog:
     """Segments wait on the disk, so a slow store never blocks the job and a crash loses none."""
 
-    def __init__(self, spool: Path, masker: Masker) -> None:
+    def __init__(self, spool: Path, masker: Masker, clock: Clock) -> None:
         self.masker = masker
-        self._spool = spool
+        self._spool, self._clock = spool, clock
         self._lock = threading.Lock()
         self.console = Console()
-        self.output_at = self._line_at = time.monotonic()
-        self._condenser, self._ration = Condenser(), Ration()
+        self.output_at = self._line_at = self._clock.monotonic()
+        self._condenser, self._limiter = Condenser(), LogLimiter(clock)
         self._tail = self._job_tail = self._unwritten = b""
         self._number, self._size = 1, 0  # the segment being written
         self._sent_size = 0  # of the oldest segment in the spool
@@ -56,45 +56,43 @@ class RunLog:
         )
 
     def write(self, data: bytes) -> None:
-        """The job's output, in whatever pieces it comes."""
-        self.output_at = time.monotonic()
+        """Take the job's output, in whatever pieces it comes."""
+        self.output_at = self._clock.monotonic()
         with self._lock:
             self._take(self._condenser.feed(self.masker.feed(data)))
 
     def end_output(self) -> None:
         with self._lock:
             self._take(self._condenser.feed(self.masker.flush()) + self._condenser.flush())
-            self._append(self._ration.release(END_BYTES))
+            self._append(self._limiter.release(END_BYTES))
 
     def write_event(self, text: str) -> None:
         line = f"{EVENT_PREFIX} {self.masker.mask(text)}\n".encode(errors="replace")
         with self._lock:
-            self._append(self._ration.release(SAMPLE_BYTES) + line)
+            self._append(self._limiter.release(SAMPLE_BYTES) + line)
 
     @property
     def progress(self) -> str:
         return self._condenser.latest
 
     def job_output(self) -> str:
-        """Its end, without the agent's events."""
+        """The end of the job's output, without the agent's events."""
         return self._job_tail.decode(errors="replace")
 
     def tail(self) -> list[str]:
-        """The job's last lines; or the agent's, if the job said nothing."""
+        """The job's last lines, or the agent's if the job printed nothing."""
         return last_lines(self._job_tail or self._tail)
 
     def tick(self) -> None:
-        """Let out what has waited: a sample of a flood, or a line that is still being drawn."""
+        """Write what has been held back: a sample of a flood, or an unfinished line."""
         with self._lock:
-            self._append(self._ration.feed(b""))
-            if (
-                time.monotonic() - self._line_at > SHOW_OPEN_LINE_S
-                and self.output_at > self._line_at
-            ):
+            self._append(self._limiter.feed(b""))
+            has_open_line = self.output_at > self._line_at
+            if has_open_line and self._clock.monotonic() - self._line_at > SHOW_OPEN_LINE_S:
                 self._take(f"{self.progress}\n".encode())
 
     def upload(self, store: Store, run_id: str, final: bool = False) -> None:
-        """Send what is new. Not for two threads at once."""
+        """Send what is new. Only one thread may call this at a time."""
         if self._stored_before is None:
             self._stored_before = self._find_numbering(store, run_id)
         self.tick()
@@ -112,7 +110,7 @@ class RunLog:
             self._sent_size = 0
 
     def _find_numbering(self, store: Store, run_id: str) -> int:
-        """After a restart that wiped the disk, go on behind the segments already stored."""
+        """Count the segments that were stored before a restart wiped the disk."""
         note = self._spool.with_name("log-numbering")
         with contextlib.suppress(OSError, ValueError):
             return int(note.read_text())
@@ -128,9 +126,9 @@ class RunLog:
 
     def _take(self, lines: bytes) -> None:
         if lines:
-            self._line_at = time.monotonic()
+            self._line_at = self._clock.monotonic()
             self._job_tail = (self._job_tail + lines[-TAIL_BYTES:])[-TAIL_BYTES:]
-            self._append(self._ration.feed(lines))
+            self._append(self._limiter.feed(lines))
 
     def _append(self, data: bytes) -> None:
         if data:

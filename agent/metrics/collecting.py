@@ -1,4 +1,4 @@
-"""Files the job's rows into series, within a fixed room."""
+"""Sorts the job's rows into a bounded number of series."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from agent.core.metrics.stored import Metrics
 from agent.metrics.parsing import Row
 
 MAX_SERIES = 100
-# Beyond those, so that a thousand gradient norms crowd out neither the loss nor a NaN.
+# Kept free for scores and NaNs, so that a thousand gradient norms cannot crowd them out.
 SPARE_SERIES = 14
 MAX_TEXTS = 32
 _PRECEDENCE = {name: number for number, name in enumerate(COUNTERS)}
@@ -19,10 +19,11 @@ _PRECEDENCE = {name: number for number, name in enumerate(COUNTERS)}
 class Collector:
     def __init__(self, metrics: Metrics) -> None:
         self.metrics = metrics
-        self.first_nan: str | None = None  # in words; never one that was stored before
+        self.first_nan: str | None = None  # describes it; NaNs that were stored before do not count
         self._may_rewind: set[str] = set()
 
     def begin_attempt(self) -> None:
+        """From here on, steps that are trained again replace their earlier points."""
         self._may_rewind = set(self.metrics.job)
 
     def add(self, row: Row) -> None:
@@ -66,7 +67,11 @@ class Collector:
 
     def _new_series(self, name: str, value: float, unit: str) -> Series | None:
         job = self.metrics.job
-        room = MAX_SERIES + SPARE_SERIES * (2 if is_score(name) else not math.isfinite(value))
+        room = MAX_SERIES
+        if is_score(name):
+            room += 2 * SPARE_SERIES
+        elif not math.isfinite(value):
+            room += SPARE_SERIES
         if len(job) >= room:
             return None
         job[name] = Series(unit)

@@ -28,7 +28,7 @@ class Parser:
         self._name = lru_cache(4096)(lambda name: self._clean(name, MAX_NAME))
 
     def rows(self, line: bytes) -> list[Row] | None:
-        """None for a line that is not JSON objects. Ranks that write at once can share a line."""
+        """Parse a line's JSON objects, or return None. Several ranks can write to one line."""
         text = line.decode(errors="replace").strip("\ufeff\0 \t")
         objects = _objects(text)
         if objects is None:
@@ -51,7 +51,7 @@ class Parser:
         return row
 
     def _clean(self, text: str, limit: int) -> str:
-        """Masked before it is cut, or the start of a secret would stay."""
+        """Mask the text before cutting it, or the start of a secret would stay."""
         masked = self._masker.mask(os.fsdecode(text.encode(errors="replace")))
         text = " ".join(printable(os.fsencode(masked)).split())
         return text if len(text) <= limit else f"{text[: limit // 2 - 1]}…{text[-limit // 2 :]}"

@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -27,7 +26,7 @@ from agent.metrics.parsing import Parser
 from agent.metrics.sensors import GpuSensor, ProcessSensor, Readings
 from agent.metrics.summarising import Pace, summarise
 from agent.metrics.tailing import new_lines
-from agent.runtime.background import keep_doing
+from agent.runtime.scheduler import Scheduler
 
 log = structlog.get_logger()
 
@@ -50,11 +49,13 @@ class Recorder:
         masker: Masker,
         stop_on_nan: bool,
         gpu_indexes: Sequence[int] | None,
+        scheduler: Scheduler,
     ) -> None:
+        self._scheduler, self._clock = scheduler, scheduler.clock
         self._records, self._file, self._parser = records, metrics_file, Parser(masker)
         self._stop_on_nan, self._gpu_indexes = stop_on_nan, gpu_indexes
         self._inherited: RunRecords | None = None
-        self._collector: Collector | None = None  # once the store has said what it holds
+        self._collector: Collector | None = None  # set once the stored metrics have been read
         self._earlier_bytes: int | None = None  # what earlier attempts left in the file
         self._summary: Summary | None = None
         self._pace = Pace()
@@ -66,27 +67,25 @@ class Recorder:
         self._data, self._reading, self._talking = (threading.Lock() for _ in range(3))
 
     def start(self, inherited: RunRecords | None) -> None:
-        """Before the job starts. Repeatable."""
+        """Call this before the job starts. `inherited` is the run that it resumes. Repeatable."""
         if self._is_started:
             return
         self._is_started, self._inherited, self._earlier_bytes = True, inherited, 0
         with contextlib.suppress(OSError):
             self._earlier_bytes = self._file.stat().st_size
-        gpus, processes = GpuSensor(self._gpu_indexes), ProcessSensor(self._file.parent)
-        keep_doing("metrics", self._follow, _pauses([0], READ_EVERY_S), self._finished)
-        keep_doing("metrics_upload", self._upload, iter(self._upload_pause_s, None), self._finished)
+        gpus = GpuSensor(self._gpu_indexes)
+        processes = ProcessSensor(self._file.parent, self._clock)
+        repeat = self._scheduler.repeat
+        repeat("metrics", self._follow, _pauses([0], READ_EVERY_S), self._finished)
+        repeat("metrics_upload", self._upload, iter(self._upload_pause_s, None), self._finished)
         for name, sensor in (("gpu_metrics", gpus), ("process_metrics", processes)):
-            keep_doing(
-                name,
-                self._sampler(sensor),
-                _pauses(FIRST_SAMPLES_S, SAMPLE_EVERY_S),
-                self._finished,
-            )
+            pauses_s = _pauses(FIRST_SAMPLES_S, SAMPLE_EVERY_S)
+            repeat(name, self._sampler(sensor), pauses_s, self._finished)
 
     @property
     def summary(self) -> Summary | None:
-        """None while there is nothing to show."""
-        gpu = self._gpu if time.monotonic() - self._gpu_at < STALE_AFTER_S else {}
+        """The summary for the heartbeat, or None while there is nothing to show."""
+        gpu = self._gpu if self._clock.monotonic() - self._gpu_at < STALE_AFTER_S else {}
         summary = replace(
             self._summary or Summary(),
             gpu_percent=gpu.get("gpu_percent"),
@@ -95,17 +94,18 @@ class Recorder:
         return None if summary == Summary() else summary
 
     def check(self) -> Outcome | None:
+        """The guard of [limits] stop_on_nan."""
         if not (self._stop_on_nan and self._collector and self._collector.first_nan):
             return None
         advice = "Lower the learning rate or check the data, or turn off [limits] stop_on_nan."
         return Outcome.failed(Reason.NAN, f"{self._collector.first_nan}. {advice}")
 
     def finish(self) -> None:
-        """Once the job has ended. Repeatable; StoreError when the metrics are not stored."""
+        """Read and store the rest once the job has ended, or raise StoreError. Repeatable."""
         self._finished.set()
         collector = self._load()
         with self._reading:
-            with contextlib.suppress(OSError):  # what the job made of its file costs no results
+            with contextlib.suppress(OSError):  # the job may have made its file unreadable
                 self._read_earlier_attempts(collector)
                 self._read(collector, ends_at=sys.maxsize)
             with self._data:
@@ -142,7 +142,7 @@ class Recorder:
             self._summary = summarise(collector.metrics)
 
     def _read(self, collector: Collector, ends_at: int | None = None) -> bool:
-        """Whether anything was new."""
+        """Read the file's new lines, and say whether there were any."""
         metrics, before = collector.metrics, collector.metrics.cursor
         for lines, cursor in new_lines(self._file, before, ends_at):
             with self._data:  # the cursor is only ever stored with the lines before it
@@ -156,17 +156,17 @@ class Recorder:
 
     def _summarise(self, collector: Collector) -> None:
         summary = summarise(collector.metrics)
-        summary.eta_s = self._pace.eta_s(summary, time.monotonic())
+        summary.eta_s = self._pace.eta_s(summary, self._clock.monotonic())
         self._summary = summary
 
     def _sampler(self, sensor: Callable[[], Readings]) -> Callable[[], None]:
         def sample() -> None:
             readings = sensor()
             if "gpu_percent" in readings:
-                self._gpu, self._gpu_at = readings, time.monotonic()
+                self._gpu, self._gpu_at = readings, self._clock.monotonic()
             with self._data:
                 if readings and self._collector and not self._finished.is_set():
-                    system, moment = self._collector.metrics.system, round(time.time(), 1)
+                    system, moment = self._collector.metrics.system, round(self._clock.time(), 1)
                     for name, value in readings.items():
                         system.setdefault(name, Series("time")).add(moment, value)
                     self._changes += 1

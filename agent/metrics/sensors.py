@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import shutil
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
 
 from agent.core import process_tree
+from agent.core.clock import Clock
 from agent.guards.gpu import GpuMeter
 from agent.runtime.cgroup import resident_bytes
 
@@ -18,7 +18,7 @@ Readings = dict[str, float]
 
 
 class GpuSensor:
-    """Over the run's GPUs: their mean use, and their memory and power together."""
+    """Reads the mean use of the run's GPUs, and their total memory and power."""
 
     def __init__(self, indexes: Sequence[int] | None) -> None:
         self._indexes = indexes
@@ -37,9 +37,9 @@ class GpuSensor:
 
 
 class ProcessSensor:
-    def __init__(self, on_disk: Path) -> None:
-        self._on_disk = on_disk
-        self._cpu_s, self._read_at = 0.0, time.monotonic()
+    def __init__(self, on_disk: Path, clock: Clock) -> None:
+        self._on_disk, self._clock = on_disk, clock
+        self._cpu_s, self._read_at = 0.0, self._clock.monotonic()
 
     def __call__(self) -> Readings:
         cpu_s = ram = 0.0
@@ -47,7 +47,7 @@ class ProcessSensor:
             with contextlib.suppress(psutil.Error):
                 cpu_s += sum(process.cpu_times()[:4])
                 ram += process.memory_info().rss
-        moment = time.monotonic()
+        moment = self._clock.monotonic()
         # Forked workers each count the pages that they share. The cgroup counts them once.
         readings = {"ram_bytes": min(ram, resident_bytes() or ram)}
         if cpu_s >= self._cpu_s:  # the sum falls when a process ends

@@ -44,7 +44,7 @@ def summarise(metrics: Metrics) -> Summary:
 
 
 def _history(series: Series) -> list[float | None]:
-    """Evenly spread over the whole run, though the newest points are the densest."""
+    """Pick values evenly over the whole run, although the series keeps more of the newest."""
     rows = series.in_order()
     if len(rows) > HISTORY:
         numbers = (1 + (series.count - 1) * n // (HISTORY - 1) for n in range(HISTORY))
@@ -53,7 +53,7 @@ def _history(series: Series) -> list[float | None]:
 
 
 class Pace:
-    """The time left, from the latest steps of this attempt."""
+    """Estimates the time left from the latest steps of this attempt."""
 
     def __init__(self) -> None:
         self._seen: deque[tuple[float, float]] = deque(maxlen=PACE_SAMPLES)

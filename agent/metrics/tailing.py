@@ -20,7 +20,7 @@ _NOT_FINITE = re.compile(rb"NaN|Infinity|:\s*-?(?:nan|inf)\b")
 def new_lines(
     path: Path, cursor: Cursor, ends_at: int | None = None
 ) -> Iterator[tuple[list[bytes], Cursor]]:
-    """Blocks of whole lines, each with the cursor behind it.
+    """Yield blocks of whole lines, each with the cursor that points past it.
 
     With `ends_at`, the writer has stopped there, and a last line needs no newline.
     """
@@ -50,7 +50,7 @@ def new_lines(
 
 
 def _skimmed(block: bytes) -> list[bytes]:
-    """For a job that writes faster than lines can be parsed: the first line, and one NaN."""
+    """Keep only the first line and one NaN, since the job writes faster than we can parse."""
     found = _NOT_FINITE.search(block)
     starts = {0, block.rfind(b"\n", 0, found.start()) + 1 if found else 0}
     return [block[start:].partition(b"\n")[0] for start in sorted(starts)]

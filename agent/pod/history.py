@@ -3,31 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from concurrent.futures import wait
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import structlog
-import tenacity
 
 from agent.core import layout
 from agent.core.errors import RecordError, StoreError
 from agent.core.records import pod_env
 from agent.core.records.model import Reason
 from agent.core.records.pod_env import PodEnv
-from agent.core.records.run import Outcome, Result, RunRecords, Spec, State
+from agent.core.records.run import RUN_PLACEHOLDER, Outcome, Result, RunRecords, Spec, State
 from agent.core.results.manifests import read_inventory
 from agent.core.store.base import Store
 from agent.core.store.directory import DirectoryStore
 from agent.core.store.opening import open_store
-from agent.runtime.stop import INTERRUPTED, Stop
+from agent.pod.services import PodServices
+from agent.runtime.retry import retry_store
+from agent.runtime.stop import RESUME_ADVICE
 
 log = structlog.get_logger()
 
-T = TypeVar("T")
-# With nothing on the disk to lose, waiting longer for the store only costs money.
 START_PATIENCE_S = 120.0
 
 
@@ -37,54 +33,51 @@ class History:
     result: Result | None
     state: State | None
     spec: Spec | RecordError
-    saved_outcome: Outcome | None = None  # if an earlier agent had stored all the job's files
+    # A create request whose reply was lost can make two pods. The first to report has the run.
+    is_of_another_pod: bool = False
+    saved_outcome: Outcome | None = None  # set if an earlier agent stored all the job's files
 
 
-def _read_history(pod: PodEnv, patience_s: float) -> History:
-    records = RunRecords(store_of(pod), layout.node(pod.run_id, pod.node))
-    return patiently(lambda: _read(records), patience_s)
+def start_patience_s(env: PodEnv) -> float:
+    """How long to wait for the store while the disk holds no results: longer only costs money."""
+    return min(env.upload_timeout_s, START_PATIENCE_S)
 
 
-def patiently(task: Callable[[], T], patience_s: float) -> T:
-    """Outlast an outage that is longer than the store's own retries."""
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(StoreError),
-        stop=tenacity.stop_after_delay(patience_s),
-        wait=tenacity.wait_exponential(max=15),
-        before_sleep=lambda _: log.warning("store_unreachable", retrying=True),
-        reraise=True,
-    )
-    return retrying(task)
+def load_history(pod: PodServices) -> History:
+    """Wait out a short outage, or a long one if the disk holds results, then raise StoreError."""
+    env = pod.env
+    patience_s = env.upload_timeout_s if pod.workspace.is_unsaved else start_patience_s(env)
+
+    def read() -> History:
+        records = RunRecords(store_of(env), layout.node(env.run_id, env.node))
+        return retry_store(lambda: _read(records, env.pod_id), pod.clock, patience_s)
+
+    reading = pod.scheduler.submit(read)
+    if not pod.scheduler.wait(reading, patience_s + START_PATIENCE_S):
+        raise StoreError("The store has stopped answering.")
+    return reading.result()
 
 
-def _read(records: RunRecords) -> History:
+def _read(records: RunRecords, pod_id: str) -> History:
     result, state = records.result(), records.state()
+    is_of_another_pod = state is not None and state.pod_id != pod_id
     try:
         spec = records.spec() or RecordError(f"{records.key('spec')} is not in the store.")
     except RecordError as error:
-        return History(records, result, state, error)
+        return History(records, result, state, error, is_of_another_pod)
     inventory = read_inventory(records) if state and not result else None
-    return History(records, result, state, spec, inventory.outcome if inventory else None)
+    saved_outcome = inventory.outcome if inventory else None
+    return History(records, result, state, spec, is_of_another_pod, saved_outcome)
 
 
-def store_of(pod: PodEnv) -> Store:
-    """The mount when it really shows this run, since it is many times faster than S3."""
-    if mount := pod.get(pod_env.MOUNT):
-        spec = Path(mount, layout.record(pod.run_id, "spec"))
+def store_of(env: PodEnv) -> Store:
+    """Use the mounted volume if it really shows this run, since it is many times faster than S3."""
+    if mount := env.get(pod_env.MOUNT):
+        spec = Path(mount, layout.record(env.run_id, "spec"))
         if os.access(spec, os.R_OK) and os.access(spec.parent, os.W_OK):
             return DirectoryStore(Path(mount))
         log.warning("mount_unusable", path=mount, using="S3")
-    return open_store(pod.store)
-
-
-def load_history(pod: PodEnv, holds_results: bool, stop: Stop) -> History:
-    patience_s = pod.upload_timeout_s
-    if not holds_results:
-        patience_s = min(patience_s, START_PATIENCE_S)
-    reading = stop.in_background(lambda: _read_history(pod, patience_s))
-    if not wait([reading], patience_s + START_PATIENCE_S).done:
-        raise StoreError("The store has stopped answering.")
-    return reading.result()
+    return open_store(env.store)
 
 
 def ending_of_earlier_attempt(
@@ -93,15 +86,14 @@ def ending_of_earlier_attempt(
     """How the run has ended already, or None if the job is to be started, or started again."""
     state = history.state
     known = on_disk or history.saved_outcome or (state.outcome if state else None)
-    # A restart begins with the same SIGTERM as a stop.
-    if known and (known.reason != INTERRUPTED.reason or agent_exit or history.result):
+    # A restart begins with the same SIGTERM as a stop, so an interrupted run may go on.
+    if known and (known.reason != Reason.INTERRUPTED or agent_exit or history.result):
         return known
     if agent_exit:
-        detail = f"The agent died with exit code {agent_exit}. Go on with `launcher resume RUN`."
+        detail = f"The agent died with exit code {agent_exit}. {RESUME_ADVICE}"
         return Outcome.failed(Reason.AGENT_CRASHED, detail)
     if state and state.attempt > max_restarts:
-        detail = (
-            f"The container died {state.attempt} times. Try another host: `launcher resume RUN`."
-        )
+        advice = f"Try another host: `launcher resume {RUN_PLACEHOLDER}`."
+        detail = f"The container died {state.attempt} times. {advice}"
         return Outcome.failed(Reason.CRASH_LOOP, detail)
     return None

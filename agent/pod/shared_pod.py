@@ -1,4 +1,4 @@
-"""The runs that share a pod. Each gets an agent of its own, so all its guards and records too."""
+"""Starts an agent for each member of a shared pod, so each has its own guards and records."""
 
 from __future__ import annotations
 
@@ -19,33 +19,33 @@ import structlog
 from agent.core.errors import StoreError
 from agent.core.records import pod_env
 from agent.core.records.model import Reason, Status
-from agent.core.records.pod_env import EXIT_DONE, PodEnv
+from agent.core.records.pod_env import EXIT_DONE
 from agent.core.records.run import Member, Outcome, Result, RunRecords, Spec
 from agent.core.store.base import Store
-from agent.pod.history import START_PATIENCE_S, patiently
+from agent.pod.history import start_patience_s
+from agent.pod.services import PodServices
+from agent.runtime.retry import retry_store
 from agent.runtime.stop import INTERRUPTED, Stop
 from agent.runtime.workspace import Workspace
 
 log = structlog.get_logger()
 
-CALLS_BACK = 3
+MAX_RESTARTS = 3  # of an agent that has crashed or frozen, to save what there is
 FROZEN_AFTER_S = 120.0
 LAST_TRY_S = 5
 
 
-class Members:
-    def __init__(
-        self, store: Store, spec: Spec, pod: PodEnv, workspace: Workspace, stop: Stop
-    ) -> None:
-        self._store, self._spec, self._pod = store, spec, pod
-        self._workspace, self._stop = workspace, stop
+class MemberAgents:
+    def __init__(self, pod: PodServices, store: Store, spec: Spec) -> None:
+        self._store, self._spec, self._env = store, spec, pod.env
+        self._workspace, self._stop, self._scheduler = pod.workspace, pod.stop, pod.scheduler
         self._agents: set[subprocess.Popen[bytes]] = set()
         self._failed: list[str] = []
         self._halt: Outcome | None = None  # why no further run starts
         self._lock = threading.Lock()
 
     def run_all(self, price_per_hour: float) -> Outcome:
-        """Returns once every agent has saved its run and left."""
+        """Run the members, `lanes` at a time. Return once every agent has exited."""
         waiting: queue.SimpleQueue[Member] = queue.SimpleQueue()
         for member in self._spec.members:
             waiting.put(member)
@@ -56,42 +56,42 @@ class Members:
                 while not self._halt:
                     self._run(waiting.get_nowait(), env)
 
-        lanes = [self._stop.in_background(partial(work, n)) for n in range(self._spec.lanes)]
+        lanes = [self._scheduler.submit(partial(work, n)) for n in range(self._spec.lanes)]
         told: tuple[Outcome | None, bool] = (None, False)
         while not all(lane.done() for lane in lanes):
             if (news := (self._stop.outcome, self._stop.signalled)) != told:
                 told = news
-                self._pass_on(news[0] or INTERRUPTED)
-            self._stop.pause()
+                self._stop_agents(news[0] or INTERRUPTED)
+            self._scheduler.pause()
         for lane in lanes:
             lane.result()
         if self._halt or not self._failed:
             return self._halt or Outcome(Status.SUCCEEDED, exit_code=0)
         return Outcome.failed(Reason.RUN_FAILED, f"These runs failed: {', '.join(self._failed)}.")
 
-    def save_leftovers(self, while_waiting: Callable[[], object]) -> None:
-        """For runs whose agent died, or could not save. StoreError if any is left."""
+    def save_leftovers(self, keep_alive: Callable[[], object]) -> None:
+        """Try again to save the runs whose agent died or gave up. StoreError if any is left."""
         for member in self._spec.members:
             if self.workspace_of(member).is_unsaved:
                 env = {pod_env.AGENT_EXIT: "137", pod_env.UPLOAD_TIMEOUT: str(LAST_TRY_S)}
-                self._call_agent(member, env, while_waiting)
+                self._run_agent(member, env, keep_alive)
         if left := [m.run_id for m in self._spec.members if self.workspace_of(m).is_unsaved]:
             raise StoreError(f"The store does not take the results of {', '.join(left)}.")
 
-    def tidy(self) -> None:
+    def remove_saved_workspaces(self) -> None:
         for workspace in map(self.workspace_of, self._spec.members):
             if not workspace.is_unsaved:
                 workspace.remove()
 
     def workspace_of(self, member: Member) -> Workspace:
         project, isolate = self._workspace.project, self._spec.isolate
-        return Workspace(self._pod.work_dir, member.run_id, member.lineage, project, isolate)
+        return Workspace(self._env.work_dir, member.run_id, member.lineage, project, isolate)
 
     def _gpus_of(self, lane: int) -> dict[str, str]:
         if self._spec.lanes == 1:
             return {}
         each = self._spec.processes or 1
-        given = self._pod.get("CUDA_VISIBLE_DEVICES").split(",")
+        given = self._env.get("CUDA_VISIBLE_DEVICES").split(",")
         if len(given) < each * self._spec.lanes:
             given = [str(index) for index in range(each * self._spec.lanes)]
         return {"CUDA_VISIBLE_DEVICES": ",".join(given[lane * each : (lane + 1) * each])}
@@ -102,10 +102,10 @@ class Members:
             result = self._result_of(member)
             if result is None or workspace.is_unsaved:  # else it ended before a restart
                 log.info("run_started", run=member.run_id)
-                code = self._call_agent(member, env)
-                for _ in range(CALLS_BACK):
+                code = self._run_agent(member, env)
+                for _ in range(MAX_RESTARTS):
                     if code not in (None, EXIT_DONE):
-                        code = self._call_agent(member, env | {pod_env.AGENT_EXIT: str(code)})
+                        code = self._run_agent(member, env | {pod_env.AGENT_EXIT: str(code)})
                 if code is None:
                     return
                 result = None if workspace.is_unsaved else self._result_of(member)
@@ -127,16 +127,16 @@ class Members:
             workspace.remove()  # the next run needs the room
 
     def _result_of(self, member: Member) -> Result | None:
-        patience_s = min(self._pod.upload_timeout_s, START_PATIENCE_S)
-        return patiently(RunRecords(self._store, member.run_id).result, patience_s)
+        records = RunRecords(self._store, member.run_id)
+        return retry_store(records.result, self._scheduler.clock, start_patience_s(self._env))
 
-    def _call_agent(
-        self, member: Member, env: dict[str, str], while_waiting: Callable[[], object] = lambda: 0
+    def _run_agent(
+        self, member: Member, env: dict[str, str], keep_alive: Callable[[], object] = lambda: 0
     ) -> int | None:
-        """Its exit code, or None if the pod has halted and starts no more runs."""
+        """Return the agent's exit code, or None if the pod starts no more runs."""
         pulse, pulse_to = os.pipe()
         variables = {
-            **self._pod.variables,
+            **self._env.variables,
             pod_env.RUN_ID: member.run_id,
             pod_env.LINEAGE: member.lineage,
             pod_env.SHARED_PROJECT: str(self._workspace.project),
@@ -144,10 +144,12 @@ class Members:
             pod_env.PULSE_FD: str(pulse_to),
             pod_env.AGENT_EXIT: "",
             pod_env.GPUS: "",
-            "MAYFLY_OUTPUT_DIR": str(self._workspace.output),  # finds it, should this agent die
+            # If this agent dies, the next one finds and ends the member's agent by this mark.
+            "MAYFLY_OUTPUT_DIR": str(self._workspace.output),
             **env,
         }
-        argv = [sys.executable, "-E", *["-S"] * sys.flags.no_site, "-u", "-m", "agent"]
+        no_site = ["-S"] if sys.flags.no_site else []
+        argv = [sys.executable, "-E", *no_site, "-u", "-m", "agent"]
         with open(pulse, "rb", buffering=0) as signs_of_life:
             with open(pulse_to, "wb"), self._lock:
                 if self._halt and pod_env.AGENT_EXIT not in env:
@@ -159,15 +161,15 @@ class Members:
             while select.select([signs_of_life], [], [], FROZEN_AFTER_S)[0]:
                 if not signs_of_life.read(4096):
                     break
-                while_waiting()
-            else:
+                keep_alive()
+            else:  # no pulse for too long, so it is frozen
                 agent.kill()
         with self._lock:
             self._agents.remove(agent)
         agent.communicate()
         return agent.returncode if agent.returncode >= 0 else 128 - agent.returncode
 
-    def _pass_on(self, outcome: Outcome) -> None:
+    def _stop_agents(self, outcome: Outcome) -> None:
         with self._lock:
             self._halt = outcome
             for agent in self._agents:
@@ -178,7 +180,7 @@ class Members:
                         agent.stdin.write(msgspec.json.encode(outcome) + b"\n")
 
 
-def hear_from_pod(stop: Stop) -> None:
-    """In a member's agent: the pod's own agent says on stdin why the run must stop."""
+def await_stop_request(stop: Stop) -> None:
+    """In a member's agent, wait for the pod's own agent to say on stdin why the run must stop."""
     if line := os.read(0, 65536).partition(b"\n")[0]:
         stop.request(msgspec.json.decode(line, type=Outcome))

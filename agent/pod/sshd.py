@@ -10,7 +10,6 @@ import shutil
 import socket
 import subprocess
 import threading
-import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -20,11 +19,9 @@ import structlog
 from agent.core import process_tree
 from agent.core.errors import MayflyError
 from agent.core.records import pod_env
-from agent.core.records.pod_env import PodEnv
 from agent.core.records.pod_layout import SSH_RUN_VARIABLE, SSHD_INSTALL_S
-from agent.core.records.run import RunRecords, Ssh, SshRequest
-from agent.runtime.background import keep_doing
-from agent.runtime.workspace import Workspace
+from agent.core.records.run import RunRecords, Spec, Ssh, SshRequest
+from agent.pod.services import PodServices
 
 log = structlog.get_logger()
 
@@ -41,19 +38,21 @@ if [ -z "${{SSH_ORIGINAL_COMMAND:-}}" ]; then exec bash --rcfile "$environment" 
 """
 
 
-class SshDoor:
+class SshServer:
+    """Leaving the `with` block ends the server and every session."""
+
     def __init__(
         self,
+        pod: PodServices,
         records: RunRecords,
-        pod: PodEnv,
-        workspace: Workspace,
-        environment_of: Callable[[str], Mapping[str, str]],
-        outlives_job: bool,
+        spec: Spec,
+        environment_of: Callable[[Spec, str], Mapping[str, str]],
     ) -> None:
         """`environment_of` takes the id of a run that shares this pod, or "" for the pod's own."""
-        self._records, self._pod, self._workspace = records, pod, workspace
-        self._environment_of, self._outlives_job = environment_of, outlives_job
-        self._folder = workspace.root / "ssh"
+        self._records, self._spec, self._environment_of = records, spec, environment_of
+        self._env, self._workspace = pod.env, pod.workspace
+        self._scheduler, self._clock = pod.scheduler, pod.clock
+        self._folder = pod.workspace.root / "ssh"
         self._wanted: SshRequest | None = None
         self._answered: SshRequest | None = None
         self._daemon: psutil.Process | None = None
@@ -61,22 +60,25 @@ class SshDoor:
         self._closed = threading.Event()
         self.active_at = 0.0  # when a session was last open, on the monotonic clock
 
-    def hear(self, request: SshRequest | None) -> None:
-        """Never blocks."""
+    def __enter__(self) -> SshServer:
+        return self
+
+    def on_request(self, request: SshRequest | None) -> None:
+        """Start the server, or let new keys in, in the background. Never blocks."""
         if request and not self._wanted:
-            keep_doing("ssh", self._tend, LOOK_EVERY_S, self._closed)
+            self._scheduler.repeat("ssh", self._serve, LOOK_EVERY_S, self._closed)
         self._wanted = request or self._wanted
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self._closed.set()
         if daemon := self._daemon:
             process_tree.spared.discard(daemon)
             process_tree.end(lambda: process_tree.with_descendants([daemon]), lambda: 0)
         shutil.rmtree(self._folder, ignore_errors=True)  # it holds the job's secrets
 
-    def _tend(self) -> None:
-        if self._daemon and self._has_visitors(self._daemon):
-            self.active_at = time.monotonic()
+    def _serve(self) -> None:
+        if self._daemon and self._has_sessions(self._daemon):
+            self.active_at = self._clock.monotonic()
         if (request := self._wanted) and request != self._answered:
             try:
                 answer = self._open(request)
@@ -85,8 +87,8 @@ class SshDoor:
             self._records.write(answer)
             self._answered = request
 
-    def _has_visitors(self, daemon: psutil.Process) -> bool:
-        """Not every connection: strangers knock on a public port all day."""
+    def _has_sessions(self, daemon: psutil.Process) -> bool:
+        """Whether somebody is logged in. Scanners connect to a public port all day."""
         if (mark := self._folder / "visited").exists():
             mark.unlink()
             return True
@@ -101,11 +103,11 @@ class SshDoor:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder / "authorized_keys").write_text("".join(f"{key}\n" for key in request.keys))
         for run_id in ("", *request.members):
-            script = _as_script(self._environment_of(run_id))
+            script = _as_script(self._environment_of(self._spec, run_id))
             (folder / f"env-{run_id}").write_text(script, errors="surrogateescape")
         if not (self._daemon and self._daemon.is_running()):
             self._start_daemon()
-        self.active_at = time.monotonic()
+        self.active_at = self._clock.monotonic()
         host_key = " ".join((folder / "host_key.pub").read_text().split()[:2])
         return Ssh(request=request, user=getpass.getuser(), port=self._port, host_key=host_key)
 
@@ -114,8 +116,8 @@ class SshDoor:
         if not (folder / "host_key").exists():
             keygen = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", str(folder / "host_key")]
             subprocess.run(keygen, check=True, capture_output=True, stdin=subprocess.DEVNULL)
-        default = "0.0.0.0:22" if self._pod.is_rented else "127.0.0.1:0"
-        host, _, port = self._pod.get(pod_env.SSH_LISTEN, default).partition(":")
+        default = "0.0.0.0:22" if self._env.is_rented else "127.0.0.1:0"
+        host, _, port = self._env.get(pod_env.SSH_LISTEN, default).partition(":")
         with socket.create_server((host, int(port))) as probe:
             self._port = probe.getsockname()[1]
         (folder / "session").write_text(_SESSION.format(variable=SSH_RUN_VARIABLE))
@@ -123,29 +125,29 @@ class SshDoor:
         if os.geteuid() == 0:
             os.makedirs("/run/sshd", exist_ok=True)
         argv = [sshd, "-D", "-f", str(folder / "config"), "-E", str(folder / "log")]
-        # sshd wipes its own environment, so a shell above it bears the marks that find strays.
+        # sshd wipes its own environment, so a shell above it carries the mark of the run.
         process = subprocess.Popen(
             ["sh", "-c", '"$@"; exit', "sh", *argv],
-            env={**self._pod.variables, "MAYFLY_OUTPUT_DIR": str(self._workspace.output)},
+            env={**self._env.variables, "MAYFLY_OUTPUT_DIR": str(self._workspace.output)},
             stdin=subprocess.DEVNULL,
             start_new_session=True,
         )
         self._daemon = psutil.Process(process.pid)
-        if self._outlives_job:
+        if not self._spec.interactive:  # under `launcher up`, the sessions are the job
             process_tree.spared.add(self._daemon)
-        deadline = time.monotonic() + START_S
+        deadline = self._clock.monotonic() + START_S
         while not _listens(self._port):
-            if process.poll() is not None or time.monotonic() > deadline:
+            if process.poll() is not None or self._clock.monotonic() > deadline:
                 raise MayflyError(f"sshd did not start. {(folder / 'log').read_text()[-300:]}")
-            time.sleep(0.05)
+            self._clock.sleep(0.05)
         log.info("sshd_started", port=self._port)
 
     def _find_sshd(self) -> str:
-        path = os.pathsep.join([self._pod.get("PATH", os.defpath), "/usr/sbin"])
-        if not shutil.which("sshd", path=path) and self._pod.provider != "local":
+        path = os.pathsep.join([self._env.get("PATH", os.defpath), "/usr/sbin"])
+        if not shutil.which("sshd", path=path) and self._env.provider != "local":
             log.info("installing_sshd")
             # RUNLEVEL keeps the package from starting a server with its own settings.
-            env = {**self._pod.variables, "DEBIAN_FRONTEND": "noninteractive", "RUNLEVEL": "1"}
+            env = {**self._env.variables, "DEBIAN_FRONTEND": "noninteractive", "RUNLEVEL": "1"}
             argv = ["sh", "-c", f"{_INSTALL} --no-install-recommends"]
             subprocess.run(argv, env=env, capture_output=True, timeout=SSHD_INSTALL_S, check=False)
         if not (sshd := shutil.which("sshd", path=path)):

@@ -12,11 +12,15 @@ import structlog
 import tenacity
 
 from agent import USER_AGENT
+from agent.core.records import pod_env
+from agent.core.records.run import Result, with_run_id
+from agent.pod.services import PodServices
 from agent.runtime.run_warnings import shortened
 
 log = structlog.get_logger()
 
 TIMEOUT_S = 4
+GIVE_UP_AFTER_S = 10.0
 MAX_TEXT = 1900  # Discord takes 2,000 characters
 
 
@@ -45,13 +49,32 @@ class Notice(NamedTuple):
         return "\n".join(parts)
 
 
+def notify(pod: PodServices, model: str, result: Result) -> None:
+    """Send the result to the pod's webhook, if it has one. A failure is only logged."""
+    if not (url := pod.env.get(pod_env.WEBHOOK)):
+        return
+    notice = Notice(
+        run_id=pod.env.run_id,
+        model=model,
+        status=result.status,
+        reason=result.reason,
+        detail=with_run_id(result.detail, pod.env.run_id),
+        exit_code=result.exit_code,
+        cost=result.cost,
+        outputs_complete=result.outputs_complete,
+        warnings=result.warnings or [],
+    )
+    kind = pod.env.get(pod_env.WEBHOOK_FORMAT)
+    pod.scheduler.wait(pod.scheduler.submit(lambda: send(url, kind, notice)), GIVE_UP_AFTER_S)
+
+
 def format_of(url: str) -> str:
     host = urlsplit(url).hostname or ""
     return next((name for name in ("slack", "discord", "ntfy") if name in host), "json")
 
 
 def request_for(notice: Notice, kind: str) -> dict[str, Any]:
-    """A model's name can neither ping a channel nor reach a header."""
+    """Build the body, so that a model's name can neither ping a channel nor reach a header."""
     if kind == "slack":
         return {"json": {"text": html.escape(notice.text, quote=False), "mrkdwn": False}}
     if kind == "discord":

@@ -8,9 +8,9 @@ import os
 import shutil
 import subprocess
 import threading
-import time
 from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -19,22 +19,19 @@ from msgspec.structs import replace
 
 from agent.core import process_tree
 from agent.core.masking import Masker
-from agent.core.placeholders import LAST_SAVE, Command, variable_of, with_resume_args
-from agent.core.records import pod_env
+from agent.core.placeholders import LAST_SAVE, Command, with_resume_args
 from agent.core.records.model import Reason
-from agent.core.records.pod_env import PodEnv
-from agent.core.records.pod_layout import BIN
 from agent.core.records.run import Outcome, Spec
 from agent.guards.diagnosis import FULL_BELOW_BYTES, Evidence
-from agent.guards.gpu import visible_gpus
+from agent.guards.gpu import GpuMeter, visible_gpus
 from agent.guards.stacks import dump_stacks
-from agent.guards.stall import StallWatch
-from agent.logs.run_log import RunLog
+from agent.guards.stall import StallWatch, total_usage
+from agent.pod.services import PodServices
 from agent.run import torchrun
 from agent.run.shell_watch import ShellWatch, watch, without_watch
-from agent.runtime.background import Tolerant, keep_doing
+from agent.runtime.background import Tolerant
 from agent.runtime.cgroup import read_memory
-from agent.runtime.stop import RunStoppedError, Stop
+from agent.runtime.stop import Guard, RunStoppedError
 from agent.runtime.workspace import Workspace
 from agent.sync.notices import Warn
 
@@ -51,64 +48,37 @@ STACKS_S = 15.0
 LOOK_S = 1.0
 
 
-def job_environment(
-    pod: PodEnv, spec: Spec, workspace: Workspace, resumed: bool = False
-) -> dict[str, str]:
-    inherited = {
-        name: value
-        for name, value in pod.variables.items()
-        if name in spec.secrets or not pod_env.is_private(name)
-    }
-    for name in ("MAYFLY_RESUMED", LAST_SAVE):
-        inherited.pop(name, None)
-    distributed = torchrun.variables(pod, spec.processes) if spec.processes else {}
-    env = {"PYTHONUNBUFFERED": "1", **distributed, **inherited, **spec.env}
-    return {
-        **env,
-        "PATH": f"{workspace.project / BIN}{os.pathsep}{env.get('PATH', os.defpath)}",
-        "PWD": str(workspace.project),
-        **({"MAYFLY_RESUMED": "1"} if resumed else {}),
-        "MAYFLY_RUN_ID": spec.run_id,
-        "MAYFLY_MODEL": spec.model,
-        "MAYFLY_OUTPUT_DIR": str(workspace.output),
-        "MAYFLY_CHECKPOINT_DIR": str(workspace.checkpoints),
-        "MAYFLY_METRICS_FILE": str(workspace.metrics),
-        **{variable_of(name): value for name, value in spec.params.items()},
-    }
-
-
 def job_processes(workspace: Workspace) -> set[psutil.Process]:
     strays = process_tree.marked("MAYFLY_OUTPUT_DIR", str(workspace.output))
     return process_tree.with_descendants([psutil.Process(), *strays])
 
 
-def end_job_processes(workspace: Workspace, stop: Stop, grace_s: float) -> None:
+def end_job_processes(pod: PodServices, grace_s: float) -> None:
     survivors = process_tree.end(
-        lambda: job_processes(workspace),
-        lambda: min(grace_s, SHUTDOWN_GRACE_S) if stop.signalled else grace_s,
+        lambda: job_processes(pod.workspace),
+        lambda: min(grace_s, SHUTDOWN_GRACE_S) if pod.stop.signalled else grace_s,
     )
     if survivors:
         log.warning("processes_would_not_die", pids=survivors)
 
 
 class Job:
-    """A service that setup starts lives until the job is closed; nothing lives longer."""
+    """Closing the job ends all its processes. A service that `setup` starts lives until then."""
 
     def __init__(
         self,
-        env: dict[str, str],
+        pod: PodServices,
         spec: Spec,
-        workspace: Workspace,
-        run_log: RunLog,
-        stop: Stop,
-        visited_at: Callable[[], float],
+        env: dict[str, str],
+        ssh_active_at: Callable[[], float],
         warn: Warn,
     ) -> None:
-        self._warn = warn
+        self.env, self._spec, self._limits = env, spec, spec.limits
+        self._ssh_active_at, self._warn = ssh_active_at, warn
+        self._pod, self._workspace, self._log, self._stop = pod, pod.workspace, pod.log, pod.stop
+        self._scheduler, self._clock = pod.scheduler, pod.clock
         self._shell: ShellWatch | None = None
         self._services: set[psutil.Process] = set()
-        self.env, self._spec, self._limits, self._visited_at = env, spec, spec.limits, visited_at
-        self._workspace, self._log, self._stop = workspace, run_log, stop
         process_tree.adopt_orphans()
         self._output_read, self._output_write = os.pipe()
         self._pump = threading.Thread(target=self._copy_output, daemon=True)
@@ -123,7 +93,7 @@ class Job:
     def __exit__(self, *_: object) -> None:
         if not self._was_stopped:
             grace_s = min(self._limits.stop_grace_s, LEFTOVER_GRACE_S)
-            end_job_processes(self._workspace, self._stop, grace_s)
+            end_job_processes(self._pod, grace_s)
         os.close(self._output_write)
         self._pump.join(DRAIN_S)  # a process that would not die still holds the pipe
         with contextlib.suppress(OSError):
@@ -132,49 +102,50 @@ class Job:
         self._log.end_output()
 
     def evidence(self) -> Evidence:
-        """Once the job is closed."""
+        """What may explain a failure. Call this once the job is closed."""
         kills, limit = read_memory()
         output = self._log.job_output()
         return Evidence(output, kills - self._oom_kills_before, limit, self._disk_free_bytes)
 
     def set_up(self, command: Command) -> int:
-        """The exit code that counts, or RunStoppedError once the command is stopped."""
-        return self._judged(self._run(self._watched("setup", command), self.env, None))
+        """Run `setup` and return its exit code. If the run must stop, raise RunStoppedError."""
+        argv = self._with_shell_watch("setup", command)
+        return self._final_exit_code(self._run(argv, self.env, None))
 
     def train(
         self, when_frozen: Callable[[Collection[str]], None], at_exit: Callable[[], None]
     ) -> int:
-        """Like set_up. Before a stop, `when_frozen` is told which files the job is writing."""
+        """Run the command likewise. Before a stop, `when_frozen` gets the files being written."""
         spec, self._services = self._spec, process_tree.descendants()
         resume_args = spec.resume_args if LAST_SAVE in self.env and not spec.interactive else ""
         command = with_resume_args(spec.command, resume_args, self.env, spec.params)
-        argv = self._watched("command", command)
+        argv = self._with_shell_watch("command", command)
         env: Mapping[str, str] = self.env
         if spec.processes and not spec.interactive:
             argv, env = torchrun.wrap(spec.command, argv, env)
         exit_code = self._run(argv, env, when_frozen)
         at_exit()
-        return self._judged(exit_code)
+        return self._final_exit_code(exit_code)
 
-    def name_leftovers(self) -> None:
-        """Of the command's own processes, those that do not end with it."""
-        started, services = time.monotonic(), process_tree.with_descendants(self._services)
+    def warn_of_leftovers(self) -> None:
+        """Name the command's processes that outlive it, and will be killed."""
+        started, services = self._clock.monotonic(), process_tree.with_descendants(self._services)
         while left := job_processes(self._workspace) - services:
-            if time.monotonic() - started > LINGER_S or self._stop.signalled:
-                self._warn("processes_killed", _killed(left, self._log.masker))
+            if self._clock.monotonic() - started > LINGER_S or self._stop.signalled:
+                self._warn("processes_killed", _leftovers_warning(left, self._log.masker))
                 return
-            time.sleep(process_tree.POLL_S)
+            self._clock.sleep(process_tree.POLL_S)
 
-    def _watched(self, step: str, command: Command) -> list[str]:
+    def _with_shell_watch(self, step: str, command: Command) -> list[str]:
         spec, report = self._spec, self._workspace.shell_report
         argv, self._shell = watch(step, command, self.env, spec.params, spec.strict, report)
         return argv
 
-    def _judged(self, exit_code: int) -> int:
+    def _final_exit_code(self, exit_code: int) -> int:
         if not self._shell:
             return exit_code
         if exit_code:  # only the output tells a broken pipe from a failure, and it may lag
-            time.sleep(process_tree.POLL_S)
+            self._clock.sleep(process_tree.POLL_S)
         return self._shell.conclude(exit_code, self._log.job_output(), self._warn)
 
     def _run(
@@ -183,8 +154,7 @@ class Job:
         env: Mapping[str, str],
         when_frozen: Callable[[Collection[str]], None] | None,
     ) -> int:
-        if outcome := self._stop.outcome:
-            raise RunStoppedError(outcome)
+        self._stop.raise_if_stopped()
         try:
             process = subprocess.Popen(
                 argv,
@@ -198,36 +168,43 @@ class Job:
         except OSError as error:
             log.error("cannot_start", program=argv[0], error=error.strerror)
             return 127 if error.errno == errno.ENOENT else 126
-        with contextlib.suppress(OSError):  # short of memory, the kernel takes the job, not us
+        with contextlib.suppress(OSError):  # out of memory, the kernel should kill the job first
             Path(f"/proc/{process.pid}/oom_score_adj").write_text("500")
 
-        exited = self._stop.in_background(process.wait)
-        if outcome := self._watch(exited, process.pid):
+        exited = self._scheduler.submit(process.wait)
+        if outcome := self._await_exit(exited, process.pid):
             self._end_early(outcome, when_frozen)
-            code = _as_in_shell(exited.result()) if wait([exited], timeout=1).done else None
-            self._judged(0)  # for its warnings
+            code = _as_in_shell(exited.result()) if self._scheduler.wait(exited, 1) else None
+            self._final_exit_code(0)  # only for the warnings that it gives
             raise RunStoppedError(replace(outcome, exit_code=code))
         return _as_in_shell(exited.result())
 
-    def _watch(self, exited: Future[int], pid: int) -> Outcome | None:
+    def _await_exit(self, exited: Future[int], pid: int) -> Outcome | None:
+        """Return None when the process exits, or the outcome as soon as the run must stop."""
         over = threading.Event()
-        keep_doing("reaper", lambda: process_tree.reap_adopted(pid), REAP_EVERY_S, over)
-        stall = StallWatch(
-            self._limits.stall_s,
-            process_tree.descendants,
-            lambda: max(self._log.output_at, self._visited_at()),
-        )
-        if self._limits.stall_s:
-            stall.start(over, visible_gpus(self.env))
+        self._scheduler.repeat("reaper", lambda: process_tree.reap_adopted(pid), REAP_EVERY_S, over)
         try:
-            with self._stop.guarded(stall.check if self._limits.stall_s else lambda: None):
+            with self._stop.guarded(self._stall_guard(over)):
                 while not exited.done():
                     if outcome := self._stop.outcome:
                         return outcome
-                    self._stop.pause()
+                    self._scheduler.pause()
         finally:
             over.set()
         return None
+
+    def _stall_guard(self, until: threading.Event) -> Guard:
+        if not self._limits.stall_s:
+            return lambda: None
+        stall = StallWatch(
+            self._limits.stall_s,
+            lambda: max(self._log.output_at, self._ssh_active_at()),
+            self._scheduler,
+        )
+        # The meter is made in the sensor's thread, because loading NVML can hang.
+        meter = cache(lambda: GpuMeter(visible_gpus(self.env)))
+        stall.start(lambda: total_usage(process_tree.descendants()), lambda: meter().read(), until)
+        return stall.check
 
     def _end_early(
         self, outcome: Outcome, when_frozen: Callable[[Collection[str]], None] | None
@@ -239,15 +216,13 @@ class Job:
         processes = process_tree.descendants()
         if outcome.reason == Reason.STALL and not self._spec.interactive:
             self._log.end_output()  # the stacks start on a line of their own
-            dump = self._stop.in_background(
-                lambda: self._log.write(dump_stacks(processes).encode())
-            )
-            wait([dump], STACKS_S)
+            dump = self._scheduler.submit(lambda: self._log.write(dump_stacks(processes).encode()))
+            self._scheduler.wait(dump, STACKS_S)
         if when_frozen:
-            process_tree.freeze(processes)  # ending them thaws them
-            look = self._stop.in_background(lambda: when_frozen(process_tree.files_being_written()))
-            wait([look], LOOK_S)
-        end_job_processes(self._workspace, self._stop, self._limits.stop_grace_s)
+            process_tree.freeze(processes)  # ending them lets them run again
+            look = self._scheduler.submit(lambda: when_frozen(process_tree.files_being_written()))
+            self._scheduler.wait(look, LOOK_S)
+        end_job_processes(self._pod, self._limits.stop_grace_s)
 
     def _copy_output(self) -> None:
         data = b""
@@ -257,7 +232,7 @@ class Job:
             write()
 
 
-def _killed(processes: Collection[psutil.Process], masker: Masker) -> str:
+def _leftovers_warning(processes: Collection[psutil.Process], masker: Masker) -> str:
     lines = []
     for process in sorted(processes, key=lambda process: process.pid):
         with contextlib.suppress(psutil.Error):

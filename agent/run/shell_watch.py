@@ -1,4 +1,4 @@
-"""Sees the failures that bash passes over: in a pipeline, and on an earlier line.
+"""Finds the failures that bash ignores: inside a pipeline, and on an earlier line.
 
 `pipefail` would change what a line means (`yes | head && next`), so traps only take notes. The
 line itself is never rewritten: where it is misread here, the worst is a wrong verdict.
@@ -32,7 +32,7 @@ _WRAPPERS = {"env", "stdbuf", "sudo", "nice", "nohup", "unbuffer"}
 _BROKEN_PIPE_CODES = (141, 120)  # by the signal, and of Python
 _LEAVES_EARLY = re.compile(r"head\b|[ef]?grep\b.* (-[a-zA-Z]*[qm]|--quiet|--max-count)|sed\b.*q\b")
 # With any of these, the script looks after its background jobs itself.
-_MINDS_ITS_JOBS = re.compile(r"\b(trap|disown|p?kill|coproc)\b|[<>]\(|\bwait +[^\s;&|#]")
+_MANAGES_ITS_JOBS = re.compile(r"\b(trap|disown|p?kill|coproc)\b|[<>]\(|\bwait +[^\s;&|#]")
 
 _SEPARATOR = re.compile(r"\|\||&&|(?<!>)\|&?|;;&?|;&|[;\n)]|(?<![<>])&(?!>)|\Z")
 _KEYWORD = re.compile(
@@ -49,14 +49,16 @@ _TRAPS = (
 _END = """\n\n{ __mayfly_end $? "${PIPESTATUS[*]}" && __mayfly_end 0 0; } 2>/dev/null"""
 
 
-class _Member(NamedTuple):
+class _Stage(NamedTuple):
+    """One of the members of a pipeline."""
+
     text: str
     start: str | None  # how the trap sees it begin; None for a compound one, which it does not see
 
 
 @dataclass
 class _Pipeline:
-    members: list[_Member]
+    members: list[_Stage]
     first_line: int
     last_line: int
     is_handled: bool  # the script asks for its exit code, or does not wait for it
@@ -70,7 +72,7 @@ class _Block:
     start: int = 0
     in_condition: bool = False
     is_denied: bool = False
-    members: list[_Member] = field(default_factory=list)  # of the pipeline so far
+    members: list[_Stage] = field(default_factory=list)  # of the pipeline so far
     pipeline_start: int = 0
     chain_from: int = 0  # the first pipeline of the present chain of && and ||
 
@@ -90,7 +92,7 @@ def watch(
     strict: bool,
     report: Path,
 ) -> tuple[list[str], ShellWatch | None]:
-    """The program and arguments for `setup` or the command, and its watch if bash reads it."""
+    """Return the argv for `setup` or the command, and a ShellWatch if bash is to run it."""
     argv = to_argv(command, env, step == "setup" or strict, parameters)
     shell, at = shell_in(argv) or ("", 0)
     if shell != "bash":
@@ -102,7 +104,7 @@ def watch(
 
 
 class ShellWatch:
-    """For one run of `setup` or of the command."""
+    """Adds traps to one run of `setup` or of the command, and reads their notes afterwards."""
 
     def __init__(self, step: str, text: str, report: Path, strict: bool) -> None:
         self._step, self._text, self._report, self._strict = step, text, report, strict
@@ -110,19 +112,19 @@ class ShellWatch:
         self._pipelines = _pipelines(text)
 
     def line(self) -> str:
-        """What to give to bash. One that can pass over no failure stays as it is."""
+        """The text to give to bash. A line in which no failure can hide gets no traps."""
         for file in (self._report, self._stopping):
             file.unlink(missing_ok=True)
         text = self._text
         code = operators(text)[: end_of_code(text)].strip()
         if not re.search(r"[;|\n]|(?<![&<>])&(?![&>])", code) or not _is_whole(text):
             return text
-        jobs = "nothing" if _MINDS_ITS_JOBS.search(text) else "stop" if self._strict else "note"
+        jobs = "nothing" if _MANAGES_ITS_JOBS.search(text) else "stop" if self._strict else "note"
         script = shlex.join([str(Path(__file__).with_suffix(".sh")), str(self._report)])
         return f". {script} $LINENO {shlex.join([jobs, *self._rules()])}; {_TRAPS}{text}{_END}"
 
     def _rules(self) -> list[str]:
-        """How the trap knows a pipeline, the most exact first.
+        """The rules by which the trap recognises each pipeline, the most exact first.
 
         Each has its number (- to pass it over), its first and last line, a letter for each member
         (f where a failure ends the script), and how the commands last seen begin, newest first.
@@ -154,7 +156,7 @@ class ShellWatch:
             self._stopping.touch()
 
     def conclude(self, exit_code: int, output: str, warn: Callable[[str, str], None]) -> int:
-        """The exit code that counts. `output` is the end of what the job printed."""
+        """Warn of ignored failures, and return the run's exit code. `output` is the log's end."""
         notes = list(self._notes())
         if notes and (notes[-1].kind == "last" or exit_code) and exit_code in notes[-1].codes:
             last = notes[-1]
@@ -207,7 +209,7 @@ def without_watch(command_line: str) -> str:
 
 
 def _pipelines(text: str) -> list[_Pipeline]:
-    """All but those in brackets, which run in a shell of their own."""
+    """Find the pipelines, except those in brackets, which run in a shell of their own."""
     code, at = operators(text), 0
     pipelines: list[_Pipeline] = []
     blocks = [_Block()]
@@ -234,7 +236,7 @@ def _pipelines(text: str) -> list[_Pipeline]:
         end = start + len(code[start:end].rstrip())
         is_seen = compound_from is None and (code[start] != "(" or text.startswith("((", start))
         block.pipeline_start = block.pipeline_start if block.members else start
-        block.members.append(_Member(text[start:end], _start(text[start:end]) if is_seen else None))
+        block.members.append(_Stage(text[start:end], _start(text[start:end]) if is_seen else None))
         if sign in ("|", "|&"):
             continue
         lines = (text.count("\n", 0, place) + 1 for place in (block.pipeline_start, at - 1))
@@ -253,7 +255,7 @@ def _pipelines(text: str) -> list[_Pipeline]:
 
 
 def _start(command: str) -> str:
-    """Bash shows a command in its own spelling, so only the plain text at its start is sure."""
+    """The plain text that begins a command. Bash may show the rest in its own spelling."""
     plain = re.split(r"\d*[<>]|[&$`\\(]", command, maxsplit=1)[0]
     return "".join(plain.split())[:100]
 
@@ -286,13 +288,16 @@ def _failed_members(note: _Note, output: str) -> list[int]:
 
 
 def _has_lost_its_reader(code: int, readers: tuple[str, ...], output: str) -> bool:
-    """Python and Rust say so, unless their errors went into the pipe too."""
+    """Whether a member failed only of a broken pipe.
+
+    Python and Rust print that, unless their errors went into the pipe too.
+    """
     if not readers or code in _BROKEN_PIPE_CODES:
         return bool(readers)
     heads = (re.match(r"head\b(?: +-(?:n *)?(\d+))?", reader) for reader in readers)
     has_had_enough = any(output.count("\n") >= int(head[1] or 10) for head in heads if head)
-    last_words = "\n".join(output.splitlines()[-3:])
-    is_said = re.search("Broken ?[Pp]ipe", last_words)
+    last_lines = "\n".join(output.splitlines()[-3:])
+    is_said = re.search("Broken ?[Pp]ipe", last_lines)
     # A trainer's dying workers say it too, so a reader that stays to the end is never blamed.
     may_have_left = any(_program(reader) not in ("tee", "cat", "ts", "tail") for reader in readers)
     is_likely = is_said or (has_had_enough and "Traceback" not in output)
@@ -305,7 +310,7 @@ def _program(command: str) -> str:
 
 
 def _is_whole(text: str) -> bool:
-    """An open pipe or here-document would take our last line for its own."""
+    """Whether bash can parse the text. An open pipe or here-document would swallow _END."""
     argv = [*to_argv("", {})[:1], "-O", "extglob", "-nc", text]
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
         done = subprocess.run(argv, env={}, capture_output=True, timeout=SYNTAX_CHECK_S)

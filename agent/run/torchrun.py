@@ -13,12 +13,12 @@ import psutil
 from agent.core.placeholders import Command
 from agent.core.records.pod_env import PodEnv
 
-CLUSTER_INTERFACE = "ens1"  # RunPod's private network; over eth0 the nodes cannot meet
+CLUSTER_INTERFACE = "ens1"  # a cluster's private network; over eth0 the nodes cannot meet
 _LAUNCHES_ITSELF = re.compile(r"(?<![\w.-])(torchrun|torch\.distributed\.(run|launch))(?![\w.-])")
 
 
 def variables(pod: PodEnv, processes: int) -> dict[str, str]:
-    """torchrun takes each of its options from PET_*, also when the job starts it."""
+    """torchrun's options as PET_* variables, which it also reads when the job starts it."""
     env = {"PET_NPROC_PER_NODE": str(processes), "PET_NNODES": str(pod.nodes)}
     if pod.nodes == 1:
         with socket.socket() as probe:  # runs side by side cannot share the default port
@@ -40,6 +40,6 @@ def wrap(
         return argv, env
     has_script = shutil.which("torchrun", path=env["PATH"])
     launcher = ["torchrun"] if has_script else ["python3", "-m", "torch.distributed.run"]
-    # In a variable, because torchrun reads `$` in its arguments as a template of its own.
+    # The command goes in a variable, because torchrun reads `$` in its arguments as a template.
     each_rank = ["--no-python", "bash", "-c", 'eval "exec $MAYFLY_RANK_COMMAND"']
     return [*launcher, *each_rank], {**env, "MAYFLY_RANK_COMMAND": shlex.join(argv)}

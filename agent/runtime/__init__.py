@@ -1,1 +1,1 @@
-"""What every part of the agent uses: its directories, its threads and the request to stop."""
+"""What every part of the agent uses: directories, threads, retries and the request to stop."""

@@ -30,7 +30,7 @@ def read_memory(root: Path = _ROOT) -> Memory:
 
 
 def resident_bytes(root: Path = _ROOT) -> int | None:
-    """What processes hold, without the file cache."""
+    """The memory that the container's processes hold, without the file cache."""
     for folder in _folders(root):
         with contextlib.suppress(OSError):
             return sum(map(int, _RESIDENT.findall((folder / "memory.stat").read_text()))) or None

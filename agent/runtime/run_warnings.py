@@ -10,23 +10,29 @@ from agent.core.masking import Masker
 
 log = structlog.get_logger()
 
+OUTAGE_TOPIC = "store_fails"  # some files are not reaching the store at present
 MAX_WARNINGS = 40
 MAX_CHARACTERS = 4000
 MAX_ADVICE_CHARACTERS = 300
 
 
 class Warnings:
-    """Any thread may set one. They travel with the heartbeat and the result."""
+    """Any thread may set a warning. They are stored with the heartbeat and with the result."""
 
-    def __init__(self, earlier: Iterable[str], masker: Masker, on_new: Callable[[], None]) -> None:
-        self._masker, self._on_new = masker, on_new
-        self._earlier = list(earlier)  # of the attempts before a restart
+    def __init__(
+        self,
+        earlier: Iterable[str],
+        masker: Masker,
+        on_new: Callable[[], None],
+        of_others: Callable[[], Iterable[str]] = list,
+    ) -> None:
+        """`earlier` are from before a restart. `of_others` asks for those of other agents."""
+        self._masker, self._on_new, self._of_others = masker, on_new, of_others
+        self._earlier = list(earlier)
         self._by_topic: dict[str, str] = {}
-        # The other nodes of a cluster, or the agent that set up a shared pod.
-        self.of_others: Callable[[], Iterable[str]] = list
 
     def set(self, topic: str, sentence: str) -> None:
-        """Replaces what was said of the topic. An empty sentence withdraws it."""
+        """Replace the topic's warning. An empty sentence withdraws it."""
         if not sentence:
             self._by_topic.pop(topic, None)
             return
@@ -36,17 +42,20 @@ class Warnings:
             log.warning("warning", text=self._for_people(sentence))
             self._on_new()
 
-    def forget_outage(self) -> None:
-        """For a restart that kept the disk: what had not reached the store is sent again."""
-        self._earlier = [each for each in self._earlier if "is not reaching the store" not in each]
+    @property
+    def passing(self) -> list[str]:
+        """The warnings that a restarted agent drops if it has the disk, and finds anew if true."""
+        outage = self._by_topic.get(OUTAGE_TOPIC)
+        own = [self._for_people(outage)] if outage else []
+        return [*own, *self._of_others()][-MAX_WARNINGS:]
 
     @property
     def sentences(self) -> list[str]:
         current = map(self._for_people, self._by_topic.copy().values())
-        return list(dict.fromkeys([*self._earlier, *current, *self.of_others()]))[-MAX_WARNINGS:]
+        return list(dict.fromkeys([*self._earlier, *current, *self._of_others()]))[-MAX_WARNINGS:]
 
     def _for_people(self, sentence: str) -> str:
-        """A file's name can hold anything."""
+        """Mask secrets, and escape control characters, which a file's name can hold."""
         text = "".join(
             c if c.isprintable() else ascii(c)[1:-1] for c in self._masker.mask(sentence)
         )
@@ -54,7 +63,7 @@ class Warnings:
 
 
 def shortened(sentence: str, characters: int) -> str:
-    """The middle goes, since a warning ends with what to do about it."""
+    """Cut out the middle, since a warning ends with what to do about it."""
     if len(sentence) <= characters:
         return sentence
     end = min(characters // 3, MAX_ADVICE_CHARACTERS)

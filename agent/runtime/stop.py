@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import queue
 import signal
-import threading
-import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from typing import Optional, TypeVar
 
 from agent.core.records.model import Reason, Status
-from agent.core.records.run import Outcome
+from agent.core.records.run import RUN_PLACEHOLDER, Outcome
+from agent.runtime.scheduler import POLL_S, Scheduler
 
 T = TypeVar("T")
 
-INTERRUPTED = Outcome.failed(
-    Reason.INTERRUPTED, "The pod was told to shut down. Go on with `launcher resume RUN`."
-)
+RESUME_ADVICE = f"Go on with `launcher resume {RUN_PLACEHOLDER}`."
+INTERRUPTED = Outcome.failed(Reason.INTERRUPTED, f"The pod was told to shut down. {RESUME_ADVICE}")
 CANCELLED = Outcome(Status.CANCELLED, Reason.CANCELLED, "Stopped by `launcher down`.")
-POLL_S = 0.5
 
+# A quick check that returns the run's outcome if the run must stop, and else None.
 Guard = Callable[[], Optional[Outcome]]
 
 
@@ -33,86 +29,61 @@ class RunStoppedError(Exception):
 class Stop:
     """Any thread may ask for a stop, and the first reason stands. Only the main thread waits."""
 
-    def __init__(self) -> None:
-        self.signalled = False
+    def __init__(self, scheduler: Scheduler | None = None) -> None:
+        self.scheduler = scheduler or Scheduler()
+        self.clock = self.scheduler.clock
+        self.signalled = False  # the container is being shut down, so time is short
         self._outcome: Outcome | None = None
         self._guards: list[Guard] = []
-        # Unlike an Event, a SimpleQueue is safe to use from a signal handler.
-        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def listen_for_signals(self) -> None:
-        def on_signal(*_: object) -> None:
-            self.signalled = True
-            self.request(INTERRUPTED)
-
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, on_signal)
+            signal.signal(number, self.on_signal)
+
+    def on_signal(self, *_: object) -> None:
+        self.signalled = True
+        self.request(INTERRUPTED)
 
     def request(self, outcome: Outcome) -> None:
         self._outcome = self._outcome or outcome
-        self.wake()
+        self.scheduler.wake()
 
     def guard(self, check: Guard) -> None:
-        """`check` must not block: it runs in the main thread, whatever else has died."""
+        """Add a guard for the rest of the run. It runs in the main thread and must not block."""
         self._guards.append(check)
 
     @contextlib.contextmanager
     def guarded(self, check: Guard) -> Iterator[None]:
+        """Add a guard for one step."""
         self.guard(check)
         try:
             yield
         finally:
             self._guards.remove(check)
 
-    def wake(self) -> None:
-        self._wakeups.put(None)
-
     @property
     def outcome(self) -> Outcome | None:
+        """Why the run must stop, or None if it may go on. Reading this asks every guard."""
         for check in self._guards:
             with contextlib.suppress(Exception):  # one guard's fault must not disarm the rest
                 self._outcome = self._outcome or check()
         return self._outcome
 
-    def pause(self, seconds: float = POLL_S) -> None:
-        """Sleep, until something happens at the latest."""
-        with contextlib.suppress(queue.Empty):
-            self._wakeups.get(timeout=max(0, seconds))
-
-    def sleep(self, seconds: float) -> None:
-        """Sleep the whole time, unless the process has been signalled."""
-        end = time.monotonic() + seconds
-        while not self.signalled and (left := end - time.monotonic()) > 0:
-            self.pause(min(left, POLL_S))
-
-    def in_background(self, task: Callable[[], T]) -> Future[T]:
-        """A thread that can be abandoned: a call on a dead mount never returns."""
-        future: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                future.set_result(task())
-            except BaseException as error:
-                future.set_exception(error)
-            self.wake()
-
-        threading.Thread(target=run, daemon=True).start()
-        return future
-
-    def unless_stopped(self, task: Callable[[], T]) -> T:
-        """The task's result, or RunStoppedError as soon as the run must stop."""
+    def raise_if_stopped(self) -> None:
         if outcome := self.outcome:
             raise RunStoppedError(outcome)
-        future = self.in_background(task)
+
+    def sleep(self, seconds: float) -> None:
+        """Sleep the whole time, unless the process is signalled."""
+        end = self.clock.monotonic() + seconds
+        while not self.signalled and (left := end - self.clock.monotonic()) > 0:
+            self.scheduler.pause(min(left, POLL_S))
+
+    def unless_stopped(self, task: Callable[[], T]) -> T:
+        """Return the task's result, or abandon it with RunStoppedError once the run must stop."""
+        self.raise_if_stopped()
+        future = self.scheduler.submit(task)
         while not future.done():
-            if outcome := self.outcome:
-                raise RunStoppedError(outcome)
-            self.pause()
+            self.raise_if_stopped()
+            self.scheduler.pause()
         return future.result()
-
-
-def time_limit(step: str, limit_s: float, reason: Reason) -> Guard:
-    """For a step that starts now. The reason also names its key in [limits]."""
-    end = time.monotonic() + (limit_s or float("inf"))
-    detail = f"The {step} took over {limit_s:g} s. Raise [limits] {reason} if it needs more."
-    return lambda: Outcome.failed(reason, detail) if time.monotonic() > end else None

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import msgspec
 
+from agent.core.records import pod_env
+from agent.core.records.pod_env import PodEnv
 from agent.core.records.pod_layout import OWN_NAMES
 from agent.core.records.run import Outcome
 
@@ -59,13 +61,13 @@ class Workspace:
         self._ballast.write_bytes(bytes(BALLAST_BYTES))
 
     def link_neighbours(self) -> None:
-        """What `setup` made beside the shared copy, such as ../lib, lies beside an own copy too."""
+        """Link what `setup` made beside the shared copy, such as ../lib, beside this run's copy."""
         for made in self.shared_project.parent.iterdir() if self.shared_project else ():
             if made.name not in OWN_NAMES and not os.path.lexists(self.job_root / made.name):
                 (self.job_root / made.name).symlink_to(made)
 
-    def pass_on(self, setup_warnings: list[str]) -> None:
-        """To the runs of this shared pod."""
+    def keep_setup_warnings(self, setup_warnings: list[str]) -> None:
+        """Leave the warnings of a shared pod's `setup` where its members find them."""
         self._setup_warnings.write_bytes(msgspec.json.encode(setup_warnings))
 
     def setup_warnings(self) -> list[str]:
@@ -74,7 +76,7 @@ class Workspace:
         return []
 
     def free_ballast(self) -> None:
-        """Room for the log and the outcome, should the job have filled the disk."""
+        """Make room for the log and the outcome, in case the job has filled the disk."""
         self._ballast.unlink(missing_ok=True)
 
     @property
@@ -88,14 +90,14 @@ class Workspace:
     def mark_saved(self) -> None:
         self._unsaved.unlink(missing_ok=True)
 
-    def remember(self, outcome: Outcome) -> None:
+    def remember_outcome(self, outcome: Outcome) -> None:
         with contextlib.suppress(OSError):  # a full disk must not keep results from the store
             self._outcome.write_bytes(msgspec.json.encode(outcome))
 
-    def forget(self) -> None:
+    def forget_outcome(self) -> None:
         self._outcome.unlink(missing_ok=True)
 
-    def recall(self) -> Outcome | None:
+    def recall_outcome(self) -> Outcome | None:
         with contextlib.suppress(OSError, msgspec.DecodeError):
             return msgspec.json.decode(self._outcome.read_bytes(), type=Outcome)
         return None
@@ -106,8 +108,15 @@ class Workspace:
             shutil.rmtree(root, ignore_errors=True)
 
 
+def workspace_of(env: PodEnv) -> Workspace:
+    """The workspace of the run that this agent was started for."""
+    shared = env.get(pod_env.SHARED_PROJECT)
+    lineage, isolate = env.get(pod_env.LINEAGE), bool(env.get(pod_env.OWN_COPY))
+    return Workspace(env.work_dir, env.run_id, lineage, Path(shared) if shared else None, isolate)
+
+
 def _open_up(root: Path) -> None:
-    """Inputs keep their modes and a job sets its own, unreadable and read-only ones too."""
+    """Make every folder removable: an input or the job may have made some read-only."""
     for folder, children, _ in os.walk(root):
         for child in (Path(folder, name) for name in children):
             with contextlib.suppress(OSError):

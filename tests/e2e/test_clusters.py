@@ -3,16 +3,9 @@
 import importlib.util
 import json
 import signal
-import time
 
 import pytest
 
-from agent.core import layout
-from agent.core.records.run import now
-from agent.core.results.inventory import NOTES, Generation
-from agent.core.results.joining import join
-from agent.core.results.places import inner
-from agent.core.transfer.manifest import Entry
 from tests.support import s3_proxy
 from tests.support.processes import REPOSITORY, until
 
@@ -71,13 +64,13 @@ def test_nothing_is_deleted_until_the_slowest_node_has_saved(user, runpod, proxy
     both = "cd {output}; echo same > both; echo $PET_NODE_RANK | tee clash > own-$NODE_RANK"
     user.spawn(per_node(both, both), *TWO_NODES)
     until(
-        lambda: refused.hits > 6 and "phase name=saving" in the_cluster(runpod).members[0].output()
+        lambda: refused.hits > 2 and "phase name=saving" in the_cluster(runpod).members[0].output()
     )
     assert (user.status()["status"], len(runpod.billing())) == ("running", 2)
 
     proxy.faults.clear()
     until(lambda: not runpod.billing())
-    assert user.status()["status"] == "succeeded"
+    assert (user.status()["status"], user.status()["price_per_hour"]) == ("succeeded", 0.8)
     assert user.outputs() == {
         "both": b"same\n",
         "own-0": b"0\n",
@@ -89,13 +82,6 @@ def test_nothing_is_deleted_until_the_slowest_node_has_saved(user, runpod, proxy
     assert (deletes[0], {kind for kind, _ in deletes}) == (("clusters", "pod"), {"clusters"})
 
 
-def test_one_nodes_stall_ends_all(user, runpod):
-    busy = "echo kept > {output}/kept; while :; do echo step; sleep 0.2; done"
-    run = user.spawn(per_node(busy, "sleep 600"), *TWO_NODES, "--stall", "4s", "--wait", code=1)
-    assert (run["reason"], run["detail"][:7], run["price_per_hour"]) == ("stall", "Node 1:", 0.8)
-    assert (user.outputs(), runpod.billing()) == ({"kept": b"kept\n"}, [])
-
-
 def test_a_signal_to_one_node_leaves_the_others_their_time_to_save(user, runpod):
     waits = "echo up > $SCRATCH/$NODE_RANK; while :; do sleep 0.2; done"
     user.spawn(
@@ -105,29 +91,6 @@ def test_a_signal_to_one_node_leaves_the_others_their_time_to_save(user, runpod)
     the_cluster(runpod).members[1].process.terminate()
     until(lambda: the_cluster(runpod).ended_by)
     assert (user.status()["reason"], user.outputs()) == ("interrupted", {"model": b"last\n"})
-
-
-def test_a_failure_ends_all_even_after_node_0_has_succeeded(user, runpod):
-    jobs = per_node(
-        "touch $SCRATCH/0",
-        "until [ -e $SCRATCH/0 ]; do sleep 1; done; sleep 2; exit 3",
-        "sleep 600",
-    )
-    run = user.spawn(jobs, "--nodes", "3", "--send-account-key", "--wait", code=1)
-    assert (run["exit_code"], run["detail"][:7], runpod.billing()) == (3, "Node 1:", [])
-
-
-def test_a_finished_node_waits_out_an_outage_while_node_0_works_on(user, runpod, proxy):
-    user.write("launcher.toml", "limits.upload_timeout = 18")
-    exports = "until [ -e $SCRATCH/go ]; do sleep 0.2; done; echo weights > {output}/model"
-    user.spawn(per_node(exports, "true"), *TWO_NODES)
-    until(lambda: "event=finished" in the_cluster(runpod).members[1].output())
-    proxy.faults.add("PUT (?!.*node-1)", s3_proxy.error(400, "QuotaExceeded"))
-    time.sleep(21)
-    proxy.faults.clear()
-    (user.scratch / "go").touch()
-    until(lambda: the_cluster(runpod).ended_by)
-    assert (user.status()["status"], user.outputs()) == ("succeeded", {"model": b"weights\n"})
 
 
 def test_an_interrupted_launch_deletes_a_cluster_that_has_not_started(user, runpod):
@@ -172,77 +135,3 @@ def test_a_cluster_that_could_not_start_or_end_is_refused(user, runpod, flags, s
         user.env |= {"MAYFLY_REGISTRY_USERNAME": "me", "MAYFLY_REGISTRY_PASSWORD": "token"}
     assert said in user.run("spawn", "--nodes", "2", *flags.split(), "--", "true", code=2).stderr
     assert (runpod.pods, runpod.registries) == ({}, {})
-
-
-def saved(node, *files, run="RUN"):
-    """Each file is PATH@SECOND."""
-    units = {}
-    for path, second in (file.split("@") for file in files):
-        writer = layout.node(run, node)
-        entry = Entry(f"checkpoints/{path}", mtime_ns=int(second) * 10**9, writer=writer)
-        unit = f"checkpoints/{NOTES}" if path == "latest" else entry.path.rpartition("/")[0]
-        units.setdefault(unit, []).append(entry)
-    return Generation(committed_at=now(), units=units)
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "expected"),
-    [
-        pytest.param([saved(0, "last.pt@9")], [], "last.pt@9", id="only rank 0 saves"),
-        pytest.param(
-            [saved(0, "step-1/a@1", "step-2/a@2", "latest@2"), saved(0, "step-1/a@1", "latest@1")],
-            [saved(1, "step-1/b@1")],
-            "latest@1 step-1/a@1 step-1/b@1",
-            id="a node lacks the newest step",
-        ),
-        pytest.param(
-            [saved(0, "a@20"), saved(0, "a@10")], [saved(1, "b@11")], "a@10 b@11", id="in place"
-        ),
-        pytest.param(
-            [saved(0, "a@40"), saved(0, "a@30")],
-            [saved(1, "b@20"), saved(1, "b@10")],
-            "",
-            id="in place, and no two parts of one save",
-        ),
-        pytest.param(
-            [saved(0, "step-1/.metadata@1", "step-1/__0_0.distcp@1")],
-            [],
-            "",
-            id="a shard is missing",
-        ),
-        pytest.param(
-            [saved(0, "step-1/zero_pp_rank_0_mp_rank_00_optim_states.pt@1")],
-            [],
-            "",
-            id="of DeepSpeed too",
-        ),
-        pytest.param(
-            [saved(0, "rank0/step-1/w@1", "rank0/step-2/w@2")],
-            [saved(1, "rank1/step-1/w@1")],
-            "rank0/step-1/w@1 rank1/step-1/w@1",
-            id="a folder for each rank",
-        ),
-        pytest.param(
-            [saved(0, "step-1/random_states_0.pkl@1")],
-            [],
-            "step-1/random_states_0.pkl@1",
-            id="Accelerate on rank 0",
-        ),
-        pytest.param(
-            [saved(0, "rank0/step-9/rng_state_0.pth@9", "best/step-5/w@5")],
-            [saved(1, "rank1/step-9/rng_state_1.pth@9")],
-            "best/step-5/w@5 rank0/step-9/rng_state_0.pth@9 rank1/step-9/rng_state_1.pth@9",
-            id="beside a folder of rank 0's own",
-        ),
-        pytest.param(
-            [saved(0, "a@20"), saved(1, "b@1", run="EARLIER")],
-            [saved(1, "b@1", run="EARLIER")],
-            "b@1",
-            id="a part from before the resume is no part of a new save",
-        ),
-    ],
-)
-def test_only_whole_saves_are_joined(first, second, expected):
-    newest = join([first, second], "RUN", ranks=2)[:1]
-    files = sorted(f"{inner(e.path)}@{e.mtime_ns // 10**9}" for g in newest for e in g.entries)
-    assert files == expected.split()

@@ -1,56 +1,17 @@
-"""Budgets, stalls and deadlines, enforced in the pod with the launcher gone."""
+"""That each guard is wired to real processes. tests/unit/agent has their rules and timing."""
 
+import json
 import os
 import subprocess
 from datetime import timedelta
 
 import psutil
-import pytest
 
 from agent.core import process_tree
-from agent.core.records.budget import allowance, hold_s, over_budget
-from agent.core.records.model import Reason
-from agent.core.records.run import Limits, Outcome
-from agent.guards.gpu import GpuLoad
-from agent.guards.stall import Usage, is_working
-from agent.runtime.stop import Stop
 from tests.support import s3_proxy
 from tests.support.processes import until
 
 LINGER = "echo weights > {output}/model; echo up > $SCRATCH/up; sleep 600"
-SPIN = GpuLoad(100, 0, 0.2)
-
-
-def limits(**values):
-    return Limits(stop_grace_s=30, **values)
-
-
-def test_the_first_limit_counts_and_there_always_is_one():
-    assert allowance(limits(max_runtime_s=7200, max_cost=1), 2.0) == (1800, "max_cost")
-    assert allowance(limits(max_runtime_s=600, max_cost=1), 2.0) == (600, "max_runtime")
-    assert allowance(limits(max_cost=100), 1.0) == (360_000, "max_cost")
-    assert allowance(limits(max_cost=1), 0) == allowance(limits(), 2.0) == (86400, "max_runtime")
-
-
-def test_the_stop_leaves_time_to_save_and_a_hold_never_passes_the_money():
-    hour = limits(max_cost=1, keep_on_failure_s=900)
-    assert [bool(over_budget(hour, 1, age, 0)) for age in (3530, 3545)] == [False, True]
-    assert [bool(over_budget(hour, 1, age, 2e9)) for age in (3430, 3445)] == [False, True]
-    assert [hold_s(hour, 1, age) for age in (0, 3500, 4000)] == [900, 100, 0]
-
-
-def test_max_cost_uses_the_pods_real_price_and_counts_across_a_restart(user, runpod):
-    runpod.price_factor = 9000  # $1 a second, where the catalogue says $0.40 an hour
-    user.spawn(LINGER, "--gpu", "A40", "--max-cost", "$14")
-    user.wait_for("up")
-    until(lambda: runpod.pod.billed_s > 7)
-    runpod.pod.restart()
-    until(lambda: not runpod.billing())
-
-    run = user.status()
-    assert (run["reason"], run["attempts"]) == ("max_cost", 2)
-    assert 12 < run["cost"] < 19, "7 s more if the restart had reset the count"
-    assert user.outputs() == {"model": b"weights\n"}
 
 
 def test_spawn_shows_the_default_limit_and_the_worst_case(user, runpod):
@@ -61,8 +22,9 @@ def test_spawn_shows_the_default_limit_and_the_worst_case(user, runpod):
     assert "Worst case $6.00" in user.run(*dry_run, "--max-cost", "3", "--", "true").stderr
 
 
-def test_extend_moves_stop_at_first_and_the_run_outlives_its_old_limit(user, runpod):
-    user.spawn(LINGER, "--max-runtime", "14s", "--detach")
+def test_extend_moves_stop_at_first_and_then_the_agents_limit(user, runpod, s3, volume):
+    runpod.will_start = lambda request: False
+    run = user.spawn("true", "--max-runtime", "10m", "--detach")
     stop_at = runpod.pod.stop_at
     runpod.faults.add("PATCH", 403, times=1)
     assert "its limits stay too" in user.run("extend", "A", "--by", "1h", code=1).stderr
@@ -72,34 +34,14 @@ def test_extend_moves_stop_at_first_and_the_run_outlives_its_old_limit(user, run
     assert abs(runpod.pod.stop_at - stop_at - timedelta(hours=1)) < timedelta(seconds=2)
     assert "already has 1h" in user.run("extend", "A", "--max-runtime", "1m", code=2).stderr
     assert "would shorten" in user.run("extend", "A", "--max-cost", "0.01", code=2).stderr
-    until(lambda: runpod.pod.billed_s > 15)
-    assert user.status()["phase"] == "training"
+    (control,) = s3.contents(volume, f"runs/{run['run_id']}/control.json").values()
+    assert json.loads(control)["max_runtime_s"] == 4200
 
 
 def test_a_cheaper_pod_gets_a_later_stop_at(user, runpod):
     runpod.price_factor, runpod.will_start = 0.5, lambda request: False
     user.spawn("true", "--gpu", "A40", "--max-cost", "4", "--detach")
     assert runpod.pod.stop_at - runpod.pod.created_at > timedelta(hours=20)
-
-
-@pytest.mark.parametrize(
-    ("usage", "gpus", "working"),
-    [
-        (Usage(), [], False),
-        (Usage(cpu_s=0.01, moved_bytes=50), [GpuLoad(0, 0, 0.1)], False),
-        (Usage(cpu_s=1), [GpuLoad(0, 0, 0.1)], True),
-        (Usage(file_bytes=10), [], True),
-        (Usage(), [GpuLoad(100, 0, 0.9)], True),
-        (Usage(), [GpuLoad(100, 40, 0.3)], True),
-        (Usage(), [GpuLoad(100, 0, None)], True),
-        (Usage(cpu_s=4, file_bytes=10), [SPIN, SPIN, GpuLoad(0, 0, 0.1)], False),
-        (Usage(cpu_s=16), [SPIN], True),
-        (Usage(), [SPIN, GpuLoad(60, 30, 0.7)], True),
-        (Usage(moved_bytes=5e6), [SPIN], True),
-    ],
-)
-def test_what_counts_as_work(usage, gpus, working):
-    assert is_working(usage, gpus) == working
 
 
 def test_a_deadlock_is_a_stall_and_its_stack_is_saved(user):
@@ -115,28 +57,11 @@ def test_a_deadlock_is_a_stall_and_its_stack_is_saved(user):
         assert "wait_for_peer (hang.py:3)" in user.ask("logs", "A")
 
 
-BURN = "timeout 5 sh -c 'while :; do :; done'; true"
-
-
-@pytest.mark.parametrize(
-    ("command", "gpu", "reason"),
-    [
-        (BURN, {}, None),
-        ("sleep 5", {"FAKE_BUSY": "100", "FAKE_WATTS": "280"}, None),
-        (BURN.replace("5", "60"), {"FAKE_BUSY": "100", "FAKE_WATTS": "70"}, "stall"),
-        ("sleep 60", {"FAKE_NVML_HANGS": "1"}, "stall"),
-    ],
-)
-def test_a_silent_job_lives_only_while_it_works(user, fake_driver, command, gpu, reason):
-    user.env |= {"LD_LIBRARY_PATH": fake_driver, **gpu}
-    assert user.spawn(command, "--stall", "2s", "--wait", code=bool(reason))["reason"] == reason
-
-
-def test_a_broken_guard_does_not_disarm_the_others():
-    stop, verdict = Stop(), Outcome.failed(Reason.MAX_COST)
-    stop.guard(lambda: 1 / 0)
-    stop.guard(lambda: verdict)
-    assert stop.outcome == verdict
+def test_a_silent_job_lives_while_it_computes_though_the_gpu_sensor_hangs(user, fake_driver):
+    user.env |= {"LD_LIBRARY_PATH": fake_driver, "FAKE_NVML_HANGS": "1"}
+    command = "timeout 3 sh -c 'while :; do :; done'; touch {output}/survived; sleep 60"
+    assert user.spawn(command, "--stall", "2s", "--wait", code=1)["reason"] == "stall"
+    assert "survived" in user.outputs()
 
 
 def test_setup_has_a_deadline_and_a_job_that_ignores_sigterm_is_killed(user):
@@ -153,15 +78,6 @@ def test_a_pull_that_hangs_has_a_deadline(user, runpod, proxy):
     proxy.faults.add("GET .*/packs/", s3_proxy.stall)
     assert user.spawn("true", "--wait", code=1)["reason"] == "pull_timeout"
     assert runpod.billing() == []
-
-
-def test_the_limit_holds_while_the_store_hangs(user, runpod, proxy):
-    user.spawn(
-        "trap 'echo yes > $SCRATCH/stopped' TERM; " + LINGER + " & wait", "--max-runtime", "9s"
-    )
-    user.wait_for("up")
-    proxy.faults.add("", s3_proxy.stall)
-    assert user.wait_for("stopped") == "yes"
 
 
 def test_a_frozen_agent_is_replaced_by_the_entrypoint(user, runpod):

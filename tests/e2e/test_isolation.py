@@ -159,10 +159,7 @@ def test_a_single_copy_gives_each_run_only_what_changed_while_it_was_live(user):
 
 
 @pytest.mark.parametrize("place", ["{output}", "."])
-@pytest.mark.parametrize("fault", ["unreadable", "refused"])
-def test_a_file_that_cannot_be_saved_is_named_and_holds_up_no_other_run(
-    user, runpod, proxy, place, fault
-):
+def test_a_file_that_cannot_be_saved_is_named_and_holds_up_no_other_run(user, runpod, proxy, place):
     def refuse_its_bytes(exchange):
         is_bad = exchange.body == b"forbidden\n"
         (s3_proxy.error(400, "InvalidRequest") if is_bad else s3_proxy.pass_on)(exchange)
@@ -170,14 +167,20 @@ def test_a_file_that_cannot_be_saved_is_named_and_holds_up_no_other_run(
     proxy.faults.add("PUT .*/models/", refuse_its_bytes)
     # Modes do not bind root, so the unreadable one is a path longer than any call takes.
     deep = "n=$(printf %0200d 0); for _ in $(seq 25); do mkdir $n; cd $n; done; echo 1 > x"
-    bad = {"unreadable": f"mkdir bad; cd bad; {deep}", "refused": "echo forbidden > bad"}[fault]
-    user.write("train.sh", f"cd $2; echo $1 > good; if [ $1 = a ]; then {bad}; fi")
+    faults = f"unreadable) mkdir bad; cd bad; {deep};; refused) echo forbidden > bad;;"
+    user.write("train.sh", f"cd $2; echo $1 > good; case $1 in {faults} esac")
 
     is_declared = place == "{output}"
-    a, b = spawn(user, f"bash train.sh {{model}} {place}", "--isolate", "--wait", code=is_declared)
+    flags = ("--models", "unreadable", "refused", "sound", "--pods", "1", "--isolate", "--wait")
+    command = f"bash train.sh {{model}} {place}"
+    *faulty, sound = user.json("spawn", *flags, "--", command, code=is_declared)
 
-    assert (a["outputs_complete"], b["status"], b["warnings"]) == (not is_declared, "succeeded", [])
-    assert "bad" in "".join(a["warnings"])
-    assert user.outputs("a", code=is_declared) == {"good": b"a\n"}
-    assert user.outputs("b") == {"good": b"b\n"}
+    for run in faulty:
+        assert run["outputs_complete"] == (not is_declared)
+        assert "bad" in "".join(run["warnings"])
+        assert user.outputs(run["model"], code=is_declared) == {
+            "good": f"{run['model']}\n".encode()
+        }
+    assert (sound["status"], sound["warnings"]) == ("succeeded", [])
+    assert user.outputs("sound") == {"good": b"sound\n"}
     assert runpod.pod.ended_by == "delete by pod"

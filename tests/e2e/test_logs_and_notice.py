@@ -1,11 +1,9 @@
+"""The log and the webhook of a real pod."""
+
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from agent.core.condensing import Condenser
-from agent.pod.webhook import Notice, format_of, request_for
 from tests.support import s3_proxy
 from tests.support.processes import LoopbackServer, until
 
@@ -23,23 +21,6 @@ out.write(b"\nlast line\n")
 out.flush()
 open(os.environ["MAYFLY_OUTPUT_DIR"] + "/growth_kb", "w").write(str(rss_kb() - before))
 """
-
-
-def condensed(*reads):
-    condenser = Condenser()
-    return b"".join(map(condenser.feed, reads)) + condenser.flush()
-
-
-@given(st.lists(st.sampled_from([b"a", b"\r", b"\n", b"\r\n", b"\xc3", b"\xa9", b"bar"])))
-def test_condensing_does_not_depend_on_how_the_output_is_read(reads):
-    assert condensed(*reads) == condensed(b"".join(reads))
-    condensed(*reads).decode()
-
-
-def test_of_progress_bars_the_last_state_stays():
-    assert condensed(b"a\r\n", b"\r1%", b"\r50%\r", b"100%\n") == b"a\n100%\n"
-    nested = [b"\router 0", b"\n", b"\rinner 1", b"\x1b[A", b"\n", b"\rinner 2", b"\x1b[A"]
-    assert condensed(*nested, b"\router 1\n") == b"outer 0\nouter 1\n"
 
 
 def test_a_flood_takes_flat_memory_and_leaves_a_small_log(user):
@@ -109,13 +90,3 @@ def test_a_failing_webhook_keeps_no_pod_and_hears_of_unsaved_results(user, runpo
     until(lambda: not runpod.billing())
     assert webhook.bodies[0]["reason"] == "upload_failed"
     assert "secret-path" not in runpod.pod.output()
-
-
-def test_each_service_gets_its_own_shape_and_a_name_pings_nobody():
-    notice = Notice("id", "<!channel> @everyone", "failed", "stall", "Why.", 143, 1.5, True)
-    text = "<!channel> @everyone failed (stall), cost $1.50. Run id. Why."
-    urls = ("https://hooks.slack.com/x", "https://discord.com/api/webhooks/x", "https://ntfy.sh/x")
-    slack, discord, ntfy = (request_for(notice, format_of(url)) for url in urls)
-    assert slack["json"]["text"] == text.replace("<", "&lt;").replace(">", "&gt;")
-    assert discord["json"] == {"content": text, "allowed_mentions": {"parse": []}}
-    assert ntfy == {"data": text.encode()}

@@ -1,0 +1,7 @@
+"""The roles that an agent can have. Each overrides a few hooks of agent.run.role.Role.
+
+- A single pod does one run, and needs no override.
+- A shared pod's own agent pulls, sets up, and then starts an agent for each member.
+- A member is one run of a shared pod.
+- A node is one pod of a cluster. Node 0 speaks for the run.
+"""

@@ -1,0 +1,39 @@
+"""The role of an agent that does one run of a shared pod."""
+
+from __future__ import annotations
+
+from agent.core.records.run import RunRecords, Spec, State
+from agent.core.store.base import Store
+from agent.core.transfer.manifest import read_entries
+from agent.core.transfer.progress import Progress
+from agent.inputs.own_copy import make_own_copy
+from agent.pod.shared_pod import await_stop_request
+from agent.run.cost import CostMeter
+from agent.run.role import Role
+
+
+class MemberRole(Role):
+    """The pod's own agent has pulled and set up already, and it holds and ends the pod."""
+
+    runs_setup = False
+    decides_hold = False
+
+    def start(self) -> None:
+        self._pod.scheduler.submit(lambda: await_stop_request(self._pod.stop))
+
+    def cost_meter(self, records: RunRecords, spec: Spec, state: State) -> CostMeter:
+        """A member pays from its own start, at the share of the real price that it was given."""
+        return CostMeter(self._pod, state.started_at)
+
+    def warnings_of_others(self) -> list[str]:
+        return self._pod.workspace.setup_warnings()
+
+    def fill_project(self, store: Store, spec: Spec, progress: Progress) -> None:
+        workspace = self._pod.workspace
+        if (shared := workspace.shared_project) and workspace.project != shared:  # --isolate
+            code = {entry.path for entry in read_entries(store, spec.manifests[0])}
+            make_own_copy(shared, workspace.project, code, progress)
+            workspace.link_neighbours()
+
+    def end_pod(self) -> None:
+        """Leave the pod, and this run's directories, to the pod's own agent."""

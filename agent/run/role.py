@@ -1,0 +1,94 @@
+"""The points at which pods differ. The roles that override them are in agent/roles/."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from agent.clouds import own_pod
+from agent.core.records.run import Outcome, Result, RunRecords, Spec, State
+from agent.core.store.base import Store
+from agent.core.transfer.progress import Progress
+from agent.inputs.gather import gather
+from agent.pod.ending import end_pod
+from agent.pod.history import History
+from agent.pod.services import PodServices
+from agent.run.cost import CostMeter
+from agent.run.environment import job_environment
+from agent.run.heartbeat import Heartbeat
+
+
+class Role:
+    """The hooks, in the order in which they are first called. Each default suits a single pod."""
+
+    runs_setup = True
+    decides_hold = True  # whether this agent's result can keep the pod up after a failure
+
+    def __init__(self, pod: PodServices) -> None:
+        self._pod = pod
+
+    def start(self) -> None:
+        """Begin to listen to the other agents of this pod or cluster. Never blocks."""
+
+    def session_environment(self, spec: Spec, run_id: str) -> dict[str, str]:
+        """The variables for an SSH session in that run. An empty id means the pod's own run."""
+        return job_environment(self._pod.env, spec, self._pod.workspace)
+
+    def cost_meter(self, records: RunRecords, spec: Spec, state: State) -> CostMeter:
+        """What counts the run's age and cost."""
+        pod = self._pod
+        born_at = min(spec.created_at, state.started_at)  # the launcher's clock may run ahead
+
+        def real_price() -> float | None:
+            launch = records.launch()
+            price = launch.price_per_hour if launch and launch.pod_id else None
+            # The launcher may have died before it could write the price down.
+            return own_pod.own_price(pod.env) if price is None else price
+
+        return CostMeter(pod, born_at, real_price)
+
+    def warnings_of_others(self) -> list[str]:
+        """Other agents' warnings that belong in this run's records."""
+        return []
+
+    def ending_after_restart(self, history: History, ended: Outcome | None) -> Outcome | None:
+        """How the run ends without a new attempt, or None to make one. `ended` is the default."""
+        return ended
+
+    def check_others(self) -> Outcome | None:
+        """A guard that stops this run for another agent's failure."""
+        return None
+
+    def fill_project(self, store: Store, spec: Spec, progress: Progress) -> None:
+        """Put the code and the inputs in the project directory. Repeatable."""
+        gather(store, spec, self._pod.env, self._pod.workspace.project, progress)
+
+    def work_in_place_of_command(self, heartbeat: Heartbeat) -> Outcome | None:
+        """After `setup`, do the role's own work and return its outcome. None runs the command."""
+        return None
+
+    def await_others_ready(self, spec: Spec, heartbeat: Heartbeat) -> None:
+        """Block until the command may start, or raise RunStoppedError."""
+
+    def save_others(self, keep_alive: Callable[[], object]) -> None:
+        """Save what other agents left on this disk, or raise StoreError. Repeatable.
+
+        A hook that waits must call `keep_alive` meanwhile, or the save counts as stuck.
+        """
+
+    def conclude(self, own: Outcome, keep_alive: Callable[[], object]) -> tuple[Outcome, bool]:
+        """The outcome for this agent's result, and whether the others' outputs are complete."""
+        return own, True
+
+    def notifies(self, result: Result) -> bool:
+        """Whether this agent sends its result to the webhook."""
+        return True
+
+    def result_of_whole_run(self, own: Result) -> Result:
+        """The result that says whether the pod is held. Blocks until it is known."""
+        return own
+
+    def await_others_saved(self) -> None:
+        """Block while ending the pod could destroy another agent's results. Repeatable."""
+
+    def end_pod(self) -> None:
+        end_pod(self._pod)
