@@ -9,12 +9,13 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from agent.core.clock import Clock
 from agent.core.placeholders import BRACED
 from agent.core.records import pod_env
 from agent.core.records.budget import DEFAULT_MAX_RUNTIME_S
 from launcher.base.errors import ConfigError
 from launcher.launch.plan import PlannedRun, new_run_id
-from launcher.project.schema import MAX_DURATION_S, Duration, Limits
+from launcher.project.schema import MAX_DURATION_S, Duration, LimitSettings
 
 MAX_PODS = 200
 GROUP_PREFIX = "group-"
@@ -28,7 +29,7 @@ def group_name(given: str | None, moment: datetime) -> str:
     return given.strip()
 
 
-def deal_out(runs: Sequence[PlannedRun], out_of: int) -> list[PlannedRun]:
+def deal_out(runs: Sequence[PlannedRun], out_of: int, clock: Clock) -> list[PlannedRun]:
     """One item for each pod. Pods do not talk to each other, so each one's part is fixed here.
 
     The budget is split among `out_of` runs, which also counts those that have a pod already.
@@ -39,7 +40,7 @@ def deal_out(runs: Sequence[PlannedRun], out_of: int) -> list[PlannedRun]:
     pods = list(runs)
     if group.pods and group.pods < len(runs):
         _require_alike(runs)
-        pods = [_shared_pod(n + 1, runs[n :: group.pods]) for n in range(group.pods)]
+        pods = [_shared_pod(n + 1, runs[n :: group.pods], clock) for n in range(group.pods)]
     elif group.fail_fast and not group.pods and len(runs) > 1:
         raise ConfigError("--fail-fast is for runs that share a pod. Give --pods too.")
     if len(pods) > MAX_PODS:
@@ -68,10 +69,10 @@ def _require_alike(runs: Sequence[PlannedRun]) -> None:
         )
 
 
-def _shared_pod(number: int, members: Sequence[PlannedRun]) -> PlannedRun:
+def _shared_pod(number: int, members: Sequence[PlannedRun], clock: Clock) -> PlannedRun:
     first, name = members[0], f"pod-{number}"
     pod = PlannedRun(
-        run_id=new_run_id(name),
+        run_id=new_run_id(name, clock),
         model=name,
         provider=first.provider,
         command=[],
@@ -87,7 +88,7 @@ def _shared_pod(number: int, members: Sequence[PlannedRun]) -> PlannedRun:
     return dataclasses.replace(pod, settings=replace(first.settings, env=common, limits=limits))
 
 
-def _limits_of_pod(each: Sequence[Limits], lanes: int) -> Limits:
+def _limits_of_pod(each: Sequence[LimitSettings], lanes: int) -> LimitSettings:
     """The pod gets its members' money, their time, and one more turn for the pull and setup."""
     costs = [limits.max_cost for limits in each if limits.max_cost]
     max_cost = sum(costs) if len(costs) == len(each) else None

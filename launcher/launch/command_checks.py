@@ -20,17 +20,15 @@ from agent.core.placeholders import (
 )
 from launcher.base.errors import ConfigError, did_you_mean
 from launcher.base.reporter import Reporter
-from launcher.base.terminal import TerminalReporter
 
 
 def check_commands(
     commands: Sequence[Command],
     params: Mapping[str, str],
-    resume_args: str = "",
-    reporter: Reporter | None = None,
+    resume_args: str,
+    reporter: Reporter,
 ) -> None:
     """Refuse commands that are bound to fail. The first is the training command."""
-    reporter = reporter or TerminalReporter()
     known = [*PLACEHOLDERS, *params]
     # The training command and `resume_args` may each use one more placeholder.
     allowed = [RESUME_ARGS, *("" for _ in commands[1:]), "last_save"]

@@ -59,7 +59,7 @@ class LaunchPlan:
         self.group = group_name(group or earlier_group, fleet.clock.now())
         placed = {run.name for run in self.skipped}
         self.runs = [dataclasses.replace(r, group=self.group) for r in runs if r.name not in placed]
-        self.pods = deal_out(self.runs, out_of=len(runs))
+        self.pods = deal_out(self.runs, len(runs), fleet.clock)
         self.placement = Placement(fleet, self.past_runs.failed_machines())
         self.requests: dict[str, list[Request]] = {}  # by the pod's name, in the order of trying
         self.plan()
@@ -85,8 +85,3 @@ class LaunchPlan:
                 "A cluster takes no stopAt, so nothing would end one that never starts. "
                 "Drop --detach."
             )
-
-    @property
-    def precedent(self) -> PastRuns:
-        """Kept until the callers have moved."""
-        return self.past_runs

@@ -28,7 +28,7 @@ from launcher.image.cuda import cuda_of_binary, newest_cuda
 from launcher.launch.file_checks import check_disk, check_lfs_pointers, check_programs
 from launcher.launch.plan import FilesOf, PlannedRun, RunFiles
 from launcher.project.project import Project
-from launcher.project.schema import Job
+from launcher.project.schema import JobSettings
 
 WORTH_ASKING_BYTES = 10**7
 
@@ -36,7 +36,7 @@ WORTH_ASKING_BYTES = 10**7
 class InputSet:
     """The files that one [inputs] table names. Models with the same table share one of these."""
 
-    def __init__(self, project: Project, job: Job, commands: str) -> None:
+    def __init__(self, project: Project, job: JobSettings, commands: str) -> None:
         data = job.inputs.data
         self.local = [
             *find_binaries(project, job.inputs.binaries, commands),

@@ -28,7 +28,7 @@ from launcher.launch.planning import plan_run
 from launcher.launch.spawn import Spawn
 from launcher.launch.sweeps import Variant
 from launcher.project.config_file import Table
-from launcher.project.schema import SAVES_KEPT, Config, Image, Outputs
+from launcher.project.schema import SAVES_KEPT, Config, Image, OutputSettings
 from launcher.runs.down import record_ending, remove_pod
 from launcher.runs.fleet import Fleet
 from launcher.runs.status import RunStatus, may_hold_only_copy
@@ -143,7 +143,7 @@ def _continuation(
     _warn_of_unused_edits(in_file, settings, fleet.reporter)
     command = settings.command or spec.command
     variant = Variant(launch.model, spec.params)
-    run = plan_run(fleet.project, variant, settings, command, launch.position)
+    run = plan_run(fleet.project, variant, settings, command, launch.position, fleet.clock)
     run.env[pod_env.LINEAGE] = launch.lineage or spec.run_id
     resumes, scopes = _source_of_saves(fleet, run, spec, unproven)
     # An older agent's run may hold saves in {output}, and goes on under that agent as it did.
@@ -161,7 +161,7 @@ def _warn_of_unused_edits(in_file: Config, used: Config, reporter: Reporter) -> 
     """A user often edits these two for a resume, and would expect the edit to apply."""
     for name, edited, kept, unset in (
         ("`resume_args`", as_shell_text(in_file.resume_args), as_shell_text(used.resume_args), ""),
-        ("[outputs]", in_file.outputs, used.outputs, Outputs()),
+        ("[outputs]", in_file.outputs, used.outputs, OutputSettings()),
     ):
         if edited not in (kept, unset):
             reporter.warn(

@@ -99,7 +99,8 @@ class Spawn(LaunchPlan):
                 return
             first_sentence = detail.partition(". ")[0]
             self.fleet.reporter.say(f"{run.name}: {first_sentence}. Replacing the pod.")
-            run = dataclasses.replace(run, run_id=new_run_id(run.name), budget=left)
+            run_id = new_run_id(run.name, self.fleet.clock)
+            run = dataclasses.replace(run, run_id=run_id, budget=left)
 
     def _note_if_host_failed(self, creation: Creation, ended: Outcome) -> bool:
         blames_host = is_hosts_fault(creation.records, ended.reason, creation.launch.machine)

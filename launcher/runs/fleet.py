@@ -13,10 +13,8 @@ from launcher.project.project import Project
 from launcher.providers.base import Provider
 from launcher.providers.pod_finder import PodFinder
 from launcher.runs.names import RUN_ID, RunNames
-from launcher.runs.order import in_order as in_order  # kept until the callers have moved
-from launcher.runs.order import latest_attempts as latest_attempts
+from launcher.runs.order import latest_attempts
 from launcher.runs.status import RunStatus
-from launcher.runs.status_reader import READERS as READERS
 from launcher.runs.status_reader import StatusReader
 
 

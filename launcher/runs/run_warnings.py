@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from launcher.base.reporter import Reporter
-from launcher.base.terminal import TerminalReporter
 from launcher.runs.status import RunStatus
 
 TOPIC_CHARACTERS = 24  # a warning that is reworded as the run goes on keeps its start
@@ -23,11 +22,6 @@ def report_warnings(reporter: Reporter, runs: Iterable[RunStatus]) -> None:
         reporter.warn(f"{', '.join(names)}: {warning}")
 
 
-def show_warnings(runs: Iterable[RunStatus]) -> None:
-    """Kept until the callers have moved."""
-    report_warnings(TerminalReporter(), runs)
-
-
 def wrote_nothing(names: Iterable[str]) -> str:
     return f"{', '.join(names)} wrote nothing to {{output}}, and nothing else was saved."
 
@@ -35,8 +29,8 @@ def wrote_nothing(names: Iterable[str]) -> str:
 class LiveWarnings:
     """Shows each warning of a live run once, though its counts go on changing."""
 
-    def __init__(self, reporter: Reporter | None = None) -> None:
-        self._reporter = reporter or TerminalReporter()
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
         self._shown: set[tuple[str, str]] = set()
 
     def show(self, runs: Iterable[RunStatus]) -> None:

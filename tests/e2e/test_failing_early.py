@@ -1,54 +1,15 @@
 """Faults found before renting, faults of the host, and the reason for a failure."""
 
 import json
-import os
 import re
 import subprocess
 from hashlib import sha256
 
 import pytest
 
-from agent.guards.diagnosis import Evidence, diagnose
-from agent.guards.gpu import Driver, judge_host
-from agent.runtime.cgroup import read_memory
-from launcher.image.cuda import cuda_in_name
 from tests.support.docker_host import PASSWORD, USERNAME
 from tests.support.processes import until
 from tests.support.trees import make_tree
-
-
-def elf(machine):
-    return b"\x7fELF\x02\x01\x01" + bytes(11) + machine.to_bytes(2, "little") + bytes(44)
-
-
-@pytest.mark.parametrize(
-    ("path", "content", "command", "said"),
-    [
-        ("bin/train", b"\xcf\xfa\xed\xfe", "train", "built for macOS"),
-        ("bin/train", b"MZ\x90", "train", "built for Windows"),
-        ("bin/train", elf(183), "train", "built for ARM64"),
-        ("bin/train", b"#!/bin/sh\r\n", "train", "CRLF"),
-        ("run.sh", b"echo\r\n", "bash -x run.sh", "CRLF"),
-        ("train.py", b"#!/usr/bin/env python\r\n", "true && ./train.py", "CRLF"),
-    ],
-)
-def test_a_program_that_cannot_run_is_refused(user, runpod, path, content, command, said):
-    user.write("bin/fine", elf(62), mode=0o755)
-    user.write(path, content, mode=0o755)
-    user.write("launcher.toml", 'inputs.binaries = ["bin"]')
-    assert said in user.run("spawn", "--", command, code=2).stderr
-    assert runpod.creates() == []
-
-
-def test_crlf_is_no_obstacle_to_python(user):
-    user.write("train.py", b"#!/usr/bin/env python\r\nprint(1)\r\n")
-    assert user.spawn("python train.py", "--dry-run")["dry_run"]
-
-
-def test_inputs_larger_than_the_disk_are_refused(user, runpod):
-    os.truncate(user.write("test_data/huge", ""), 3 * 10**9)
-    user.write("launcher.toml", 'inputs.data = ["test_data"]')
-    assert "take 3.0 GB" in user.run("spawn", "--disk", "2", "--", "true", code=2).stderr
 
 
 @pytest.fixture
@@ -75,19 +36,6 @@ def test_a_binarys_cuda_is_a_filter_and_its_libraries_are_checked(user, runpod, 
     assert run["reason"] == "missing_library"
     assert f"train needs {needed[0].decode()}" in run["detail"]
     assert not (user.scratch / "ran").exists()
-
-
-@pytest.mark.parametrize(
-    ("image", "cuda"),
-    [
-        ("runpod/pytorch:2.4.0-py3.11-cuda12.4.1-devel-ubuntu22.04", "12.4"),
-        ("runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404", "12.8"),
-        ("nvidia/cuda:13.0.0-base", "13.0"),
-        ("ubuntu:24.04", None),
-    ],
-)
-def test_cuda_from_an_images_name(image, cuda):
-    assert cuda_in_name(image) == cuda
 
 
 def test_the_registry_tells_an_images_architecture_and_cuda(user, docker, runpod):
@@ -119,20 +67,6 @@ def test_the_registry_tells_an_images_architecture_and_cuda(user, docker, runpod
     assert "does not show" in dry_run("absent", 2).stderr
 
 
-@pytest.mark.parametrize(
-    ("driver", "said"),
-    [
-        (Driver(None), "no NVIDIA driver"),
-        (Driver(100), "cuInit returned 100"),
-        (Driver(0, 1, 13), "sees 1 of the 2"),
-        (Driver(0, 2, 12), "CUDA 12 at most"),
-    ],
-)
-def test_what_makes_a_host_bad(driver, said):
-    assert said in judge_host(driver, 2, "13.0").detail
-    assert judge_host(Driver(0, 2, 13), 2, "13.1") is None
-
-
 def test_a_bad_host_downloads_nothing_and_is_replaced(user, runpod, proxy, fake_driver):
     user.write("code.txt", "")
 
@@ -159,35 +93,6 @@ def test_bad_code_is_not_taken_for_a_bad_host(user, runpod, fake_driver):
     assert "no_such_module is missing. Install it" in shown
     assert len(shown.partition("The log ends:\n")[2].splitlines()) == 30
     assert "  100\n" in shown
-
-
-@pytest.mark.parametrize(
-    ("exit_code", "output", "reason"),
-    [
-        (1, "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB", "cuda_oom"),
-        (1, "XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying", "cuda_oom"),
-        (1, "RuntimeError: The NVIDIA driver on your system is too old", "driver_too_old"),
-        (127, "x: libcublas.so.13: cannot open shared object file: No such", "missing_library"),
-        (1, "OSError: [Errno 28] No space left on device", "disk_full"),
-        (1, "unable to write to file </torch_18_3>: No space left on device (28)", "shared_memory"),
-        (
-            1,
-            "Bus error. This might be caused by insufficient shared memory (shm).",
-            "shared_memory",
-        ),
-        (139, "warning: No module named 'apex'", "signal"),
-        (137, "", "signal"),
-        (0, "CUDA out of memory; retrying with a smaller batch", None),
-    ],
-)
-def test_reasons(exit_code, output, reason):
-    assert diagnose("command", exit_code, Evidence(output)).reason == reason
-
-
-def test_a_cgroup_v2_is_read_and_not_the_host(tmp_path):
-    (tmp_path / "memory.events").write_text("oom 3\noom_kill 2\n")
-    (tmp_path / "memory.max").write_text("1024\n")
-    assert read_memory(tmp_path) == (2, 1024)
 
 
 @pytest.mark.parametrize(

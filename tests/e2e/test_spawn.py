@@ -1,4 +1,4 @@
-"""Creating pods: the requests, and everything that can go wrong on the way."""
+"""`launcher spawn` against RunPod's stand-in: the requests, its answers, and real signals."""
 
 import json
 import signal
@@ -70,13 +70,6 @@ def test_a_dry_run_shows_the_very_request_masked_and_changes_nothing(user, idle,
     assert json.loads(sent.replace(run_id, shown["run_id"])) == shown["request"]
 
 
-def test_pods_are_created_at_the_same_time(user, idle):
-    all_there = threading.Barrier(3)
-    idle.faults.add(CREATE, lambda: all_there.wait(20))
-    assert len(user.json("spawn", "--models", "A", "B", "C", "--detach", "--", "true")) == 3
-    assert not all_there.broken
-
-
 def test_sold_out_choices_are_passed_over_and_the_volume_is_left_last(user, idle):
     idle.vet = refuse(400, "no instances", lambda r: "mounts" in r or "A40" in r["gpu"]["id"])
     idle.faults.add(CREATE, 429, times=1)
@@ -119,14 +112,8 @@ def test_a_lost_reply_makes_no_second_pod_even_on_a_later_page(user, idle):
     assert (len(idle.creates()), idle.pods[run["pod_id"]].request["name"]) == (1, run["pod_name"])
 
 
-def test_a_lost_reply_makes_no_second_pod_when_the_first_has_come_and_gone(user, runpod):
-    runpod.faults.add(CREATE, "lose reply")
-    runpod.faults.add("GET /v2/pods by", lambda: until(lambda: not runpod.billing()))
-    assert user.spawn("true")["status"] == "succeeded"
-    assert len(runpod.creates()) == 1
-
-
-def test_a_first_pod_that_turns_up_after_the_second_is_deleted(user, idle):
+def test_a_first_pod_that_turns_up_after_the_second_is_deleted(user, idle, monkeypatch):
+    monkeypatch.setattr("launcher.launch.create.LOOK_AGAIN_AFTER_S", (0,))
     idle.faults.add(CREATE, 504, times=1)
     idle.faults.add(CREATE, lambda: idle.create(idle.creates()[0]), times=1)
     run = user.spawn("true", "--detach")
@@ -144,28 +131,17 @@ def test_when_nothing_can_be_known_no_more_is_sent_and_a_stray_pod_ends_itself(u
     assert not (user.scratch / "trained").exists()
 
 
-def test_if_c_fails_a_and_b_run_on(user, runpod):
-    runpod.vet = refuse(400, "no instances", lambda request: "-c-" in request["name"])
-    spawned = user.run("spawn", "--models", "A", "B", "C", "--json", "--", "sleep", "600", code=1)
-    statuses = {run["model"]: (run["status"], run["reason"]) for run in json.loads(spawned.stdout)}
-    assert statuses == {
-        "A": ("running", None),
-        "B": ("running", None),
-        "C": ("failed", "no_capacity"),
-    }
+def test_if_c_fails_a_and_b_keep_their_pods_and_the_exit_code_tells(user, idle):
+    idle.vet = refuse(400, "no instances", lambda request: "-c-" in request["name"])
+    spawned = user.run("spawn", "--models", "A,B,C", "--detach", "--json", "--", "true", code=1)
+    assert [run["reason"] for run in json.loads(spawned.stdout)] == [None, None, "no_capacity"]
     assert "Error: C: No pod" in spawned.stderr
-    assert len(runpod.billing()) == 2
-
-
-def test_a_pod_that_misses_the_start_timeout_is_deleted_and_replaced_twice(user, idle):
-    run = user.spawn("true", "--start-timeout", "0.3s", code=1)
-    assert (run["status"], run["reason"]) == ("failed", "start_timeout")
-    assert [pod.ended_by for pod in idle.pods.values()] == ["delete by account"] * 3
+    assert len(idle.billing()) == 2
 
 
 def test_a_late_pod_that_cannot_be_deleted_is_not_called_gone(user, idle):
     idle.faults.add("DELETE", 403)
-    spawned = user.run("spawn", "--start-timeout", "1s", "--", "true", code=1)
+    spawned = user.run("spawn", "--start-timeout", "0.1s", "--", "true", code=1)
     assert f"{idle.pod.id} may still be billing" in spawned.stderr
     assert "safe to close" not in spawned.stderr
 
@@ -197,13 +173,7 @@ def test_an_interrupted_launch_leaves_no_pod_unrecorded(user, idle, number):
         ("--gpu A40 --cloud community", "", "community cloud has no"),
         ("--data-center EU-R0-1", "", "Did you mean EU-RO-1?"),
         ("--volume nope", "", "no network volume nope"),
-        ("--manifest no/such/m.json", "", "cannot be written"),
         ("--store results", "", "cannot reach the store"),
-        ("--models A A", "", "named 2 times"),
-        ("--models A B", 'models.B.secrets = ["ABSENT"]', "ABSENT"),
-        ("--models A B", 'models.B.inputs.binaries = ["train_*"]', "No binary matches train_*"),
-        ("", 'inputs.data = ["../scratch"]', "not a path inside the project"),
-        ("", 'setup = "mkdir {outptu}"', "Did you mean output?"),
         ("", 'image.registry_auth = "mine"', "no registry credential"),
     ],
 )

@@ -71,7 +71,7 @@ class World:
         """A `Spawn` that has not gone yet. `flags` are those of `launcher spawn`."""
         project, flags = self.fleet.project, {"provider": "runpod"} | flags
         manifest = flags.pop("manifest", None)
-        runs = plan_runs(project, models or ["A"], [command], flags, (), grid)
+        runs = plan_runs(project, models or ["A"], [command], flags, (), grid, self.clock)
         return Spawn(self.fleet, runs, Payload(project, runs), manifest, group, again)
 
     def spawn_all(self, *models, detach=False, **flags):

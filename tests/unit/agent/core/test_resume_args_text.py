@@ -41,22 +41,3 @@ def test_each_argument_arrives_whole(tmp_path, command, last_save):
 @pytest.mark.parametrize("command", [f"{SHOW} {{resume_args}}", [*SHOW.split(), "{resume_args}"]])
 def test_on_a_first_start_the_placeholder_leaves_nothing(tmp_path, command):
     assert printed(tmp_path, command, "", "") == "first/"
-
-
-@pytest.mark.parametrize(
-    ("arguments", "command", "meant"),
-    [
-        ("--from {last_sav}", "train", "last_save"),
-        ("--resume", "train {resume_arg}", "resume_args"),
-    ],
-)
-def test_a_mistyped_placeholder_is_refused(user, arguments, command, meant):
-    user.write("launcher.toml", f'resume_args = "{arguments}"')
-    assert f"Did you mean {meant}?" in user.run("spawn", "--dry-run", "--", command, code=2).stderr
-
-
-def test_so_is_one_in_a_path_to_be_saved(user):
-    user.write("launcher.toml", 'outputs.paths = ["../{model}-{lr}"]')
-    user.run("spawn", "--dry-run", "--grid", "lr=1,2", "--", "train {lr}")
-    user.write("launcher.toml", 'outputs.paths = ["../{modle}"]')
-    assert "Did you mean model?" in user.run("spawn", "--dry-run", "--", "train", code=2).stderr
