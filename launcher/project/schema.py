@@ -194,9 +194,3 @@ class Config(JobSettings, kw_only=True):
     image: Image = msgspec.field(default_factory=Image)
     group: Group = msgspec.field(default_factory=Group)
     models: dict[str, JobSettings] = {}
-
-
-# Kept until the callers have moved.
-Limits = LimitSettings
-Job = JobSettings
-Outputs = OutputSettings

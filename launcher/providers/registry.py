@@ -12,7 +12,6 @@ from launcher.providers.base import Provider
 from launcher.providers.description import Cloud
 
 ANY = "any"  # stands for every cloud that the user has a key for
-CLUSTERS = "runpod_cluster"
 CLOUDS: dict[str, Cloud] = {}
 
 
