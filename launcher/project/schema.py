@@ -64,7 +64,7 @@ class Image(msgspec.Struct, kw_only=True):
 
 
 class PodSettings(msgspec.Struct, kw_only=True):
-    provider: Literal["runpod", "vast", "any", "docker", "local"] | None = None
+    provider: str | None = None  # the registry has the names, and a Project checks it against them
     gpu: list[str] = []
     gpu_count: Positive = 1
     disk: Positive = 50

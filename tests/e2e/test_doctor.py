@@ -7,8 +7,6 @@ import pytest
 
 from agent.core.store.address import StoreAddress
 from agent.core.store.opening import open_store
-from launcher.doctor.verdicts import judge_ending
-from launcher.providers.registry import CLOUDS
 from tests.support.processes import LoopbackServer, until
 from tests.support.s3_server import ACCESS_KEY, SECRET_KEY
 
@@ -127,14 +125,6 @@ def test_a_pod_that_cannot_delete_itself_is_deleted_and_fails(user, runpod, may,
     assert said in checks["live ending"]["detail"]
     assert "send_account_key" in checks["live ending"]["fix"]
     assert runpod.existing() == []
-
-
-def test_an_ending_by_the_retiring_api_is_a_warning():
-    finding = judge_ending(
-        CLOUDS["runpod"], "gone", ["delete_with_pod_key", "graphql_terminate_with_pod_key"], False
-    )
-    assert finding.status == "warning"
-    assert "by graphql_terminate_with_pod_key, after delete_with_pod_key had" in finding.detail
 
 
 def test_ctrl_c_leaves_no_pod(user, runpod):

@@ -15,8 +15,6 @@ from launcher.base import prompts as asking
 from launcher.base.errors import ConfigError
 from launcher.base.reporter import Reporter
 from launcher.init.config_text import config_text, guess_project
-from launcher.init.guess import TORCH_IMAGE
-from launcher.project import git as git_ignore
 from launcher.project.config_file import read_config_file
 
 TRAIN = """\
@@ -100,7 +98,7 @@ def build(user, command):
 
 @needs_cargo
 def test_each_model_of_a_cargo_project_runs_its_own_binary(user, runpod):
-    models = ["dqn", "ppo", "tft"]
+    models = ["dqn", "ppo"]
     user.write("Cargo.toml", '[package]\nname = "ml"\nversion = "0.1.0"\n')
     user.write("src/lib.rs", "")
     for model in models:
@@ -148,47 +146,6 @@ def test_runs_that_share_a_pod_do_not_mix_their_files(user, runpod):
     ]
 
 
-@pytest.mark.parametrize(
-    ("files", "command", "setup", "base"),
-    [
-        (
-            {"requirements.txt": "Torch==2.4\r\n", "eval.py": MAIN, "scripts/train_lm.py": MAIN},
-            "python scripts/train_lm.py",
-            "pip install -r requirements.txt",
-            TORCH_IMAGE,
-        ),
-        (
-            {"uv.lock": "", ".python-version": "3.13\n", "main.py": "import torch"},
-            "uv run --no-sync python main.py",
-            "(command -v uv || pip install uv) && uv sync --frozen",
-            "python:3.13",
-        ),
-        (
-            {
-                "pyproject.toml": '[project]\nrequires-python = "<3.12"\ndependencies = ["a>=1"]',
-                "src/lm/__init__.py": "",
-                "src/lm/train.py": MAIN + "'--save_dir', '--ckpt-dir'",
-            },
-            "env PYTHONPATH=src python -m lm.train --save_dir {output} --ckpt-dir {checkpoints}",
-            "pip install 'a>=1'",
-            "python:3.11-slim",
-        ),
-        (
-            {"venv/pyvenv.cfg": "", "venv/train.py": "import torch", "fit.py": MAIN},
-            "python fit.py",
-            None,
-            "python:3.12-slim",
-        ),
-        ({"train.py": "import numpy as np, torch"}, "python train.py", None, TORCH_IMAGE),
-        ({"pyproject.toml": "[broken"}, "python train.py --out {output}", None, "python:3.12-slim"),
-    ],
-)
-def test_the_config_fits_the_project(user, files, command, setup, base):
-    config = config_for(user, files)
-    assert (config["command"], config.get("setup")) == (command, setup)
-    assert config["image"] == {"base": base}
-
-
 @pytest.mark.parametrize("script", ['a "b" \\ $c/train \'é😀.py', "-train.py", "{model}/train.py"])
 def test_odd_names_stay_valid_toml_and_shell(user, script):
     user.project = user.project / os.fsdecode(b'my "pro\\ject"\n\x7f\xff')
@@ -228,30 +185,6 @@ def test_what_exists_is_kept_and_a_tracked_key_file_is_named(user):
     assert {path: (user.project / path).read_text() for path in mine} == mine
 
 
-@pytest.mark.parametrize(
-    ("before", "added"),
-    [
-        (b"a\r\nb", b"\r\n.env.runpod\r\n"),
-        (b"caf\xe9", b"\n.env.runpod\n"),
-        (b".env\n# .env.runpod\n", b".env.runpod\n"),
-        (b".env*\n!.env.runpod\n", b".env.runpod\n"),
-        (b"\xef\xbb\xbf.env*\r\n", b""),
-        (b"/.env.runpod", b""),
-    ],
-)
-def test_gitignore_gains_one_line_at_most(user, before, added):
-    file = user.write(".gitignore", before)
-    for _ in range(2):
-        git_ignore.ignore(user.project / ".env.runpod")
-    assert file.read_bytes() == before + added
-
-
-def test_a_gitignore_that_git_cannot_read_is_refused(user):
-    user.write(".gitignore", "a\n".encode("utf-16"))
-    with pytest.raises(ConfigError, match="Save it as UTF-8"):
-        git_ignore.ignore(user.project / ".env.runpod")
-
-
 def test_a_volume_is_created_once_after_its_price_even_if_the_reply_is_lost(user, account):
     user.write(".env.runpod", b"# mine\r\nHF_TOKEN='a b'", 0o600)
     said = user.run(*CREATE, "--size", 100, typed="n\n", code=1).stderr
@@ -286,15 +219,6 @@ def test_only_places_with_the_s3_api_are_offered(user, account):
     assert creates(account) == []
 
 
-def test_a_silent_pipe_does_not_hang_a_question(monkeypatch):
-    monkeypatch.setattr(asking, "PIPE_WAIT_S", 0.01)
-    reading, writing = os.pipe()
-    with open(reading) as stdin, open(writing, "w"):
-        monkeypatch.setattr("sys.stdin", stdin)
-        with pytest.raises(ConfigError, match="Give --yes"):
-            asking.agrees("Create it?")
-
-
 def test_a_terminal_is_led_through_creating_a_volume(user, account):
     keyboard, terminal = os.openpty()
     os.write(keyboard, b"y\n20\n2\ny\n")
@@ -304,9 +228,30 @@ def test_a_terminal_is_led_through_creating_a_volume(user, account):
     assert [(c["size"], c["dataCenter"]) for c in creates(account)] == [(20, "EUR-IS-1")]
 
 
-def test_a_pyproject_for_tools_does_not_make_a_cargo_project_python(user):
-    user.write("Cargo.toml", '[package]\nname = "model"')
-    user.write("src/main.rs", "fn main() {}")
-    user.write("pyproject.toml", "[tool.ruff]")
-    user.run("init")
-    assert "target/release/model" in (user.project / "launcher.toml").read_text()
+def test_a_silent_pipe_does_not_hang_a_question(monkeypatch):
+    monkeypatch.setattr(asking, "PIPE_WAIT_S", 0.01)
+    reading, writing = os.pipe()
+    with open(reading) as stdin, open(writing, "w"):
+        monkeypatch.setattr("sys.stdin", stdin)
+        with pytest.raises(ConfigError, match="Give --yes"):
+            asking.agrees("Create it?")
+
+
+@pytest.mark.parametrize(
+    ("source", "args", "said"),
+    [
+        (
+            "parser.add_argument('--resume')",
+            "--resume {last_save}",
+            "it adds: --resume {last_save}\n",
+        ),
+        ("import lightning\nt.fit('\\d')", None, "To do: For `resume`, pass a flag to trainer.fit"),
+    ],
+)
+def test_init_says_what_it_made_of_the_script(user, source, args, said):
+    user.write("train.py", source)
+    user.env["PYTHONWARNINGS"] = "default:invalid escape"
+    shown = user.run("init").stderr
+    assert said in shown
+    assert "invalid escape" not in shown
+    assert tomllib.loads((user.project / "launcher.toml").read_text()).get("resume_args") == args

@@ -253,3 +253,15 @@ def test_after_a_lost_reply_no_other_cloud_is_asked(user, clouds, runpod, vast):
     runpod.faults.add("POST /v2/pods by", 400)
     assert "may exist" in user.spawn("true", "--gpu", "A40", code=1)["detail"]
     assert vast.creates() == []
+
+
+def test_the_clouds_description_takes_none_of_runpods_50_variables_from_secrets(user, clouds):
+    def variables(secrets):
+        names = [f"TOKEN_{number}" for number in range(secrets)]
+        user.env |= dict.fromkeys(names, "long enough")
+        user.write("launcher.toml", f"secrets = {json.dumps(names)}")
+        return user.spawn("true", "--provider", "runpod", "--dry-run")["request"]["env"]
+
+    usual = variables(0)
+    assert "MAYFLY_POD_CLOUD_0" in usual
+    assert len(variables(51 - len(usual))) == 50

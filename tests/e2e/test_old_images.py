@@ -1,16 +1,15 @@
-"""The released agent itself as the pod's agent, under today's launcher."""
+"""The released agent and entrypoint under today's launcher, and the other way round."""
 
-import json
 import os
 import shutil
 import subprocess
 
 import pytest
 
-from launcher.image.inspection import facts_of
 from launcher.image.older_agent import OLD_AGENT
-from tests.support.processes import REPOSITORY, LoopbackServer, until
-from tests.support.release import Release, image_variables
+from tests.support.image_registry import registry_of
+from tests.support.processes import until
+from tests.support.release import Release
 
 COUNT = """
 echo "${MAYFLY_RESUMED-fresh} $(cat $MAYFLY_CHECKPOINT_DIR/step 2>&-)" > $MAYFLY_OUTPUT_DIR/start
@@ -29,20 +28,18 @@ def release(tmp_path_factory):
 @pytest.fixture
 def old_image(release):
     """Its name, in a registry that answers. The stand-ins' usual image is in one that does not."""
-    config = {"architecture": "amd64", "config": {"Env": image_variables(release.source)}}
+    with registry_of(release.source) as image:
+        yield image
 
-    def registry(request):
-        reply = config if "/blobs/" in request.path else {"config": {"digest": "sha256:0"}}
-        request.answer(200, json.dumps(reply).encode())
 
-    server = LoopbackServer(registry)
-    yield f"{server.url.removeprefix('http://')}/me/job:old"
-    server.close()
+def use_old_image(release, stand_in):
+    release.run_in_pods_of(stand_in)
+    stand_in.entrypoint = release.source / "entrypoint/entrypoint-self-terminate.sh"
 
 
 @pytest.fixture
 def old_pods(release, runpod):
-    release.run_in_pods_of(runpod)
+    use_old_image(release, runpod)
     return runpod
 
 
@@ -54,7 +51,7 @@ def wait_for_checkpoint(s3, volume):
 def test_a_launch_with_no_new_setting_runs_and_is_warned(
     user, release, old_image, provider, request
 ):
-    release.run_in_pods_of(cloud := request.getfixturevalue(provider))
+    use_old_image(release, cloud := request.getfixturevalue(provider))
     user.write("data/rows", "1 2")
     user.write("launcher.toml", 'setup = "cp data/rows made"\ninputs.data = ["data"]')
     launch = ("spawn", "--models", "A", "--image", old_image)
@@ -66,6 +63,21 @@ def test_a_launch_with_no_new_setting_runs_and_is_warned(
     (warning,) = user.status()["warnings"]
     assert OLD_AGENT in warning
     assert cloud.existing() == []
+
+
+def test_the_old_entrypoint_ends_a_pod_whose_agent_cannot_start(user, old_pods):
+    old_pods.pod_env["MAYFLY_PYTHON"] = "false"
+    user.spawn("true", "--detach")
+    until(lambda: old_pods.pod.ended_by == "delete by pod")
+    assert user.status()["reason"] == "bootstrap_failed"
+
+
+def test_todays_image_ends_a_pod_of_the_released_launcher(user, release, vast):
+    user.launcher = release.launcher
+    user.spawn("true", "--detach")
+    assert not any(name.startswith("MAYFLY_POD_CLOUD_") for name in vast.pod.request["env"])
+    until(lambda: vast.pod.ended_by == "delete by pod")
+    assert user.status()["status"] == "succeeded"
 
 
 def test_a_shared_pod_runs_and_its_agent_gives_its_age_away(user, old_pods):
@@ -108,7 +120,7 @@ def test_it_resumes_from_the_checkpoints_of_todays_agent(user, runpod, release, 
     user.spawn("sh count.sh")
     wait_for_checkpoint(s3, volume)
     user.run("down", "A")
-    release.run_in_pods_of(runpod)
+    use_old_image(release, runpod)
 
     (resumed,) = user.json("resume", "A", "--wait")
 
@@ -149,11 +161,6 @@ def test_an_image_that_the_release_built_here_is_known_without_its_registry(user
     del user.env["MAYFLY_IMAGE"]
     user.write("launcher.toml", "strict = true")
     assert "would ignore strict" in user.run("spawn", "--", "true", code=2).stderr
-
-
-def test_todays_image_is_not_taken_for_an_old_one():
-    facts = facts_of({"Env": image_variables(REPOSITORY)})
-    assert (facts.has_agent, facts.has_old_agent) == (True, False)
 
 
 def test_vast_refuses_it_too_and_doctor_warns_of_the_image(user, vast, old_image):

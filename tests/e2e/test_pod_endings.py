@@ -16,55 +16,45 @@ TRAIN_AND_LINGER = f"{TRAIN}; echo working; echo $$ > $SCRATCH/pid; sleep 600"
 SAVED = {"model": b"weights\n"}
 
 
-@pytest.fixture(params=["agent", "entrypoint"])
-def climber(request, runpod):
-    """The ladder is climbed by the agent, or by the shell when Python cannot start."""
-    if request.param == "entrypoint":
-        if not shutil.which("curl"):
-            pytest.skip("the entrypoint's ladder needs curl")
-        runpod.pod_env["MAYFLY_PYTHON"] = "/no/such/python"
-    return request.param
-
-
 def run_to_the_end(user, runpod, command, *flags):
     user.spawn(command, "--detach", *flags)
     until(lambda: not runpod.billing(), what="the pod to end")
     return runpod.pod
 
 
+@pytest.mark.parametrize("python", [None, "/no/such/python"], ids=["agent", "entrypoint"])
+def test_runpodctl_is_tried_after_the_apis_and_before_stopping(user, runpod, python):
+    """tests/contract/test_ending_a_pod.py has the other cases, without a launcher or a store."""
+    if python and not shutil.which("curl"):
+        pytest.skip("needs curl")
+    runpod.pod_key_may = {"stop"}
+    runpod.pod_env |= {"PATH": f"{BIN}:{user.scratch}:/usr/bin:/bin", "MAYFLY_PYTHON": python or ""}
+    called, runpodctl = user.scratch / "called", user.scratch / "runpodctl"
+    runpodctl.write_text(f'#!/bin/sh\necho "$* $RUNPOD_GRAPHQL_URL" > {called}; exit 1\n')
+    runpodctl.chmod(0o755)
+    order = []
+    for request in ("DELETE", "graphql", "action"):
+        runpod.faults.watch(
+            f"{request}.* by pod", lambda r=request: order.append((r, called.exists()))
+        )
+
+    pod = run_to_the_end(user, runpod, "true")
+
+    assert order == [("DELETE", False), ("graphql", False), ("action", True)]
+    assert called.read_text() == f"remove pod {pod.id} {runpod.url}/graphql\n"
+    assert (pod.ended_by, pod.status, pod.starts) == ("stop by pod", "EXITED", 1)
+    assert pod.key not in pod.output()
+
+
 @pytest.mark.parametrize(
-    ("allowed", "flags", "ended_by", "status"),
-    [
-        ({"delete", "graphql", "stop"}, [], "delete by pod", "TERMINATED"),
-        ({"graphql", "stop"}, ["--send-account-key"], "delete by account", "TERMINATED"),
-        ({"graphql", "stop"}, [], "graphql by pod", "TERMINATED"),
-        ({"stop"}, [], "stop by pod", "EXITED"),
-    ],
+    ("flags", "ended_by"), [([], "graphql by pod"), (["--send-account-key"], "delete by account")]
 )
-def test_each_rung_of_the_ladder(user, runpod, climber, allowed, flags, ended_by, status):
-    runpod.pod_key_may = allowed
+def test_a_pod_whose_key_may_not_delete_it_is_terminated_another_way(user, runpod, flags, ended_by):
+    runpod.pod_key_may = {"graphql", "stop"}
     pod = run_to_the_end(user, runpod, "true", *flags)
-    assert (pod.ended_by, pod.status, pod.starts) == (ended_by, status, 1)
+    assert (pod.ended_by, pod.status, pod.starts) == (ended_by, "TERMINATED", 1)
     assert pod.key not in pod.output()
     assert ACCOUNT_KEY not in pod.output()
-
-
-def test_runpodctl_is_tried_before_stopping(user, runpod, climber):
-    runpod.pod_key_may = {"stop"}
-    runpodctl = user.scratch / "runpodctl"
-    runpodctl.write_text('#!/bin/sh\necho "$* $RUNPOD_GRAPHQL_URL" > $SCRATCH/called; exit 1\n')
-    runpodctl.chmod(0o755)
-    runpod.pod_env["PATH"] = f"{BIN}:{user.scratch}:/usr/bin:/bin"
-    pod = run_to_the_end(user, runpod, "true")
-    assert user.wait_for("called") == f"remove pod {pod.id} {runpod.url}/graphql"
-
-
-def test_an_api_outage_is_waited_out_without_exiting_or_stopping(user, runpod, climber):
-    runpod.faults.add("DELETE", 503, times=1)
-    runpod.faults.add("DELETE", "hang up", times=1)
-    runpod.faults.add("graphql", 502)
-    pod = run_to_the_end(user, runpod, "true")
-    assert (pod.ended_by, pod.starts) == ("delete by pod", 1)
 
 
 def test_an_agent_that_exits_with_zero_proves_nothing(user, runpod):

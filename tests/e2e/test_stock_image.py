@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from agent.core.records.entrypoint_error import cause_key
 from launcher.image.context import DOCKERFILE, build_context
 from tests.support.docker_host import BASE
 from tests.support.processes import until
@@ -87,7 +88,7 @@ def test_an_agent_that_fails_its_hash_is_never_run(user, in_container, stock_ima
     assert s3.contents(volume, key)[key].startswith(b"PK"), "the next launch mends it"
 
 
-def test_a_failed_install_is_told_to_spawn_on_vast(user, vast, tmp_path):
+def test_a_failed_install_is_told_to_spawn_on_vast(user, vast, tmp_path, s3, volume):
     vast.stock_image = True
     vast.pod_env["TMPDIR"] = str(tmp_path)
     user.write(
@@ -97,6 +98,8 @@ def test_a_failed_install_is_told_to_spawn_on_vast(user, vast, tmp_path):
     run = user.spawn("true", code=1)
     assert (run["reason"], len(vast.pods), vast.existing()) == ("bootstrap_failed", 2, [])
     assert "pip could not install" in run["detail"]
+    (cause,) = s3.contents(volume, cause_key(run["run_id"])).values()
+    assert cause.strip() == b"network"
 
 
 def test_an_image_without_python_says_so_and_ends_itself(user, docker, in_container, system):

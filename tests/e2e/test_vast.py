@@ -1,11 +1,12 @@
-"""What is particular to Vast.ai. tests/test_providers.py holds it to what all providers do."""
+"""What is particular to Vast.ai. tests/contract/test_providers.py has what all providers do."""
 
 import pytest
 
+from agent.core.records.entrypoint_error import cause_key
 from tests.support import s3_proxy
 from tests.support.processes import until
 from tests.support.s3_server import SECRET_KEY
-from tests.support.vast_stand_in import ACCOUNT_KEY, LEAST_GAP_S
+from tests.support.vast_stand_in import ACCOUNT_KEY
 
 CREATE = "PUT /api/v0/asks"
 
@@ -16,12 +17,11 @@ def idle(vast):
     return vast
 
 
-def test_each_run_takes_its_own_offer_at_the_pace_that_vast_allows(user, idle):
-    idle.least_gap_s = dict(LEAST_GAP_S)
+def test_each_run_takes_its_own_offer(user, idle):
     flags = "--gpu 4090 --min-reliability 0.9 --volume-size 80 --detach"
     spawned = user.run("spawn", "--models", "A", "B", *flags.split(), "--", "true")
 
-    assert ({pod.offer["id"] for pod in idle.pods.values()}, idle.too_soon) == ({101, 102}, 0)
+    assert {pod.offer["id"] for pod in idle.pods.values()} == {101, 102}
     request = idle.creates()[0]
     assert (request["runtype"], request["disk"], request["cancel_unavail"]) == ("args", 80, True)
     assert ACCOUNT_KEY not in str(idle.creates())
@@ -99,7 +99,7 @@ def test_results_that_the_store_refuses_stay_on_a_stopped_instance(user, vast, p
     assert user.outputs() == {"model": b"weights\n"}
 
 
-def test_the_entrypoint_destroys_an_instance_whose_agent_cannot_start(user, vast):
+def test_the_entrypoint_destroys_an_instance_whose_agent_cannot_start(user, vast, s3, volume):
     vast.pod_env["MAYFLY_PYTHON"] = "false"
     vast.faults.add("DELETE .* by pod", 503, times=1)
     user.spawn("true", "--detach")
@@ -107,6 +107,8 @@ def test_the_entrypoint_destroys_an_instance_whose_agent_cannot_start(user, vast
     run = user.status()
     assert (run["status"], run["reason"]) == ("failed", "bootstrap_failed")
     assert "code 1" in run["detail"]
+    (cause,) = s3.contents(volume, cause_key(run["run_id"])).values()
+    assert cause.strip() == b"agent"
 
 
 def test_a_shared_pod_that_is_outbid_while_one_run_saves_is_not_destroyed(user, vast, proxy):

@@ -85,5 +85,5 @@ class RunPodPod(StandInPod):
 
 
 def _endpoint(username, host, port):
-    command = f"ssh {username}@{host}" + f" -p {port}" * (port != 22)
+    command = f"ssh {username}@{host}" if port == 22 else f"ssh {username}@{host} -p {port}"
     return {"host": host, "port": port, "username": username, "command": command}

@@ -13,6 +13,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from tests.support.faults import Faults
 from tests.support.processes import LoopbackServer
+from tests.support.stand_in_pod import ENTRYPOINT
 
 PAGE_SIZE = 2
 
@@ -62,6 +63,7 @@ class StandIn:
         self.ssh_keys = []
         self.pod_env = {}
         self.public_ports = True
+        self.entrypoint = ENTRYPOINT  # of the image
         self.stock_image = False  # pods run the request's start command, not the entrypoint
         self.will_start = lambda request: True
         self.vet = lambda request: None  # may raise RefusalError

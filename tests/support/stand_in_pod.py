@@ -110,7 +110,7 @@ class StandInPod:
             self.ended_by, self.status = by, status
 
     def _argv(self):
-        return self.start_command() if self._stand_in.stock_image else [ENTRYPOINT]
+        return self.start_command() if self._stand_in.stock_image else [self._stand_in.entrypoint]
 
     def _work_disk(self):
         return self.container_disk

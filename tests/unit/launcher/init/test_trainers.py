@@ -1,6 +1,5 @@
 """The `resume_args` that `init` writes. test_real_trainers.py tries them on the trainers."""
 
-import tomllib
 
 import pytest
 
@@ -94,19 +93,3 @@ def test_numbers_that_would_stop_accelerate_are_named(more, is_named):
     naming = f"ProjectConfiguration(automatic_checkpoint_naming=True{more})"
     args, to_do = resuming_of(flag("'--resume'") + naming)
     assert (args, "checkpoint_0 exists" in to_do) == ("--resume {last_save}", is_named)
-
-
-@pytest.mark.parametrize(
-    ("source", "args", "said"),
-    [
-        (flag("'--resume'"), "--resume {last_save}", "it adds: --resume {last_save}\n"),
-        ("import lightning\nt.fit('\\d')", None, "To do: For `resume`, pass a flag to trainer.fit"),
-    ],
-)
-def test_init_says_what_it_made_of_the_script(user, source, args, said):
-    user.write("train.py", source)
-    user.env["PYTHONWARNINGS"] = "default:invalid escape"
-    shown = user.run("init").stderr
-    assert said in shown
-    assert "invalid escape" not in shown
-    assert tomllib.loads((user.project / "launcher.toml").read_text()).get("resume_args") == args

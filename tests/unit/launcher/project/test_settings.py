@@ -7,9 +7,10 @@ import pytest
 from agent.core.store.address import StoreAddress
 from launcher.base.errors import ConfigError
 from launcher.launch.planning import plan_runs
-from launcher.project.project import Project
 from launcher.project.schema import Duration
-from launcher.providers.registry import region_of_volume
+from launcher.providers.registry import open_project
+from tests.support.canned_http import CannedHttp
+from tests.support.clock import FakeClock
 
 VOLUME = "RUNPOD_VOLUME_ID=vol1\nRUNPOD_S3_ACCESS_KEY=user_1\nRUNPOD_S3_SECRET=rps_1\n"
 
@@ -21,7 +22,7 @@ def _in_project(as_user):
 
 def test_flag_beats_environment_beats_env_file_beats_model_beats_config(user, monkeypatch):
     def disk(model="B", **flags):
-        return Project().settings(flags, model).pod.disk
+        return open_project().settings(flags, model).pod.disk
 
     assert disk() == 50
     user.write("launcher.toml", "pod.disk = 1\n[models.B]\ndisk = 2")
@@ -45,7 +46,7 @@ def test_a_model_overrides_only_what_it_names(user):
         limits = {max_runtime = "1h30m"}
         """,
     )
-    a, b = plan_runs(Project(), [], [], {})
+    a, b = plan_runs(open_project(), [], [], {})
     assert (a.command, a.settings.limits.max_runtime) == ("train {model}", None)
     assert (b.command, b.settings.limits.max_runtime) == (["other", "--flag"], 5400)
     assert b.settings.env == {"KEPT": "1", "CHANGED": "true"}
@@ -53,7 +54,7 @@ def test_a_model_overrides_only_what_it_names(user):
 
 def test_a_config_saved_on_windows_reads_like_a_clean_one(user):
     user.write("launcher.toml", b'\xef\xbb\xbfsetup = """\r\na\r\nb"""\r\n[Pod]\r\nGPU = 4090\r\n')
-    assert (Project().config.setup, Project().config.pod.gpu) == ("a\nb", ["4090"])
+    assert (open_project().config.setup, open_project().config.pod.gpu) == ("a\nb", ["4090"])
 
 
 @pytest.mark.parametrize(
@@ -68,25 +69,24 @@ def test_a_config_saved_on_windows_reads_like_a_clean_one(user):
 )
 def test_an_env_file_as_people_save_it(user, saved):
     user.write(".env.runpod", saved.encode())
-    assert Project().address == StoreAddress(
+    assert open_project().address == StoreAddress(
         "s3://vol1", "https://s3api-eu-ro-1.runpod.io", "EU-RO-1", "user_1", "rps_1"
     )
 
 
-def test_the_endpoint_is_derived_from_the_volume(user, runpod, volume, as_user, monkeypatch):
-    as_user()
-    monkeypatch.delenv("RUNPOD_S3_ENDPOINT")
-    assert (
-        Project(region_of_volume=region_of_volume).address.endpoint
-        == "https://s3api-eu-ro-1.runpod.io"
-    )
+def test_the_endpoint_is_derived_from_the_volume(user, monkeypatch):
+    user.write(".env.runpod", VOLUME + "RUNPOD_API_KEY=rpa_1\n")
+    CannedHttp(monkeypatch, FakeClock()).body = {"id": "vol1", "dataCenter": "EU-RO-1"}
+    assert open_project().address.endpoint == "https://s3api-eu-ro-1.runpod.io"
 
 
 def test_an_aws_profile_serves_an_s3_store(user):
     (user.home / ".aws").mkdir()
     keys = "[default]\naws_access_key_id = id\naws_secret_access_key = secret\n"
     (user.home / ".aws/credentials").write_text(keys)
-    assert Project(store="s3://b//p/").address == StoreAddress("s3://b/p", "", "", "id", "secret")
+    assert open_project(store="s3://b//p/").address == StoreAddress(
+        "s3://b/p", "", "", "id", "secret"
+    )
 
 
 @pytest.mark.parametrize(
@@ -97,6 +97,7 @@ def test_an_aws_profile_serves_an_s3_store(user):
         ("launcher.toml", "gpu = 'A40'", "It belongs in [pod]"),
         ("launcher.toml", "[pod]\ncommand = 'x'", "at the top of the file"),
         ("launcher.toml", "pod.provider = 'aws'", "Use one of: runpod"),
+        ("launcher.toml", "models.A.provider = 'aws'", "[models.A]: pod.provider"),
         ("launcher.toml", "pod.disk = 'big'", "pod.disk"),
         ("launcher.toml", "models.B.disk = 0", "[models.B]: pod.disk"),
         ("launcher.toml", "setup = ['echo a', 'echo b']", "a line each"),
@@ -134,7 +135,7 @@ def test_an_aws_profile_serves_an_s3_store(user):
 def test_a_mistake_is_named_without_showing_a_key(user, file, content, said):
     user.write(file, content)
     with pytest.raises(ConfigError, match=re.escape(said)) as raised:
-        plan_runs(Project(), ["A"], ["true"], {})
+        plan_runs(open_project(), ["A"], ["true"], {})
     assert "rps_1" not in str(raised.value)
 
 
