@@ -9,16 +9,20 @@ import requests
 
 from tests.support import runpod_spec, vast_spec, vast_stand_in
 from tests.support.processes import until
-from tests.support.runpod_stand_in import ACCOUNT_KEY
+from tests.support.runpod_stand_in import ACCOUNT_KEY, RunPodStandIn
 
 POD = {"name": "pod", "image": "image", "gpu": {"id": "NVIDIA A40"}}
 INSTANCE = {"image": "image", "runtype": "args"}
 
 
 @pytest.fixture
-def runpod(runpod):
-    runpod.will_start = lambda request: False
-    return runpod
+def runpod(tmp_path):
+    """Unlike the usual fixture, this one needs no store."""
+    stand_in = RunPodStandIn(tmp_path / "pods")
+    stand_in.will_start = lambda request: False
+    yield stand_in
+    stand_in.close()
+    assert stand_in.violations == []
 
 
 @pytest.fixture
@@ -80,7 +84,8 @@ def test_a_container_that_exits_is_restarted_and_billed_until_its_stop_at(runpod
     until(lambda: pod.starts >= 3)
     pod.request = POD | {"stopAt": (datetime.now(UTC) + timedelta(seconds=0.1)).isoformat()}
     until(lambda: pod.ended_by == "stopAt")
-    assert pod.billed_s == pod.billed_s > 0.4
+    billed_s = pod.billed_s
+    assert pod.billed_s == billed_s > 0.4, "a stopped pod's bill no longer grows"
 
 
 def test_runpods_own_client_can_stop_and_terminate_a_pod(user, runpod):

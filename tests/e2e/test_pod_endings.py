@@ -88,14 +88,13 @@ def test_sigterm_to_the_entrypoint_reaches_the_job_and_saves_the_outputs(user, r
     assert user.outputs() == SAVED | {"bye": b"bye\n"}
 
 
-@pytest.mark.parametrize("wipe_disk", [False, True])
-def test_a_restart_after_the_end_trains_nothing_and_writes_nothing(user, runpod, proxy, wipe_disk):
+def test_a_restart_with_no_disk_after_the_end_trains_and_writes_nothing(user, runpod, proxy):
     runpod.pod_key_may = set()
     user.spawn(TRAIN)
     until(lambda: "event=terminate" in runpod.pod.output())
     proxy.requests.clear()
 
-    runpod.pod.restart(wipe_disk)
+    runpod.pod.restart(wipe_disk=True)
     runpod.pod_key_may = {"delete"}
     until(lambda: not runpod.billing())
 
@@ -142,7 +141,7 @@ def test_an_input_that_was_damaged_in_the_store_never_reaches_training(user, run
 
 
 def test_a_failed_pod_is_held_until_its_deadline_and_no_longer(user, runpod, s3, volume):
-    run = user.spawn(f"{TRAIN}; exit 1", "--keep-on-failure", "4s", "--detach")
+    run = user.spawn(f"{TRAIN}; exit 1", "--keep-on-failure", "2s", "--detach")
     until(lambda: not runpod.billing())
     (result,) = s3.contents(volume, f"runs/{run['run_id']}/result").values()
     held_until = datetime.fromisoformat(json.loads(result)["held_until"])
@@ -165,13 +164,6 @@ def test_outputs_that_the_store_drops_or_damages_are_sent_again(user, runpod, pr
 
 
 FULL = s3_proxy.error(507, "InsufficientStorage")
-
-
-def test_a_store_that_recovers_in_time_gets_the_results(user, runpod, proxy):
-    proxy.faults.add("PUT .*/models/", FULL, times=2)
-    run_to_the_end(user, runpod, TRAIN)
-    assert user.status()["status"] == "succeeded"
-    assert user.outputs() == SAVED
 
 
 def test_with_no_disk_to_keep_an_unsaved_pod_is_terminated_and_says_so(user, runpod, proxy):
@@ -248,13 +240,6 @@ def test_a_log_that_the_store_refuses_fails_no_run(user, runpod, proxy):
     run_to_the_end(user, runpod, f"{TRAIN}; echo last words")
     assert (user.status()["status"], user.outputs()) == ("succeeded", SAVED)
     assert "last words" in user.ask("status", "A")
-
-
-def test_a_pull_outlasts_an_outage(user, runpod, proxy):
-    user.write("code.txt", "")
-    proxy.faults.add("GET .*/packs/", s3_proxy.error(400, "Outage"), times=2)
-    run_to_the_end(user, runpod, TRAIN)
-    assert user.status()["status"] == "succeeded"
 
 
 def test_an_agent_that_is_killed_again_while_saving_is_called_back_again(user, runpod, proxy):

@@ -11,6 +11,12 @@ from tests.support.vast_stand_in import ACCOUNT_KEY
 CREATE = "PUT /api/v0/asks"
 
 
+@pytest.fixture(autouse=True)
+def no_pacing(monkeypatch):
+    """tests/unit/launcher/providers/test_http_api.py holds the launcher to Vast's pace."""
+    monkeypatch.setattr("launcher.providers.vast.api.LEAST_GAP_S", {})
+
+
 @pytest.fixture
 def idle(vast):
     vast.will_start = lambda request: False

@@ -1,6 +1,5 @@
 """The `resume_args` that `init` writes. test_real_trainers.py tries them on the trainers."""
 
-
 import pytest
 
 from launcher.init.trainers import resuming_of
