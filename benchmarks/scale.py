@@ -33,7 +33,7 @@ def timed(task):
 
 
 def creating(server, one_at_a_time):
-    """From the first create to the last, and the whole command."""
+    """The seconds from the first create to the last, and those of the whole command."""
     with account(server) as (user, runpod):
         like_runpod(runpod)
         created_at = []

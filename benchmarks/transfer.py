@@ -57,7 +57,7 @@ def measure(argv, env, limit_s):
 
 
 def one_round(tool, workload, source, server, endpoint, limit_s):
-    """A new bucket, an empty target and a cold cache. Yields each step's figures."""
+    """Yields each step's figures, starting from a new bucket, an empty target and a cold cache."""
     bucket, home = server.new_bucket(), source.with_name("home")
     home.mkdir()
     target, is_small = home / "target", workload.startswith("small")

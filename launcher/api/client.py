@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from launcher.base.errors import ConfigError, did_you_mean
 from launcher.base.reporter import Reporter
-from launcher.base.terminal import TerminalReporter
 from launcher.project.project import SETTINGS
 from launcher.providers.registry import open_project
+from launcher.terminal.reporter import TerminalReporter
 
 if TYPE_CHECKING:
     from launcher.runs.fleet import Fleet

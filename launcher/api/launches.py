@@ -37,7 +37,13 @@ class LaunchClient(RunClient):
         """Checks a launch and finds its offers, changing nothing. Settings are spawn's flags."""
         require_known_settings(settings)
         runs = plan_runs(
-            self.project, several(models), several(command), settings, several(configs), grid
+            self.project,
+            several(models),
+            several(command),
+            settings,
+            several(configs),
+            grid,
+            clock=self.fleet.clock,
         )
         return Spawn(self.fleet, runs, Payload(self.project, runs), manifest, group, again)
 
@@ -100,7 +106,9 @@ class LaunchClient(RunClient):
         require_known_settings(settings)
         find_identity(None)
         settings |= {"ssh": True, "nodes": 1, "keep_on_failure": 0}
-        run, *others = plan_runs(self.project, [model], _DOES_NOTHING, settings)
+        run, *others = plan_runs(
+            self.project, [model], _DOES_NOTHING, settings, clock=self.fleet.clock
+        )
         if others:
             raise ConfigError("`up` rents one pod, so --model takes one name.")
         without_resume_args = replace(run.settings, resume_args=None)

@@ -1,1 +1,1 @@
-"""What every part of the launcher uses: errors, messages and files on this machine."""
+"""What every part of the launcher uses: errors, the reporter and files on this machine."""

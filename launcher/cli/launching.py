@@ -8,12 +8,12 @@ import click
 
 from agent.core.records.model import Status
 from launcher.api import Mayfly, Offer, Spawn
-from launcher.base.console import say
 from launcher.cli.filters import filter_options
 from launcher.cli.options import json_option, project_options, stacked
 from launcher.project.project import SETTINGS
 from launcher.project.schema import DEFAULT_HOLD
 from launcher.providers.registry import ANY, provider_names
+from launcher.terminal.output import say
 from launcher.views import offers as offers_view
 from launcher.views import spawn as spawn_view
 from launcher.views.dry_run import print_dry_run

@@ -57,7 +57,7 @@ def project_options(command: F) -> F:
 
 def current_reporter() -> "Reporter":
     """The command's one reporter, so that no warning is printed twice."""
-    from launcher.base.terminal import TerminalReporter
+    from launcher.terminal.reporter import TerminalReporter
 
     meta = click.get_current_context().meta
     if "mayfly.reporter" not in meta:

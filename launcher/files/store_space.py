@@ -80,9 +80,6 @@ class SpaceProbe:
         self._space = space._replace(is_whole_count=True)
 
 
-Measuring = SpaceProbe
-
-
 def tell_space(space: Space | None, upload_bytes: int, reporter: Reporter) -> None:
     """Says how full the store is, as a warning if the upload would leave little room."""
     if space and space.is_tight(upload_bytes):

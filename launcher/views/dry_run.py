@@ -6,12 +6,12 @@ from typing import Any
 import click
 
 from agent.core.records import pod_env
-from launcher.base.console import print_json
 from launcher.base.text import dollars
 from launcher.launch.costs import estimate
 from launcher.launch.plan import PlannedRun
 from launcher.launch.spawn import Spawn
 from launcher.providers.base import Request
+from launcher.terminal.output import print_json
 
 MAX_SHOWN_REQUESTS = 8
 

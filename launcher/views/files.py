@@ -9,9 +9,9 @@ import click
 
 from agent.core.transfer.manifest import Entry
 from agent.core.transfer.progress import Progress
-from launcher.base.console import print_json, say
 from launcher.base.text import count, size, transfer_summary
 from launcher.files.stored_tree import clean_prefix
+from launcher.terminal.output import print_json, say
 
 if TYPE_CHECKING:
     from launcher.api.files import FileClient

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 import msgspec
 
-from launcher.base.console import print_json, say
 from launcher.providers.offers import Offer, Template
 from launcher.providers.regions import continent_of
-from launcher.views.tables import pick as pick
-from launcher.views.tables import print_fitted, print_table
+from launcher.terminal.output import print_json, say
+from launcher.views.tables import pick, print_fitted, print_table
 
 OFFER_HEADERS = (
     *("PROVIDER", "GPU", "N", "VRAM", "$/H", "DLPERF"),

@@ -1,9 +1,9 @@
 """What reap prints."""
 
 from launcher.api.endings import Reaping
-from launcher.base.console import print_json, say
 from launcher.base.text import dollars
 from launcher.runs.reap import Reaped
+from launcher.terminal.output import print_json, say
 from launcher.views.tables import print_table
 
 _DONE = {"remove": "removed", "stop": "stopped, disk kept", "keep": "kept"}

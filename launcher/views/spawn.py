@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from agent.core.records.budget import allowance
 from agent.core.records.model import Reason, Status
 from launcher.api.runs import RunClient
-from launcher.base.console import print_json, say
 from launcher.base.text import count, dollars, duration
 from launcher.files.store_space import tell_space
 from launcher.launch.costs import Estimate, estimate
@@ -14,6 +13,7 @@ from launcher.launch.spawn import Spawn
 from launcher.providers.base import Request
 from launcher.runs.run_warnings import report_warnings, wrote_nothing
 from launcher.runs.status import RunStatus
+from launcher.terminal.output import print_json, say
 from launcher.views.status import print_runs
 
 MAX_LISTED = 12

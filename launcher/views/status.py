@@ -6,13 +6,13 @@ import click
 from rich.text import Text
 
 from agent.core.records.model import Reason, Status
-from launcher.base.console import say
 from launcher.base.reporter import Reporter
 from launcher.base.text import count, dollars, duration, local_time
 from launcher.runs.run_warnings import report_warnings
 from launcher.runs.status import RunStatus, total_cost
+from launcher.terminal.output import say
 from launcher.views import metrics as metrics_view
-from launcher.views.tables import print_table as print_table
+from launcher.views.tables import print_table
 
 MAX_PROGRESS = 80
 COLOURS = {

@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from launcher.base.console import say
 from launcher.base.errors import ConfigError
+from launcher.terminal.output import say
 
 T = TypeVar("T")
 

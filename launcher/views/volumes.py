@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import click
 
-from launcher.base.console import print_json, say
-from launcher.base.prompts import agrees, has_terminal
 from launcher.providers.runpod.volumes import DEFAULT_GB, MAX_GB, MIN_GB, DataCenter, Volume
+from launcher.terminal.output import print_json, say
+from launcher.terminal.prompts import agrees, has_terminal
 from launcher.views.tables import pick, print_table
 
 _HEADERS = ("ID", "NAME", "SIZE", "DATA CENTRE", "S3 API")

@@ -31,6 +31,8 @@ def test_the_quick_start_prints_three_scores(user):
 @pytest.mark.long
 def test_the_search_goes_on_from_its_study_after_a_kill(user):
     copy_example(user, "optuna")
+    config = user.project / "launcher.toml"
+    config.write_text(config.read_text().replace("setup =", "# setup ="))  # it only imports
     # The first attempt stands still in its third trial, until it is killed.
     hang = (
         'if trial.number == 2 and "MAYFLY_RESUMED" not in os.environ: __import__("time").sleep(600)'

@@ -1,8 +1,8 @@
 import click
 
-from launcher.base.console import print_json
 from launcher.cli.options import current_project, json_option, project_options
 from launcher.image.publish import publish_image
+from launcher.terminal.output import print_json
 
 
 @click.command("build-push")

@@ -1,13 +1,13 @@
 import click
 
-from launcher.base.console import print_json
-from launcher.base.prompts import agrees
 from launcher.cli.options import current_reporter, json_option, project_options
 from launcher.doctor.examination import examine
 from launcher.doctor.findings import all_pass
 from launcher.doctor.live import examine_live
 from launcher.doctor.subject import Subject
 from launcher.providers.registry import ANY, CLOUDS
+from launcher.terminal.output import print_json
+from launcher.terminal.prompts import agrees
 from launcher.views.doctor import print_findings
 
 

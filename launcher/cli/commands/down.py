@@ -2,8 +2,8 @@ import click
 
 from agent.core.errors import MayflyError
 from launcher.api.endings import EndingClient
-from launcher.base.console import print_json, say
 from launcher.cli.options import DURATION, current_client, json_option, project_options
+from launcher.terminal.output import print_json, say
 
 
 @click.command()

@@ -1,8 +1,8 @@
 import click
 
 from launcher.api.runs import MAX_COST, RunClient
-from launcher.base.console import print_json
 from launcher.cli.options import DURATION, current_client, json_option, project_options
+from launcher.terminal.output import print_json
 
 
 @click.command()

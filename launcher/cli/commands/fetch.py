@@ -3,9 +3,9 @@ from pathlib import Path
 import click
 
 from launcher.api.runs import RunClient
-from launcher.base.console import print_json, say
 from launcher.cli.options import current_client, json_option, project_options
 from launcher.files.snapshot import RESULTS_DIRECTORY
+from launcher.terminal.output import print_json, say
 
 
 @click.command()

@@ -1,10 +1,10 @@
 import click
 
-from launcher.base.console import print_json, say
 from launcher.cli.options import current_project, json_option, project_options
 from launcher.init import volume_choice
 from launcher.init.files import next_steps, write_files
 from launcher.providers.runpod.volumes import DEFAULT_GB, MAX_GB, MIN_GB, Volume, Volumes
+from launcher.terminal.output import print_json, say
 from launcher.views.volumes import TerminalQuestions, print_volumes
 
 

@@ -3,8 +3,8 @@ from functools import partial
 import click
 
 from launcher.api.runs import RunClient
-from launcher.base.console import say
 from launcher.cli.options import current_client, project_options
+from launcher.terminal.output import say
 
 
 @click.command()

@@ -3,10 +3,10 @@ from typing import Any
 import click
 
 from launcher.api.market import MarketClient
-from launcher.base.console import say
 from launcher.cli.filters import filter_options
 from launcher.cli.options import ListsCommand, current_client, json_option, project_options
 from launcher.providers.registry import ANY, CLOUDS
+from launcher.terminal.output import say
 from launcher.views.offers import print_offers, print_regions
 
 ROWS_FOR_REGIONS = 512

@@ -3,10 +3,10 @@ from typing import Any
 import click
 
 from launcher.api import Mayfly
-from launcher.base.console import say
 from launcher.base.text import duration
 from launcher.cli.launching import chosen_settings, pod_options, run_launch
 from launcher.cli.options import ListsCommand, current_client
+from launcher.terminal.output import say
 
 
 @click.command(cls=ListsCommand)

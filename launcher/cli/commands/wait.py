@@ -2,9 +2,9 @@ import click
 
 from agent.core.records.model import Status
 from launcher.api.runs import RunClient
-from launcher.base.console import print_json, say
 from launcher.base.errors import WaitTimeoutError
 from launcher.cli.options import DURATION, current_client, json_option, project_options
+from launcher.terminal.output import print_json, say
 from launcher.views.status import print_runs
 
 EXIT_TIMED_OUT = 124  # the same as timeout(1)

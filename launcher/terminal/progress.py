@@ -7,15 +7,16 @@ import time
 from collections.abc import Callable, Iterator
 
 from agent.core.transfer.progress import Progress
-from launcher.base.console import say
 from launcher.base.text import duration, size
+from launcher.terminal.output import say
 
 BAR_EVERY_S = 0.2
 LINE_EVERY_S = 5.0
 
 
 @contextlib.contextmanager
-def shown(label: str, progress: Progress) -> Iterator[None]:
+def show_progress(label: str, progress: Progress) -> Iterator[None]:
+    """Shows the transfer on stderr, from a thread, until the block ends."""
     finished = threading.Event()
     show = _show_bar if sys.stderr.isatty() else _show_lines
     thread = threading.Thread(target=show, args=(label, progress, finished.wait), daemon=True)

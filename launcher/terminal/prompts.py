@@ -17,6 +17,7 @@ def has_terminal() -> bool:
 
 
 def agrees(question: str) -> bool:
+    """Asks for a yes or no. Without a terminal, it raises unless a pipe answers at once."""
     if has_terminal():
         return click.confirm(question, err=True)
     click.echo(question, err=True)

@@ -5,9 +5,9 @@ import threading
 from collections.abc import Iterator
 
 from agent.core.transfer.progress import Progress
-from launcher.base import console
-from launcher.base.progress import shown
 from launcher.base.reporter import Reporter
+from launcher.terminal import output
+from launcher.terminal.progress import show_progress
 
 
 class TerminalReporter(Reporter):
@@ -16,10 +16,9 @@ class TerminalReporter(Reporter):
     def __init__(self) -> None:
         self._warned: set[str] = set()
         self._lock = threading.Lock()
-        console.latest_warn = self.warn
 
     def say(self, message: str) -> None:
-        console.say(message)
+        output.say(message)
 
     def warn(self, message: str) -> None:
         with self._lock:
@@ -29,5 +28,5 @@ class TerminalReporter(Reporter):
 
     @contextlib.contextmanager
     def transferring(self, label: str, progress: Progress) -> Iterator[None]:
-        with shown(label, progress):
+        with show_progress(label, progress):
             yield

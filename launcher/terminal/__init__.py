@@ -1,0 +1,1 @@
+"""Writes to the terminal and asks on it. Library code is given a `Reporter` instead."""
