@@ -59,6 +59,12 @@ class Notices:
             f"Not saved, since found files may take {size_text(max_bytes)} and be {MAX_FILES:,} at "
             f"most: {{}}. {advice} or write to {{output}}; [outputs] exclude ends this warning.",
         )
+        self.name(
+            "private_name",
+            scan.walk.private,
+            "Not saved, since files with such names often hold keys: {}. To keep one, rename it "
+            "or write it to {output}; [outputs] exclude ends this warning.",
+        )
         shared = scan.trees[SHARED].sources if SHARED in scan.trees else ()
         self.name(
             "shared_with_other_runs",

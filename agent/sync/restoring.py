@@ -133,7 +133,9 @@ class Restorer:
         Call it just before the job.
         """
         engine, ledger = self._engine, self._ledger
-        engine.finder.begin(list(self._restored))
+        # A restart leaves the job's private files on the disk. Outside the baseline, they are
+        # still named in a warning.
+        engine.finder.begin([*self._restored, *engine.scan.walk.private])
         for generation in self._chosen.values():
             data = (entry.path for name in generation.units for entry in generation.data(name))
             engine.finder.known_weights.update(filter(has_data_format, data))

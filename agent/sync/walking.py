@@ -46,6 +46,7 @@ class Walk:
     sources: list[Source] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)  # by path: the reason
     special: list[str] = field(default_factory=list)  # pipes, sockets and devices
+    private: list[str] = field(default_factory=list)  # new or changed files with a private name
     # Links to folders outside their place, which are not followed.
     links_out: dict[str, str] = field(default_factory=dict)
     visited: Counter[str] = field(default_factory=Counter)  # entries seen, by top-level folder
@@ -116,7 +117,11 @@ class Walk:
         if name in _IGNORED_NAMES or name.endswith(".pyc") or name.startswith(PARTIAL_PREFIX):
             return True
         as_matched = f"{relative}/" if is_folder else relative
-        if is_private_name(name) or self.rules.is_excluded(as_matched):
+        if self.rules.is_excluded(as_matched):
+            return True
+        if is_private_name(name):
+            if not (is_folder or self._is_shared(relative, item)):
+                self.private.append(path)
             return True
         if is_folder:
             marks = (f"{item.path}/{mark}" for mark in _IGNORED_FOLDER_MARKERS)

@@ -23,7 +23,8 @@ NO_RESULTS = """
 mkdir -p pkg/__pycache__ env/lib target/release .git .ssh wandb/run out/wandb
 echo x | tee pkg/__pycache__/a.cpython-311.pyc old.pyc env/pyvenv.cfg env/lib/model.pt \
   target/CACHEDIR.TAG target/release/model.bin .git/HEAD .ssh/id .env .env.local out/.netrc \
-  wandb/run/a.txt out/wandb/b.txt out/a.scratch out/kept.scratch $MAYFLY_OUTPUT_DIR/b.scratch
+  wandb/run/a.txt out/wandb/b.txt out/a.scratch out/kept.scratch $MAYFLY_OUTPUT_DIR/b.scratch \
+  $MAYFLY_OUTPUT_DIR/.env_stats.json
 """
 
 
@@ -39,7 +40,9 @@ def test_all_that_the_command_wrote_comes_back_and_nothing_else(user):
         """,
     )
     run = user.spawn("sh -e train.sh", "--wait")
-    assert (run["outputs_complete"], run["warnings"]) == (True, [])
+    (warning,) = run["warnings"]
+    assert "often hold keys: .env, .env.local, out/.netrc." in warning
+    assert run["outputs_complete"]
 
     folder = user.project / user.run("fetch", "A").stdout.strip()
 
@@ -57,6 +60,7 @@ def test_all_that_the_command_wrote_comes_back_and_nothing_else(user):
         "built/new.txt": b"beside\n",
         "out/kept.scratch": b"x\n",
         "b.scratch": b"x\n",
+        ".env_stats.json": b"x\n",
     }
     assert os.readlink(folder / "models/latest") == "dqn.ot"
     assert os.access(folder / "again.sh", os.X_OK)

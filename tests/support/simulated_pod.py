@@ -81,6 +81,7 @@ class SimulatedPod:
         self.store, self.records, self._resumes = store, RunRecords(store, run_id), resumes
         self.roots = {name: self.disk / name for name in PLACE_NAMES}
         self.options, self.max_found_bytes, self.source = Options(), 10**9, {}
+        self.rules = Rules()
         self.warnings, self.open = {}, set()  # the paths that are open for writing
         self.open_files = lambda: {str(self.disk / path) for path in self.open}
 
@@ -162,7 +163,7 @@ class SimulatedPod:
     def _new_engine(self):
         found = [Place(PLACE_NAMES[name], root) for name, root in self.roots.items()]
         return Engine(
-            Finder(found, Rules(), self.max_found_bytes, self.disk / "baseline", self.clock),
+            Finder(found, self.rules, self.max_found_bytes, self.disk / "baseline", self.clock),
             Ledger(self.records, "A"),
             Uploader(self.store, Journal(), self.disk / "copies", lambda data: SECRET in data),
             Lanes(lambda width: self.threads),

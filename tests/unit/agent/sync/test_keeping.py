@@ -192,6 +192,22 @@ def test_a_pipe_is_named_and_never_opened(pod):
     assert fetched(pod) == {"good": b"1"}
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_private_file_that_the_command_wrote_is_left_and_named(tmp_path, restarts):
+    pod = SimulatedPod(tmp_path, MemoryStore())
+    pod.source = {".env.by_setup": b"old", ".env.changed": b"old"}
+    pod.rules.is_excluded = lambda path: path == ".env.excluded"
+    pod.start()
+    written = ["out/.envelope.npy", ".env.changed", ".env.excluded", ".ssh/id", "envelope.txt"]
+    pod.save({f"project/{path}": b"new" for path in written} | {"output/.env_stats.json": b"1"})
+    if restarts:
+        pod.start()
+
+    assert pod.finish(SUCCEEDED) == []
+    assert "often hold keys: .env.changed, out/.envelope.npy. To" in pod.warnings["private_name"]
+    assert fetched(pod) == {"envelope.txt": b"new", ".env_stats.json": b"1"}
+
+
 def test_no_state_of_a_found_file_with_a_secret_reaches_the_store(pod):
     pod.save({"project/out/args.json": b'"%s"' % SECRET, "project/out/ckpt.pt": zipped(1)})
     pod.write({"project/train.log": noise(9000)})
