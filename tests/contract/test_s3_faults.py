@@ -6,19 +6,20 @@ import pytest
 
 from agent.core.errors import StoreError
 from agent.core.store.opening import open_store
-from agent.core.transfer.hashing import CHUNK_BYTES
 from agent.core.transfer.journal import Journal
 from launcher.base.reporter import Reporter
 from launcher.files.stored_tree import stored_tree
 from tests.support import s3_proxy
+from tests.support.clock import FakeClock
 from tests.support.processes import until
 from tests.support.s3_proxy import error
 from tests.support.s3_server import ACCESS_KEY, SECRET_KEY
+from tests.support.stores import SMALLEST_PART_BYTES
 from tests.support.trees import make_tree, noise, pull, push
 from tests.support.user import files_of
 
 SMALL = {"a #1+%20.txt": b"small", "empty": b"", "mid": noise(300_000)}
-LARGE = {"big": noise(CHUNK_BYTES + 1000)}
+LARGE = {"big": noise(SMALLEST_PART_BYTES + 1000)}
 COMPLETE = r"POST .*uploadId"
 PASSING = {
     "502": error(502),
@@ -32,9 +33,16 @@ PASSING = {
 
 
 @pytest.fixture
-def store(s3, bucket, proxy, quick_retries, monkeypatch):
+def clock():
+    return FakeClock()
+
+
+@pytest.fixture
+def store(s3, bucket, proxy, clock, monkeypatch):
     monkeypatch.setattr("agent.core.store.s3.STALL_TIMEOUT_S", 2)
-    return open_store(s3.address(bucket, proxy.url))
+    monkeypatch.setattr("agent.core.transfer.sender.CONFIRM_PAUSE_S", 0)
+    monkeypatch.setattr("agent.core.transfer.hashing.CHUNK_BYTES", SMALLEST_PART_BYTES)
+    return open_store(s3.address(bucket, proxy.url), clock)
 
 
 def round_trip(store, tmp_path, files, known=()):
@@ -108,7 +116,16 @@ def test_head_giving_403_means_neither_absent_nor_present(store, proxy, tmp_path
             ask("tree/mid")
 
 
-def test_a_store_that_is_down_is_not_asked_for_every_file(store, proxy, tmp_path):
+def test_a_request_is_tried_seven_times_with_pauses_and_then_fails_clearly(store, proxy, clock):
+    rule = proxy.faults.add("", error(503))
+    with pytest.raises(StoreError, match=r"answered 503 for key\. Try again later"):
+        store.get("key")
+    assert rule.hits == 7
+    assert 0.5 < clock.elapsed_s < 13
+
+
+def test_a_store_that_is_down_is_not_asked_for_every_file(store, proxy, tmp_path, monkeypatch):
+    monkeypatch.setattr("agent.core.store.s3.ATTEMPTS", 1)
     proxy.faults.add("", error(503))
     _, progress = push(store, make_tree(tmp_path / "source", {str(n): b"" for n in range(200)}))
     assert len(progress.failed) == 200

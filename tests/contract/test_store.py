@@ -13,10 +13,8 @@ from agent.core.errors import (
     UploadGoneError,
 )
 from agent.core.store.base import BLOCK_BYTES, put_bytes
-from tests.support.stores import STORE_KINDS, new_store
+from tests.support.stores import SMALLEST_PART_BYTES, STORE_KINDS, new_store, skip_on_moto
 from tests.support.trees import noise
-
-SMALLEST_PART_BYTES = 5 * 1024 * 1024  # S3's, for every part but the last
 
 
 @pytest.fixture(params=STORE_KINDS)
@@ -154,8 +152,7 @@ def test_an_upload_is_unfinished_until_it_is_aborted(store):
 
 
 def test_an_aborted_upload_can_be_neither_continued_nor_finished(store, request):
-    if "s3" in request.fixturenames and not request.getfixturevalue("s3").is_minio:
-        pytest.skip("moto does not answer as S3 does for an upload that it has forgotten")
+    skip_on_moto(request, "moto does not answer as S3 does for an upload that it has forgotten")
     upload_id = store.begin_parts("a/big")
     receipt = put_part(store, upload_id, 1, 0, b"part")
     store.abort_parts("a/big", upload_id)

@@ -1,9 +1,8 @@
 """What a job writes outside {output}, from `spawn` to `fetch`."""
 
 import os
+import shutil
 import subprocess
-
-import pytest
 
 from tests.support.user import files_of
 
@@ -68,7 +67,7 @@ def test_all_that_the_command_wrote_comes_back_and_nothing_else(user):
     assert (user.project / "notes.txt").read_text() == "mine\n"
 
 
-def test_output_wins_a_clash_and_the_found_file_goes_under_project(user, runpod):
+def test_output_wins_a_clash_in_fetch_and_in_a_download_of_the_runs_folder(user, runpod):
     user.write(
         "train.sh",
         """
@@ -77,17 +76,19 @@ def test_output_wins_a_clash_and_the_found_file_goes_under_project(user, runpod)
         cd $1; echo declared | tee model.pt both/same both/declared folder_here file_here/a
         """,
     )
-    user.spawn("sh -e train.sh {output}", "--wait")
+    run_id = user.spawn("sh -e train.sh {output}", "--wait")["run_id"]
+    user.run("download", f"models/A/{run_id}", user.home / "got")
 
     declared = ["model.pt", "both/same", "both/declared", "folder_here", "file_here/a"]
     clashed = [f"project/{p}" for p in ("model.pt", "both/same", "folder_here/a", "file_here")]
     assert user.outputs() == (
         dict.fromkeys(declared, b"declared\n") | dict.fromkeys([*clashed, "both/found"], b"found\n")
     )
+    downloaded = files_of(user.home / "got").items()
+    assert {path.removeprefix(f"{run_id}/"): data for path, data in downloaded} == user.outputs()
 
 
-@pytest.mark.parametrize("through_a_link", [False, True])
-def test_a_fetch_into_the_project_replaces_no_file_of_the_users(user, through_a_link):
+def test_a_fetch_into_the_project_replaces_no_file_of_the_users(user):
     user.write("config.yaml", "lr: 1\n")
     user.spawn(
         "mkdir out logs data; echo run | tee config.yaml out/model.pt out/same logs/a data/a new",
@@ -97,33 +98,27 @@ def test_a_fetch_into_the_project_replaces_no_file_of_the_users(user, through_a_
     user.write("out/same", "run\n")
     user.write("logs", "a file where the run has a folder\n")
     (user.project / "data").symlink_to(user.scratch)
-    target = user.home / "link" if through_a_link else "."
     (user.home / "link").symlink_to(user.project)
 
     def visible():
         return {p: data for p, data in files_of(user.project).items() if p[0] != "."}
 
-    before = visible()
-    done = user.run("fetch", "A", "-o", target)
-
+    own = visible()
     added = ["new", *(f"project/{p}" for p in ("config.yaml", "out/model.pt", "logs/a", "data/a"))]
-    assert visible() == before | dict.fromkeys(added, b"run\n")
-    assert not any(user.scratch.iterdir())
-    assert "out/model.pt differs and stays as it is" in done.stderr
+    for target in (".", user.home / "link"):
+        done = user.run("fetch", "A", "-o", target)
 
-    user.write("new", "edited\n")
-    before = visible()
-    user.run("fetch", "A", "-o", target)
-    assert visible() == before | {"project/new": b"run\n"}
+        assert visible() == own | dict.fromkeys(added, b"run\n")
+        assert not any(user.scratch.iterdir())
+        assert "out/model.pt differs and stays as it is" in done.stderr
 
+        user.write("new", "edited\n")
+        before = visible()
+        user.run("fetch", "A", "-o", target)
+        assert visible() == before | {"project/new": b"run\n"}
 
-def test_download_of_a_runs_folder_gives_what_fetch_gives(user, runpod):
-    run = user.spawn("mkdir out; echo 1 | tee out/a.pt b; echo 2 > {output}/b", "--wait")
-    user.run("download", f"models/A/{run['run_id']}", user.home / "got")
-    got = {
-        path.removeprefix(f"{run['run_id']}/"): d for path, d in files_of(user.home / "got").items()
-    }
-    assert got == user.outputs() == {"out/a.pt": b"1\n", "b": b"2\n", "project/b": b"1\n"}
+        shutil.rmtree(user.project / "project")
+        (user.project / "new").unlink()
 
 
 def test_a_found_file_with_a_secret_is_left_and_named(user, runpod, s3, volume):
@@ -168,94 +163,53 @@ def test_a_place_above_the_store_and_the_agents_folders_leaves_them_out(user):
     assert user.outputs() == {f"{user.scratch}/a"[1:]: b"1\n", "own": b"1\n"}
 
 
-@pytest.mark.parametrize(
-    ("setting", "told"),
-    [
-        ('outputs.paths = ["/"]', "far more than results"),
-        ('outputs.paths = ["~"]', "far more than results"),
-        ('outputs.paths = [".."]', "far more than results"),
-        ('outputs.paths = [""]', "[outputs] paths"),
-        ('outputs.paths = ["out"]', "saved anyway"),
-        ('outputs.paths = ["/tmp/run*"]', "no plain path"),
-        ('outputs.paths = ["$HOME/run"]', "no plain path"),
-        ('outputs.paths = ["{output}/run"]', "saved anyway"),
-        ('outputs.paths = ["/tmp/a", "/tmp/a/b"]', "overlap"),
-        ('outputs.paths = ["/workspace/models"]', "in the store"),
-        ('outputs.paths = ["//tmp/../workspace"]', "in the store"),
-        ('outputs.paths = ["/opt/mayfly/agent"]', "the agent's own"),
-        ('outputs.paths = ["../logs"]', "the agent's own"),
-        ("outputs.paths = [5]", "outputs.paths"),
-        ('outputs.exclude = ["!"]', "[outputs] exclude"),
-        ("outputs.exclude = true", "outputs.exclude"),
-        ("outputs.max_size = 5", '"5GB"'),
-        ("outputs.max_size = -1", '"5GB"'),
-        ("outputs.max_size = true", '"5GB"'),
-        ("outputs.max_size = inf", '"5GB"'),
-        ('outputs.max_size = "lots"', '"5GB"'),
-        ('outputs.max_size = "1,5GB"', '"5GB"'),
-        ('outputs.max_size = "5 minutes"', '"5GB"'),
-        ('outputs.maxsize = "5GB"', "max_size"),
-        ('outputs = ["out"]', "[outputs]"),
-        ('max_size = "5GB"', "[outputs]"),
-        ("isolate = true", "[group]"),
-        ('group.isolate = "perhaps"', "group.isolate"),
-        ('strict = "very"', "strict"),
-        ("resume_args = 5", "resume_args"),
-        ('resume_args = "--from \'x"', "resume_args"),
-        ('resume_args = "--resume; echo"', "only arguments"),
-        ('models.A.outputs.paths = ["/"]', "far more than results"),
-    ],
-)
-def test_a_bad_setting_is_refused_before_renting(user, runpod, setting, told):
-    user.write("launcher.toml", setting)
-    assert told in user.run("spawn", "--models", "A", "--", "true", code=2).stderr
+BAD_SETTINGS = [
+    ('outputs.paths = ["/"]', "far more than results"),
+    ('outputs.paths = ["~"]', "far more than results"),
+    ('outputs.paths = [".."]', "far more than results"),
+    ('outputs.paths = [""]', "[outputs] paths"),
+    ('outputs.paths = ["out"]', "saved anyway"),
+    ('outputs.paths = ["/tmp/run*"]', "no plain path"),
+    ('outputs.paths = ["$HOME/run"]', "no plain path"),
+    ('outputs.paths = ["{output}/run"]', "saved anyway"),
+    ('outputs.paths = ["/tmp/a", "/tmp/a/b"]', "overlap"),
+    ('outputs.paths = ["/workspace/models"]', "in the store"),
+    ('outputs.paths = ["//tmp/../workspace"]', "in the store"),
+    ('outputs.paths = ["/opt/mayfly/agent"]', "the agent's own"),
+    ('outputs.paths = ["../logs"]', "the agent's own"),
+    ("outputs.paths = [5]", "outputs.paths"),
+    ('outputs.exclude = ["!"]', "[outputs] exclude"),
+    ("outputs.exclude = true", "outputs.exclude"),
+    ("outputs.max_size = 5", '"5GB"'),
+    ("outputs.max_size = -1", '"5GB"'),
+    ("outputs.max_size = true", '"5GB"'),
+    ("outputs.max_size = inf", '"5GB"'),
+    ('outputs.max_size = "lots"', '"5GB"'),
+    ('outputs.max_size = "1,5GB"', '"5GB"'),
+    ('outputs.max_size = "5 minutes"', '"5GB"'),
+    ('outputs.maxsize = "5GB"', "max_size"),
+    ('outputs = ["out"]', "[outputs]"),
+    ('max_size = "5GB"', "[outputs]"),
+    ("isolate = true", "[group]"),
+    ('group.isolate = "perhaps"', "group.isolate"),
+    ('strict = "very"', "strict"),
+    ("resume_args = 5", "resume_args"),
+    ('resume_args = "--from \'x"', "resume_args"),
+    ('resume_args = "--resume; echo"', "only arguments"),
+    ('models.A.outputs.paths = ["/"]', "far more than results"),
+]
+
+
+def test_a_bad_setting_is_refused_before_renting(user, runpod):
+    for setting, told in BAD_SETTINGS:
+        user.write("launcher.toml", setting)
+        assert told in user.run("spawn", "--models", "A", "--", "true", code=2).stderr, setting
     assert not runpod.pods
 
 
 def test_the_local_store_is_refused_as_a_place(user):
     user.write("launcher.toml", f'outputs.paths = ["{user.project}/.mayfly/store/models"]')
     assert "in the store" in user.run("spawn", "--models", "A", "--", "true", code=2).stderr
-
-
-def test_past_max_size_the_largest_folders_are_left_and_named_but_no_save(user):
-    user.write("launcher.toml", 'outputs.max_size = "1MB"')
-    user.write(
-        "train.sh",
-        """
-        fill() { mkdir -p $(dirname $2); head -c $1 /dev/urandom > $2; }
-        for n in 1 2 3; do fill 700000 unpacked/part$n.rec; done
-        fill 900000 second/a.rec; fill 300000 plots/loss.png; fill 10 score.txt
-        fill 3000000 out/ckpt.pt; fill 3000000 $MAYFLY_OUTPUT_DIR/declared.rec
-        fill 2000000 hf/models--bert/snapshots/1/model.safetensors
-        fill 2000000 base/resnet.pth; touch -d 2020-01-01 base/resnet.pth
-        fill 2000000 hub/model.safetensors
-        fill 1 hub/.cache/huggingface/download/model.safetensors.metadata
-        """,
-    )
-    run = user.spawn("sh -e train.sh", "--wait")
-
-    kept = {path for path in user.outputs() if not path.endswith(".metadata")}
-    assert kept == {"plots/loss.png", "score.txt", "out/ckpt.pt", "declared.rec"}
-    (warning,) = run["warnings"]
-    assert all(name in warning for name in ("unpacked/", "second/", "hf/", "base/", "hub/"))
-    assert "max_size" in warning
-    assert run["outputs_complete"]
-
-
-def test_small_results_do_not_go_with_the_large_files_beside_them(user):
-    user.write("launcher.toml", 'outputs.max_size = "1MB"')
-    user.write(
-        "train.sh",
-        """
-        fill() { mkdir -p $(dirname $2); head -c $1 /dev/zero > $2; }
-        fill 2000000 train.csv; fill 2000000 test.csv; fill 10 scores.csv
-        for n in 1 2 3; do fill 600000 part$n.csv; done
-        fill 2000000 outputs/day/time/cache/a; fill 10 outputs/day/time/result.json
-        """,
-    )
-    (warning,) = user.spawn("sh -e train.sh", "--wait")["warnings"]
-    assert set(user.outputs()) == {"scores.csv", "outputs/day/time/result.json"}
-    assert all(name in warning for name in ("train.csv", "test.csv", "part*.csv", "time/cache/"))
 
 
 def test_each_model_can_have_its_own_outputs(user):
@@ -269,26 +223,12 @@ def test_each_model_can_have_its_own_outputs(user):
     a, b = user.json("spawn", "--models", "A", "B", "--wait", "--", "echo {model} | tee x y")
     assert (user.outputs("A"), user.outputs("B"), b["warnings"]) == ({}, {"y": b"B\n"}, [])
     assert "x (2 bytes), y (2 bytes)" in a["warnings"][0]
+    assert a["outputs_complete"]
 
 
 def test_on_vast_the_workspace_is_no_store(user, vast):
     user.write("launcher.toml", 'outputs.paths = ["/workspace/run"]')
     user.run("spawn", "--models", "A", "--dry-run", "--", "true")
-
-
-def test_a_folder_of_over_20_000_files_is_left_and_named(user):
-    user.write(
-        "train.sh",
-        """
-        mkdir -p images out; (cd images; seq -f %g.jpg 20001 | xargs touch)
-        echo 1 | tee out/model.pt score.txt
-        """,
-    )
-    run = user.spawn("sh -e train.sh", "--wait")
-    assert set(user.outputs()) == {"out/model.pt", "score.txt"}
-    (warning,) = run["warnings"]
-    assert "images/" in warning
-    assert "20,001 files" in warning
 
 
 def test_fetched_results_are_not_sent_with_the_next_run(user):

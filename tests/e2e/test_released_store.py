@@ -33,13 +33,13 @@ def objects():
         return {member.name: archive.extractfile(member).read() for member in archive}
 
 
-@pytest.fixture(autouse=True)
-def _stored(objects, runpod, s3, volume):
+@pytest.fixture
+def on_the_volume(objects, runpod, s3, volume):
     for key, data in objects.items():
         s3.client.put_object(Bucket=volume, Key=key, Body=data)
 
 
-def test_it_opens(user):
+def test_it_opens_and_fetches(user, on_the_volume):
     runs = {run["name"]: run for run in user.json("status", "--all")}
     assert {name: (run["status"], run["warnings"]) for name, run in runs.items()} == {
         "done": ("succeeded", []),
@@ -56,8 +56,6 @@ def test_it_opens(user):
     rows = list(csv.reader((user.project / "report.csv").read_text().splitlines()))
     assert ["0.25" in row for row in rows[1:]] == [True, False]
 
-
-def test_it_fetches(user):
     assert user.outputs("done") == FIRST_START | FINAL
     assert user.outputs("done", "--checkpoints") == saved(2, 3, 4)
     assert user.outputs("failed", "--checkpoints") == saved(1, 2) | {"latest": b"checkpoint-2"}
@@ -69,8 +67,9 @@ def test_it_fetches(user):
 
 @pytest.mark.parametrize(("name", "model"), [("pair", "failed"), ("lost", "lost")])
 def test_it_resumes_from_checkpoints_and_changes_nothing_of_the_old_run(
-    user, objects, s3, volume, name, model
+    user, on_the_volume, objects, s3, volume, name, model
 ):
+    old = user.status(model)["run_id"]
     (run,) = user.json("resume", name, "--wait")
 
     assert (run["model"], run["warnings"]) == (model, [])
@@ -78,21 +77,20 @@ def test_it_resumes_from_checkpoints_and_changes_nothing_of_the_old_run(
     assert user.outputs(run["run_id"], "--checkpoints").items() >= saved(1, 2, 3, 4).items()
     assert s3.contents(volume).items() >= objects.items()
 
+    # The lost run's checkpoints are all still in use. The other has a pointer that is not.
+    code = 1 if model == "lost" else 0
+    assert "still needs" in user.run("rm", "--yes", f"checkpoints/{old}", code=code).stderr
+    checkpoints = user.outputs(run["run_id"], "--checkpoints")
+    assert {p: data for p, data in checkpoints.items() if p != "latest"} == saved(1, 2, 3, 4)
 
-def test_it_resumes_from_saves_in_its_output(user):
+
+def test_it_resumes_from_saves_in_its_output(user, on_the_volume):
     (run,) = user.json("resume", "trainer", "--wait")
     expected = {"starts.log": b"0 - rows\n2 - rows\n"} | FINAL | saved(1, 2, 3, 4)
     assert user.outputs(run["run_id"]) == expected
 
 
-def test_the_old_checkpoints_that_a_resumed_run_holds_cannot_be_removed(user):
-    old = user.status("lost")["run_id"]
-    (run,) = user.json("resume", "lost", "--wait")
-    assert "still needs" in user.run("rm", "--yes", f"checkpoints/{old}", code=1).stderr
-    assert user.outputs(run["run_id"], "--checkpoints") == saved(1, 2, 3, 4)
-
-
-def test_a_copy_in_a_directory_is_tidied_and_then_resumes_on_this_machine(user, objects):
+def test_a_copy_in_a_directory_is_tidied_and_then_resumes_on_this_machine(user, runpod, objects):
     for key, data in (objects | {".mayfly/packs/unused": b"x"}).items():
         os.utime(user.write(f"copy/{key}", data), (0, 0))
     user.write("launcher.toml", 'store = "copy"')

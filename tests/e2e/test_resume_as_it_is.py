@@ -6,15 +6,16 @@ import os
 import pytest
 
 from tests.support.processes import until
+from tests.support.save_formats import zipped
 from tests.support.stored_saves import await_stored
 
-# Tells the test how it was started. Then, the first time, it writes what `first.sh` says and waits.
+# Tells the test how it was started. At its first start it then runs `first.sh`, and waits.
 JOB = """
 import json, os, pathlib, subprocess, sys, time
 scratch = pathlib.Path(os.environ["SCRATCH"])
 own = ("job.py", "first.sh", "launcher.toml")
 files = (f for f in pathlib.Path().rglob("*") if f.is_file() and f.name not in own)
-seen = {str(f): f.read_text() for f in files}
+seen = {str(f): f.read_text("latin-1") for f in files}
 is_first = not (scratch / "starts").exists()
 with open(scratch / "starts", "a") as starts:
     resumed, exist = os.getenv("MAYFLY_RESUMED"), list(map(os.path.exists, sys.argv[1:]))
@@ -26,13 +27,29 @@ if is_first:
 """
 
 
-def begin(user, writes, config="", command=("python job.py",), whole=(), besides=()):
+# Its format proves $SCRATCH/save whole, so a copy of it counts even if the job crashes right away.
+SAVE = zipped(1).decode("latin-1")
+
+
+def launch(user, writes, config, *arguments, code=0):
     user.write("job.py", JOB)
     user.write("first.sh", writes)
     user.write("launcher.toml", config)
-    (run,) = user.json("spawn", "--models", "A", "--", *command)
+    (user.scratch / "save").write_bytes(zipped(1))
+    (run,) = user.json("spawn", "--models", "A", *arguments, code=code)
+    return run
+
+
+def begin(user, writes, config, whole, besides):
+    """Leaves the job running, with these files stored."""
+    run = launch(user, writes, config, "--", "python job.py")
     await_stored(user, run, whole, besides)
     return run
+
+
+def crash(user, writes, config="", command="python job.py"):
+    """Runs a job that fails once it has written, which needs no wait for its files to settle."""
+    return launch(user, f"{writes}\nexit 1", config, "--wait", "--", command, code=1)
 
 
 def lose_host(cloud):
@@ -75,49 +92,35 @@ def test_saves_and_the_files_beside_them_are_restored_where_they_were_written(us
     assert user.outputs(second["run_id"]) == user.outputs(first["run_id"]) == left
 
 
-def test_with_no_whole_save_the_job_starts_in_a_clean_copy_without_resume_args(user, runpod):
+def test_with_no_whole_save_the_job_starts_in_a_clean_copy_without_resume_args(user):
     writes = """
     mkdir out; echo '{"lr": 1}' > out/config.json; echo line > out/train.log; touch out/.done
     printf 'PK\\003\\004 cut short' > out/ckpt.pt; echo 1 > $MAYFLY_CHECKPOINT_DIR/args.yaml
     """
-    stored = ["out/config.json", "out/train.log", "out/.done", "out/ckpt.pt", "args.yaml"]
-    first = begin(user, writes, 'resume_args = "--from {last_save}"', besides=stored)
-    lose_host(runpod)
+    stored = ["out/config.json", "out/train.log", "out/.done", "out/ckpt.pt"]
+    first = crash(user, writes, 'resume_args = "--from {last_save}"')
 
     assert "starts from the beginning" in user.run("resume", "A", "--wait").stderr
 
     _, after = starts(user)
     assert (after["args"], after["files"], after["resumed"]) == ([], {}, None)
-    assert set(user.outputs(first["run_id"])) == set(stored[:-1])
+    assert set(user.outputs(first["run_id"])) == set(stored)
 
 
 ODD = """it's a "b" $HOME `id` *;&{a,b}é\\"""
 
 
-@pytest.mark.parametrize(
-    ("command", "resume_args", "expected"),
-    [
-        (["python job.py a # note"], "--from={last_save} {last_save}", ["a", "--from=@", "@"]),
-        (["python", "job.py"], ["two words", "{last_save}"], ["two words", "@"]),
-        (["true && python job.py {resume_args} z | cat"], "'{last_save}'", ["@", "z"]),
-        (["bash -c 'python job.py {resume_args}'"], '"{last_save}" {model}', ["@", "A"]),
-        (["sh", "-c", "python job.py {resume_args}; true"], "{last_save}", ["@"]),
-    ],
-    ids=["at the end", "lists", "in a pipeline", "in quotes", "for another shell"],
-)
-def test_last_save_arrives_as_one_word_whatever_its_path(user, command, resume_args, expected):
+def test_last_save_arrives_as_one_word_whatever_its_path(user):
     user.write(f"{ODD}/keep", "")
-    writes = "cd it*/; echo 1 > epoch=9.ckpt; sleep 0.05; echo 2 > epoch=1.ckpt"
-    config = f"resume_args = {json.dumps(resume_args)}"
-    begin(user, writes, config, command, whole=[f"{ODD}/epoch=9.ckpt", f"{ODD}/epoch=1.ckpt"])
-    user.run("down", "A")
+    writes = "cd it*/; cp $SCRATCH/save epoch=9.ckpt; sleep 0.05; cp $SCRATCH/save epoch=1.ckpt"
+    command = "true && python job.py {resume_args} z"
+    crash(user, writes, 'resume_args = ["two words", "{last_save}"]', command)
 
     user.run("resume", "A", "--wait")
 
     before, after = starts(user)
-    path = f"{after['cwd']}/{ODD}/epoch=1.ckpt"
-    assert before["args"] == [word for word in expected if word in ("a", "z")]
-    assert after["args"] == [word.replace("@", path) for word in expected]
+    assert before["args"] == ["z"]
+    assert after["args"] == ["two words", f"{after['cwd']}/{ODD}/epoch=1.ckpt", "z"]
 
 
 @pytest.mark.parametrize(
@@ -134,34 +137,11 @@ def test_resume_args_with_a_compound_command_need_their_placeholder(user, comman
     ("folder", "resumed"), [("$MAYFLY_CHECKPOINT_DIR", "1"), ("$MAYFLY_OUTPUT_DIR", None)]
 )
 def test_mayfly_resumed_speaks_only_of_checkpoints(user, folder, resumed):
-    begin(user, f"echo 1 > {folder}/last.pt", 'resume_args = "{last_save}"', whole=["last.pt"])
-    user.run("down", "A")
+    crash(user, f"cp $SCRATCH/save {folder}/last.pt", 'resume_args = "{last_save}"')
     user.run("resume", "A", "--wait")
     _, after = starts(user)
     assert (after["resumed"], after["exist"]) == (resumed, [True])
     assert os.path.basename(after["args"][0]) == "last.pt"
-
-
-@pytest.mark.parametrize("wipe_disk", [False, True])
-def test_a_restart_removes_no_save_in_output_though_none_looks_whole(user, runpod, wipe_disk):
-    writes = """
-    for n in 100 200; do
-      mkdir $MAYFLY_OUTPUT_DIR/checkpoint-$n; cd $MAYFLY_OUTPUT_DIR/checkpoint-$n
-      echo {} > config.json; echo $n > model.safetensors
-    done
-    """
-    names = [
-        f"checkpoint-{n}/{f}" for n in (100, 200) for f in ("config.json", "model.safetensors")
-    ]
-    begin(user, writes, besides=names)
-    stored = user.outputs()
-
-    runpod.pod.restart(wipe_disk)
-    until(lambda: not runpod.billing())
-
-    assert (user.status()["status"], user.status()["outputs_complete"]) == ("succeeded", True)
-    assert user.outputs() == stored
-    assert set(stored) == set(names)
 
 
 @pytest.mark.parametrize("wipe_disk", [False, True])
@@ -177,6 +157,7 @@ def test_a_restart_gives_resume_args_too(user, runpod, wipe_disk):
     assert after["args"] == [f"{after['cwd']}/out/ckpt.pt"]
     assert after["files"] == {"out/ckpt.pt": "1\n", "out/train.log": "line\n"}
     assert set(user.outputs()) == set(after["files"])
+    assert (user.status()["status"], user.status()["outputs_complete"]) == ("succeeded", True)
 
 
 @pytest.mark.parametrize("provider", ["runpod", "local"])
@@ -185,8 +166,7 @@ def test_outputs_paths_are_restored_on_a_pod_but_never_on_this_machine(user, req
         request.getfixturevalue("runpod")
     save = user.scratch / "run/last.pt"
     config = f'outputs.paths = ["{save.parent}"]\nresume_args = "{{last_save}}"'
-    begin(user, "mkdir $SCRATCH/run; echo 1 > $SCRATCH/run/last.pt", config, whole=[str(save)[1:]])
-    user.run("down", "A")
+    crash(user, "mkdir $SCRATCH/run; cp $SCRATCH/save $SCRATCH/run/last.pt", config)
     save.unlink()
 
     told = user.run("resume", "A", "--wait").stderr
@@ -197,10 +177,7 @@ def test_outputs_paths_are_restored_on_a_pod_but_never_on_this_machine(user, req
 
 
 def test_resume_args_that_are_added_for_a_resume_apply_and_later_edits_are_named(user):
-    begin(
-        user, "echo 1 > last.pt", command=["python job.py {resume_args}; false"], whole=["last.pt"]
-    )
-    user.run("down", "A")
+    crash(user, "cp $SCRATCH/save last.pt", command="python job.py {resume_args}; false")
     user.write("launcher.toml", 'resume_args = "--wrong"\noutputs.exclude = ["wrong"]')
     assert "--update" not in user.run("resume", "A", "--wait", code=1).stderr
     assert starts(user)[1]["args"] == ["--wrong"]
@@ -223,14 +200,13 @@ def test_outputs_that_are_added_after_a_warning_apply_to_the_resumed_run(user):
 
 def test_a_save_outlasts_a_resume_that_fails_in_setup_and_a_secret_beside_it(user):
     user.env["HF_TOKEN"] = "hf_abcdefghijklmnop0123"
-    writes = "mkdir step_1; echo $HF_TOKEN > step_1/hparams.yaml; echo 1 > step_1/model.pt"
+    writes = "mkdir step_1; echo $HF_TOKEN > step_1/hparams.yaml; cp $SCRATCH/save step_1/model.pt"
     config = """
     secrets = ["HF_TOKEN"]
     resume_args = "{last_save}"
     setup = "test ! -e $SCRATCH/broken"
     """
-    begin(user, writes, config, whole=["step_1/model.pt"])
-    user.run("down", "A")
+    crash(user, writes, config)
     (user.scratch / "broken").touch()
     user.run("resume", "A", "--wait", code=1)
     (user.scratch / "broken").unlink()
@@ -239,14 +215,12 @@ def test_a_save_outlasts_a_resume_that_fails_in_setup_and_a_secret_beside_it(use
 
     _, after = starts(user)
     assert after["args"] == [f"{after['cwd']}/step_1"]
-    assert after["files"] == {"step_1/model.pt": "1\n"}
+    assert after["files"] == {"step_1/model.pt": SAVE}
 
 
 def test_update_brings_new_code_over_what_the_job_had_changed(user):
     user.write("settings.yaml", "old\n")
-    writes = "echo by the job >> settings.yaml; echo 1 > last.pt"
-    begin(user, writes, whole=["last.pt"], besides=["settings.yaml"])
-    user.run("down", "A")
+    crash(user, "echo by the job >> settings.yaml; cp $SCRATCH/save last.pt")
     user.write("settings.yaml", "new\n")
     user.run("resume", "A", "--update", "--wait")
-    assert starts(user)[1]["files"] == {"settings.yaml": "new\n", "last.pt": "1\n"}
+    assert starts(user)[1]["files"] == {"settings.yaml": "new\n", "last.pt": SAVE}

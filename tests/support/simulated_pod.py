@@ -24,7 +24,6 @@ from agent.sync.finishing import Finish
 from agent.sync.lanes import Lanes
 from agent.sync.ledger import Ledger
 from agent.sync.restoring import Restorer
-from agent.sync.syncer import POLL_S
 from agent.sync.uploads import Uploader
 from agent.sync.walking import Rules
 from tests.support.clock import FakeClock
@@ -117,10 +116,17 @@ class SimulatedPod:
             self.engine.tick()
             self.engine.record()
 
-    def wait(self, seconds, every_s=POLL_S):
+    def wait(self, seconds, every_s=1):
+        """The real agent scans every 0.5 to 20 s. A test's time goes into its scans."""
         for _ in range(round(seconds / every_s)):
             self.clock.sleep(every_s)
             self.tick()
+
+    def keep_writing(self, seconds, files, append=False):
+        """The job writes these files until the next scan, which finds them just changed."""
+        self.clock.sleep(seconds)
+        self.write(files, append)
+        self.tick()
 
     def save(self, files):
         self.write(files)

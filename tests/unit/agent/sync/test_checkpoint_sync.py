@@ -134,7 +134,7 @@ def test_a_torn_save_is_stored_and_stays_out_of_a_resumed_run(anywhere, case):
     anywhere.save(good)
     assert anywhere.restored() == good
     anywhere.write(torn)
-    anywhere.pod.wait(20)
+    anywhere.pod.wait(20, every_s=4)
     assert anywhere.restored() == good
     anywhere.pod.finish(KILLED)
     assert anywhere.restored() == good
@@ -282,13 +282,17 @@ def test_newer_means_written_later_and_never_a_higher_number(anywhere):
     assert anywhere.restored()["checkpoint_1/model.pt"] == zipped(11)
 
 
-def test_a_restart_that_wipes_the_disk_keeps_saves_that_have_no_mark(anywhere):
-    files = {"config.json": b"{}", "model.safetensors": safetensors(1)}
+@pytest.mark.parametrize("wipe_disk", [False, True])
+@pytest.mark.parametrize("weights", [safetensors(1), b"broken"], ids=["no marker", "broken"])
+def test_a_restart_removes_no_save_from_the_store_though_none_looks_whole(
+    anywhere, weights, wipe_disk
+):
+    files = {"config.json": b"{}", "model.safetensors": weights}
     both = {f"checkpoint-{n}/{name}": data for n in (100, 200) for name, data in files.items()}
     anywhere.write(both)
-    anywhere.pod.wait(15)
-    anywhere.pod.start(wipe_disk=True)
-    anywhere.pod.finish(SUCCEEDED)
+    anywhere.pod.wait(15, every_s=3)
+    anywhere.pod.start(wipe_disk)
+    assert anywhere.pod.finish(SUCCEEDED) == []
     assert anywhere.fetched() == both
 
 

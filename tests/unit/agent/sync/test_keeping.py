@@ -35,9 +35,8 @@ def bytes_sent(pod):
 @pytest.mark.parametrize("appends", [True, False])
 def test_a_file_that_is_open_and_never_quiet_is_stored_each_minute(pod, place, name, appends):
     pod.open = {f"{place}/{name}"}
-    for second in range(1, 361):
-        pod.write({f"{place}/{name}": b"%04d\n" % second}, append=appends)
-        pod.wait(1, every_s=1)
+    for second in range(5, 361, 5):
+        pod.keep_writing(5, {f"{place}/{name}": b"%04d\n" % second}, append=appends)
         if second % 60 == 0:
             stored = fetched(pod)
             assert int(stored.get(f"{name}.torn", stored[name])[-5:]) > second - 60
@@ -45,13 +44,13 @@ def test_a_file_that_is_open_and_never_quiet_is_stored_each_minute(pod, place, n
 
 def test_a_large_open_file_is_stored_less_often_and_holds_no_other_up(pod):
     pod.open = {"output/big.h5"}
-    for second in range(300):
+    for second in range(0, 300, 5):
         pod.write({"output/big.h5": b"", "output/score": b"%d" % second})
         with (pod.disk / "output/big.h5").open("r+b") as file:
             file.write(b"%d" % second)
             file.truncate(2 * CHUNK_BYTES)
         pod.clock.touch(pod.disk / "output/big.h5")
-        pod.wait(1, every_s=1)
+        pod.wait(5, every_s=5)
     assert 2 <= bytes_sent(pod) // (2 * CHUNK_BYTES) <= 4
     assert int(pod.store.get(f"{PLAIN}score")) > 240
 
@@ -67,18 +66,17 @@ def test_an_upload_that_hangs_holds_no_other_file_up(pod):
 
 
 @in_both
-@pytest.mark.parametrize(("start", "line", "lines"), [(5_000_000, 80, 150), (0, 3000, 1500)])
+@pytest.mark.parametrize(("start", "line", "lines"), [(5_000_000, 600, 20), (0, 5000, 200)])
 def test_a_file_that_is_appended_to_uploads_at_most_three_times_its_size(
     pod, place, start, line, lines
 ):
     pod.write({f"{place}/rows.csv": noise(start)})
     for number in range(lines):
-        pod.write({f"{place}/rows.csv": noise(line, number)}, append=True)
-        pod.wait(2, every_s=2)
+        pod.keep_writing(15, {f"{place}/rows.csv": noise(line, number)}, append=True)
     whole = (pod.disk / place / "rows.csv").read_bytes()
     live = fetched(pod)["rows.csv"]
     assert whole.startswith(live)
-    assert len(live) >= len(whole) - 30 * line
+    assert len(live) >= len(whole) - 4 * line  # a minute's worth
 
     pod.finish(SUCCEEDED)
     assert pod.store.contents(PLAIN) == {"rows.csv": whole}
@@ -88,7 +86,7 @@ def test_a_file_that_is_appended_to_uploads_at_most_three_times_its_size(
 def test_a_table_that_is_rewritten_with_a_new_column_is_no_append(pod):
     for data in (noise(9000), noise(9000) + b"row", b"column" + noise(9000) + b"row"):
         pod.write({"project/metrics.csv": data})
-        pod.wait(40)
+        pod.wait(40, every_s=5)
         assert fetched(pod) == {"metrics.csv": data}
 
 
@@ -101,7 +99,7 @@ def test_a_deleted_file_stays_until_a_newer_state_is_stored(pod, place):
     pod.wait(20)
     assert fetched(pod).keys() == {"best_1.pt", "best_2.pt", "run.log", "model/w"}
     pod.write({f"{place}/best_2.pt": zipped(2)})
-    pod.wait(70)
+    pod.wait(70, every_s=5)
     assert fetched(pod).keys() == {"best_2.pt", "run.log", "model/w"}
 
 
@@ -109,7 +107,7 @@ def test_a_deleted_file_stays_until_a_newer_state_is_stored(pod, place):
 def test_the_last_save_is_deleted_with_the_jobs_only_at_exit_0(pod, outcome, left):
     pod.save({"project/backup/ckpt.pt": zipped(1)})
     shutil.rmtree(pod.disk / "project/backup")
-    pod.wait(60)
+    pod.wait(60, every_s=5)
     pod.finish(outcome)
     assert pod.store.contents(f"{PLAIN}backup/").keys() == left
 
@@ -211,9 +209,9 @@ def test_a_private_file_that_the_command_wrote_is_left_and_named(tmp_path, resta
 def test_no_state_of_a_found_file_with_a_secret_reaches_the_store(pod):
     pod.save({"project/out/args.json": b'"%s"' % SECRET, "project/out/ckpt.pt": zipped(1)})
     pod.write({"project/train.log": noise(9000)})
-    pod.wait(40)
+    pod.wait(40, every_s=5)
     pod.write({"project/train.log": SECRET}, append=True)
-    pod.wait(40)
+    pod.wait(40, every_s=5)
     pod.finish(SUCCEEDED)
     assert not any(SECRET in data for data in pod.store.contents().values())
     assert "out/args.json, train.log" in pod.warnings["holds_a_secret"]

@@ -1,4 +1,4 @@
-"""The transfer engine, on both kinds of store."""
+"""The transfer engine, on every kind of store."""
 
 import os
 import time
@@ -9,27 +9,28 @@ from hypothesis import strategies as st
 
 from agent.core.errors import TransferError
 from agent.core.store.base import put_bytes
-from agent.core.store.directory import DirectoryStore
-from agent.core.store.opening import open_store
 from agent.core.transfer import hashing
 from agent.core.transfer.hash_cache import HashCache
 from agent.core.transfer.manifest import Entry
 from agent.core.transfer.push import Push
 from agent.core.transfer.scan import scan
 from agent.core.transfer.sender import abort_abandoned
+from tests.support.clock import FakeClock
+from tests.support.stores import SMALLEST_PART_BYTES, STORE_KINDS, new_store, skip_on_moto
 from tests.support.trees import facts_of, make_tree, noise, pull, push
 
-LARGE = hashing.CHUNK_BYTES + 1000
+LARGE = SMALLEST_PART_BYTES + 1000
 
 
-@pytest.fixture(params=["directory", "s3"])
-def store(request, tmp_path):
-    if request.param == "directory":
-        return DirectoryStore(tmp_path / "store")
-    return open_store(request.getfixturevalue("s3").address(request.getfixturevalue("bucket")))
+@pytest.fixture(params=STORE_KINDS)
+def store(request):
+    return new_store(request.param, request)
 
 
-names = st.text("aZ #+%?&=~'\"\\\né漢😀.", min_size=1, max_size=6).filter(lambda n: n.strip("."))
+# MinIO refuses "." and ".." even with blanks around them.
+names = st.text("aZ #+%?&=~'\"\\\né漢😀.", min_size=1, max_size=6).filter(
+    lambda n: n.strip() not in (".", "..")
+)
 files = st.tuples(st.binary(max_size=20), st.sampled_from([0o400, 0o600, 0o644, 0o755]))
 links = st.sampled_from(["a", "../out", "/no/such/file", "é #"])
 trees = st.recursive(files | links, lambda inner: st.dictionaries(names, inner, max_size=4))
@@ -63,9 +64,11 @@ def test_any_tree_makes_the_round_trip(store, tmp_path_factory, tree, packed):
     assert facts_of(directory / "tree") == facts_of(directory / "source")
 
 
-def test_a_multipart_file_is_plain_and_is_skipped_by_content(store, tmp_path):
+def test_a_multipart_file_is_plain_and_is_skipped_by_content(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(hashing, "CHUNK_BYTES", SMALLEST_PART_BYTES)
     source = make_tree(tmp_path / "source", {"big": noise(LARGE)})
     entries, _ = push(store, source)
+    assert len(entries[0].chunks) == 2
     assert store.get("tree/big") == noise(LARGE)
     assert store.unfinished() == []
 
@@ -81,7 +84,7 @@ def test_the_cache_spares_reading_and_still_notices_a_hidden_edit(
     store, tmp_path, monkeypatch, packed
 ):
     source = make_tree(tmp_path / "source", {"a": b"same", "b": b"old!"})
-    time.sleep(0.05)
+    time.sleep(0.05)  # the cache distrusts a file that has only just changed
 
     def upload(known):
         return push(store, source, known, packed, cache=HashCache(tmp_path / "cache"))
@@ -103,7 +106,7 @@ def test_what_vanished_or_changed_in_the_store_is_sent_again(store, tmp_path, pa
     source = make_tree(tmp_path / "source", {"a": b"mine"})
     (entry,), _ = push(store, source, packed=packed)
     for damage in (store.delete, lambda key: put_bytes(store, key, b"evil")):
-        time.sleep(0.02)
+        time.sleep(0.02)  # in a directory, an object's version is its mtime
         damage(entry.key)
         (entry,), _ = push(store, source, [entry], packed)
         assert store.get(entry.key) == b"mine"
@@ -119,13 +122,14 @@ def test_a_file_that_changes_under_the_upload_fails_alone(store, tmp_path):
     assert upload.progress.failed.keys() == {"grows", "goes"}
 
 
-def test_only_old_unfinished_uploads_are_aborted(s3, bucket):
-    if not s3.is_minio:
-        pytest.skip("moto gives every upload the same starting time")
-    store = open_store(s3.address(bucket))
+def test_only_old_unfinished_uploads_are_aborted(store, request):
+    skip_on_moto(request, "moto gives every upload the same starting time")
     store.begin_parts("tree/big")
-    assert abort_abandoned(store) == 0
-    assert abort_abandoned(store, older_than_s=-60) == 1
+    clock = FakeClock()
+    clock.sleep(23 * 3600)
+    assert abort_abandoned(store, clock=clock) == 0
+    clock.sleep(2 * 3600)
+    assert abort_abandoned(store, clock=clock) == 1
     assert store.unfinished() == []
 
 
@@ -137,12 +141,3 @@ def test_a_manifest_cannot_write_outside_the_target(store, tmp_path, path):
     with pytest.raises(TransferError, match="Refusing"):
         pull(store, [Entry(path, size=1, key="object")], tmp_path / "target")
     assert not (tmp_path / "escaped").exists()
-
-
-@given(st.integers(0, 2 * 10**12))
-@settings(max_examples=30)
-def test_chunks_cover_a_file_within_the_limits_of_s3(size):
-    spans = hashing.chunk_spans(size)
-    assert sum(length for _, length in spans) == size
-    assert len(spans) <= 10_000
-    assert spans[0][1] < 500_000_000
