@@ -37,9 +37,6 @@ def entrypoint_error(run_id: str) -> str:
     return f"{RUNS}/{run_id}/entrypoint.txt"
 
 
-last_words = entrypoint_error
-
-
 def node(run_id: str, number: int) -> str:
     """Returns what replaces the run's id in the keys that one node of a cluster writes."""
     return f"{run_id}/node-{number}" if number else run_id

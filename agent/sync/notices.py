@@ -9,6 +9,7 @@ import structlog
 from agent.core.errors import StoreFullError
 from agent.core.results.places import SHARED, is_found, shown
 from agent.core.results.saves import Save, series_of
+from agent.runtime.run_warnings import OUTAGE_TOPIC
 from agent.sync.finder import Scan
 from agent.sync.retention import Pruning, label
 from agent.sync.size_limit import MAX_FILES
@@ -91,7 +92,7 @@ class Notices:
         items = [f"{shown(path)} ({why.rstrip('.')})" for path, why in sorted(reasons.items())]
         self._warn_of("not_saved", items, "Not saved: {}.")
         self.name("holds_a_secret", secret, "Not saved, for holding a value of `secrets`: {}.")
-        self.warn("store_fails", outage)
+        self.warn(OUTAGE_TOPIC, outage)
 
     def of_no_room(self, paths: Collection[str]) -> None:
         sentence = "Not saved, since the store is full: {}. `launcher rm` makes room."
