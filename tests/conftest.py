@@ -110,10 +110,11 @@ def runpod(user, volume, tmp_path):
 
 
 @pytest.fixture
-def vast(user, volume, tmp_path):
+def vast(user, volume, tmp_path, monkeypatch):
     """The same at Vast. With `runpod` too, the fixture that comes last sets the provider."""
     stand_in = vast_stand_in.VastStandIn(tmp_path / "instances")
     stand_in.least_gap_s.clear()  # one command cannot know when the last one called
+    monkeypatch.setattr("launcher.providers.vast.api.LEAST_GAP_S", {})  # a unit test has the pace
     stand_in.pod_env["SCRATCH"] = str(user.scratch)
     user.env |= {
         "MAYFLY_VAST_API": stand_in.url,
