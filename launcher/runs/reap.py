@@ -143,7 +143,8 @@ def _reap(
     launch, run = fleet.launch(run_id), fleet.status(run_id)
     state = fleet.records(run_id).state()
     working_pod_id = state and (reported_pod_id(launch, state) or run.pod_id)
-    if working_pod_id and pod.id != working_pod_id:
+    # A docker pod does not know its container's id, so its agent reports the name.
+    if working_pod_id and working_pod_id not in (pod.id, pod.name):
         judgement: Judgement | None = Judgement(Waste.DUPLICATE, "remove")
     else:
         judgement = judge(run, launch, options.silent_after_s, options.force, fleet.clock.now())

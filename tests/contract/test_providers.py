@@ -27,6 +27,10 @@ class RealSite:
         elif name == "docker":
             request.getfixturevalue("docker").equip(user)
             user.env["MAYFLY_IMAGE"] = request.getfixturevalue("pushed_image")
+        if name == "vast":  # the pauses between its calls have tests of their own
+            request.getfixturevalue("monkeypatch").setattr(
+                "launcher.providers.vast.api.LEAST_GAP_S", {}
+            )
         user.env["MAYFLY_PROVIDER"] = name
         self._flags = ["--volume-size", "10"] if name == "runpod" else []
         request.getfixturevalue("as_user")()
@@ -96,6 +100,7 @@ def test_down_saves_and_ends_a_running_pod(site):
 @on_every_provider
 def test_reap_leaves_a_working_pod_stops_a_silent_one_and_removes_it_if_forced(site):
     run = site.start_a_run()
+    pod_id = site.provider.get(run.pod_id).id  # a docker run knows its pod by name
 
     def reap(silent_after_s, force=False):
         reaped, problems = reap_pods(site.fleet, silent_after_s, force, dry_run=False)
@@ -105,11 +110,11 @@ def test_reap_leaves_a_working_pod_stops_a_silent_one_and_removes_it_if_forced(s
     assert reap(1800) == []
     assert site.provider.get(run.pod_id).state == "running"
 
-    assert reap(0) == [(run.pod_id, "silent", "stop")]
+    assert reap(0) == [(pod_id, "silent", "stop")]
     until(lambda: site.fleet.status(run.run_id).pod_state.is_down)
     if not site.provider.site:  # a pod on this machine leaves only its directory
-        assert reap(0) == [(run.pod_id, "stopped", "keep")]
-        assert reap(0, force=True) == [(run.pod_id, "stopped", "remove")]
+        assert reap(0) == [(pod_id, "stopped", "keep")]
+        assert reap(0, force=True) == [(pod_id, "stopped", "remove")]
     assert site.provider.get(run.pod_id) is None
 
 

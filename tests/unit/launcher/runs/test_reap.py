@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from agent.core.errors import StoreError
 from agent.core.records.model import Phase
@@ -114,6 +115,13 @@ def test_of_twin_pods_the_one_that_works_stays(world):
     twin.start()
     assert reap(world) == {"A": ("duplicate", "remove")}
     assert world.cloud.billing() == [twin]
+
+
+def test_a_pod_whose_agent_reports_its_name_and_not_its_id_is_no_duplicate(world):
+    run = world.spawn()
+    records = world.fleet.records(run.run_id)
+    records.write(replace(records.state(), pod_id=run.pod_name))
+    assert reap(world) == {}
 
 
 def test_a_cluster_is_left_while_any_node_works(world):
