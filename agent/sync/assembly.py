@@ -58,7 +58,7 @@ class Assembly:
         journal = Journal(workspace.transfers / "journal")
         return Engine(
             Finder(self._places, self._rules(), most, baseline, self.clock, is_distributed),
-            Ledger(records, spec.model, in_cluster=spec.nodes > 1),
+            Ledger(records, spec.model, self.clock, in_cluster=spec.nodes > 1),
             Uploader(records.store, journal, workspace.transfers / "copies", secrets.shows_in),
             Lanes(),
             self.clock,

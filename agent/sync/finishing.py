@@ -294,7 +294,7 @@ class Finish:
                     for save in saves
                 }
                 sides = {source.entry.path for save in saves for source in save.sides}
-                ledger.set_unproven(scope, merged(newest, units, sides))
+                ledger.set_unproven(scope, merged(newest, units, sides, engine.clock.now()))
 
     def _is_stored(self, save: Save) -> bool:
         return all(source.entry.path in self._ledger.files for source in save.members)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from agent.core import layout
+from agent.core.clock import Clock
 from agent.core.codec import Record
-from agent.core.records.run import Outcome, RunRecords, now
+from agent.core.records.run import Outcome, RunRecords
 from agent.core.results.inventory import Generation, Inventory, Kept
 from agent.core.results.manifests import (
     CheckpointsManifest,
@@ -27,8 +29,10 @@ from agent.core.transfer.scan import is_within
 class Ledger:
     """Only one thread at a time may use it. Creating one reads the store."""
 
-    def __init__(self, records: RunRecords, model: str, in_cluster: bool = False) -> None:
-        self._records, self._in_cluster = records, in_cluster
+    def __init__(
+        self, records: RunRecords, model: str, clock: Clock, in_cluster: bool = False
+    ) -> None:
+        self._records, self._clock, self._in_cluster = records, clock, in_cluster
         self.outputs_folder = layout.outputs(model, records.run_id)
         self.checkpoints_folder = layout.checkpoints(records.run_id)
         stored = read_inventory(records)
@@ -102,7 +106,7 @@ class Ledger:
         `unpinned` paths are dropped from the generation.
         """
         newest = self.newest(scope)
-        generation = merged(newest, units, sides, unpinned)
+        generation = merged(newest, units, sides, self._clock.now(), unpinned)
         is_new = any(
             generation.data(name) != (newest.data(name) if newest else []) for name in units
         )
@@ -229,13 +233,14 @@ def merged(
     base: Generation | None,
     units: Mapping[str, Sequence[Entry]],
     sides: Collection[str],
+    committed_at: datetime,
     unpinned: Collection[str] = (),
 ) -> Generation:
     """Returns a new generation: `base` with these units' files added, and without `unpinned`."""
     paths = {entry.path for entries in units.values() for entry in entries}
-    generation = Generation(committed_at=now(), units={})
+    generation = Generation(committed_at=committed_at, units={})
     if base:
-        generation = replace(_without(base, paths.union(unpinned)), committed_at=now())
+        generation = replace(_without(base, paths.union(unpinned)), committed_at=committed_at)
     for name, entries in units.items():
         if entries:
             generation.units[name] = [*generation.units.get(name, ()), *entries]

@@ -170,10 +170,10 @@ class Restorer:
         }
         elsewhere = {path for path in whole if not self._place_of(path)}
         sides = {source.entry.path for save in saves for source in save.sides}
-        adopted = merged(generation, units, sides, unpinned=whole.keys() - elsewhere)
+        regrouped = whole.keys() - elsewhere
+        adopted = merged(generation, units, sides, generation.committed_at, unpinned=regrouped)
         stored = self._ledger.generations[scope]
         older = stored[1:] if generation is stored[0] else []
-        adopted.committed_at = generation.committed_at
         self._ledger.set_generations(scope, [adopted, *older] if adopted != generation else stored)
 
     def _restore(self, scope: str, progress: Progress) -> None:

@@ -170,7 +170,7 @@ class SimulatedPod:
         found = [Place(PLACE_NAMES[name], root) for name, root in self.roots.items()]
         return Engine(
             Finder(found, self.rules, self.max_found_bytes, self.disk / "baseline", self.clock),
-            Ledger(self.records, "A"),
+            Ledger(self.records, "A", self.clock),
             Uploader(self.store, Journal(), self.disk / "copies", lambda data: SECRET in data),
             Lanes(lambda width: self.threads),
             self.clock,

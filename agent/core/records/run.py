@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timezone
+from datetime import datetime
 from typing import Any, ClassVar
 
 import msgspec
@@ -24,10 +24,6 @@ RUN_PLACEHOLDER = "<RUN>"
 def with_run_id(detail: str, run_id: str) -> str:
     """Fill in RUN_PLACEHOLDER. A group's name will do too, as the commands take either."""
     return detail.replace(RUN_PLACEHOLDER, run_id)
-
-
-def now() -> datetime:
-    return datetime.now(timezone.utc)
 
 
 class Limits(msgspec.Struct, kw_only=True):

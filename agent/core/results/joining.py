@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from agent.core import layout
-from agent.core.records.run import RunRecords, now
+from agent.core.clock import SYSTEM_CLOCK
+from agent.core.records.run import RunRecords
 from agent.core.results.inventory import NOTES, Generation, Inventory
 from agent.core.results.manifests import read_inventory
 from agent.core.results.saves import series_of
@@ -71,7 +72,7 @@ def join(parts: Sequence[Sequence[Generation]], run_id: str, ranks: int) -> list
     complete of the newest.
     """
     joiner = _Joiner(parts, run_id, ranks)
-    leads = parts[0] or [Generation(committed_at=now(), units={})]
+    leads = parts[0] or [Generation(committed_at=SYSTEM_CLOCK.now(), units={})]
     joined = [joiner.around(lead) for lead in leads]
     whole = [generation for generation, lacks_nothing in joined if lacks_nothing]
     return [generation for generation in whole or [joined[0][0]] if generation.entries]

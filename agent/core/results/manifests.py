@@ -15,8 +15,9 @@ import msgspec
 from msgspec.structs import replace
 
 from agent.core import layout
+from agent.core.clock import SYSTEM_CLOCK
 from agent.core.codec import Record
-from agent.core.records.run import Outcome, RunRecords, now
+from agent.core.records.run import Outcome, RunRecords
 from agent.core.results.formats import TRAINER_STATE
 from agent.core.results.inventory import NOTES, TORN, Generation, Inventory, Kept
 from agent.core.results.names import is_setting
@@ -103,7 +104,7 @@ def _add_outputs(inventory: Inventory, entries: list[Entry]) -> None:
     if whole := [save for save in tree.saves if save.data and _has_all_files(tree, save)]:
         inventory.generations[OUTPUT] = [
             Generation(
-                committed_at=now(),
+                committed_at=SYSTEM_CLOCK.now(),
                 units={save.name: [source.entry for source in save.members] for save in whole},
                 sides={source.entry.path for save in whole for source in save.sides},
             )

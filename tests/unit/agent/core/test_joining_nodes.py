@@ -3,7 +3,7 @@
 import pytest
 
 from agent.core import layout
-from agent.core.records.run import now
+from agent.core.clock import SYSTEM_CLOCK
 from agent.core.results.inventory import NOTES, Generation
 from agent.core.results.joining import join
 from agent.core.results.places import inner
@@ -18,7 +18,7 @@ def saved(node, *files, run="RUN"):
         entry = Entry(f"checkpoints/{path}", mtime_ns=int(second) * 10**9, writer=writer)
         unit = f"checkpoints/{NOTES}" if path == "latest" else entry.path.rpartition("/")[0]
         units.setdefault(unit, []).append(entry)
-    return Generation(committed_at=now(), units=units)
+    return Generation(committed_at=SYSTEM_CLOCK.now(), units=units)
 
 
 @pytest.mark.parametrize(
