@@ -276,7 +276,7 @@ fi
 run_agent
 for _ in 1 2 3; do
   if [ $status -eq $AGENT_DONE ] || [ $status -eq $NO_AGENT ]; then break; fi
-  say "the agent exited with code $status; calling it back to save what there is"
+  say "the agent exited with code $status; restarting it to save what there is"
   MAYFLY_AGENT_EXIT=$status run_agent
 done
 

@@ -28,7 +28,8 @@ log = structlog.get_logger()
 LOOK_EVERY_S = 1.0
 START_S = 10.0
 _SFTP_SERVERS = ("/usr/lib/openssh/sftp-server", "/usr/libexec/sftp-server")
-_LOGGED_IN = re.compile(r"sshd\S*: [^\s\[]+\s*")  # until then its title has [a stage]
+# The title of an sshd process whose user has logged in. Earlier titles end in "[net]" or the like.
+_LOGGED_IN = re.compile(r"sshd\S*: [^\s\[]+\s*")
 _INSTALL = "apt-get update -qq && apt-get -o DPkg::Lock::Timeout=120 install -y -qq openssh-server"
 _SESSION = """\
 cd "$(dirname "$0")" && touch visited

@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 from agent.core.records import pod_env
 from agent.core.records.budget import hold_s
 from agent.core.records.model import Reason, Status, traits_of
-from agent.core.records.run import Limits, Outcome, Result, RunRecords
+from agent.core.records.run import Limits, Outcome, Result, RunRecords, with_run_id
 from agent.core.results.places import CHECKPOINTS, scope_of
 from agent.core.transfer.progress import Progress
 from agent.guards.deadlines import TransferWatch
@@ -137,8 +137,9 @@ class Saver:
 
     def _result(self, outcome: Outcome, complete: bool) -> Result:
         heartbeat, run_log = self.heartbeat, self.pod.log
+        detail = run_log.masker.mask(with_run_id(outcome.detail, self.pod.env.run_id))
         return Result(
-            **asdict(replace(outcome, detail=run_log.masker.mask(outcome.detail))),
+            **asdict(replace(outcome, detail=detail)),
             outputs_complete=complete,
             finished_at=self.pod.clock.now(),
             attempts=heartbeat.state.attempt,

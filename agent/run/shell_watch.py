@@ -53,7 +53,7 @@ class _Stage(NamedTuple):
     """One of the members of a pipeline."""
 
     text: str
-    start: str | None  # how the trap sees it begin; None for a compound one, which it does not see
+    start: str | None  # its start as the DEBUG trap reports it; a compound command has none
 
 
 @dataclass
@@ -298,7 +298,8 @@ def _has_lost_its_reader(code: int, readers: tuple[str, ...], output: str) -> bo
     has_had_enough = any(output.count("\n") >= int(head[1] or 10) for head in heads if head)
     last_lines = "\n".join(output.splitlines()[-3:])
     is_said = re.search("Broken ?[Pp]ipe", last_lines)
-    # A trainer's dying workers say it too, so a reader that stays to the end is never blamed.
+    # A crashing trainer's workers also print "Broken pipe". So that only counts as one if a later
+    # program can have closed the pipe, which these never do.
     may_have_left = any(_program(reader) not in ("tee", "cat", "ts", "tail") for reader in readers)
     is_likely = is_said or (has_had_enough and "Traceback" not in output)
     return code in (1, 101) and may_have_left and bool(is_likely)

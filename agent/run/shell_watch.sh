@@ -66,7 +66,8 @@ __mayfly_step() {
     __mayfly_pid[0]=$!
     __mayfly_started+=("$!" "${__mayfly_line[0]}" "${__mayfly_seen[${#__mayfly_seen[@]} - 1]}")
   fi
-  # A subshell shows only once it has failed, and then the codes are its own.
+  # Bash runs this trap for a subshell only after it has failed. The exit codes are then the
+  # subshell's, and not those of the pipeline before it.
   if [[ $2 == *[1-9]* && $BASH_COMMAND != '( '* ]]; then __mayfly_judge pipeline "$2"; fi
   if [[ $- != *e* ]]; then __mayfly_code[0]=0; fi
   if [[ $BASH_COMMAND == wait && ${__mayfly_code[0]} == 0 ]]; then __mayfly_await_jobs; fi
@@ -79,7 +80,7 @@ __mayfly_step() {
   __mayfly_line[0]=$(($1 + __mayfly_offset))
 }
 
-# After a failure that nothing deals with, as bash itself judges that.
+# The ERR trap. Bash runs it after a failure that no `if`, `while`, `!`, && or || handles.
 __mayfly_failed() {
   if [[ $BASH_COMMAND == __mayfly_* ]] || ! __mayfly_is_own_level; then return 0; fi
   unset '__mayfly_seen[${#__mayfly_seen[@]}-1]' # this trap has made the command show twice
@@ -95,7 +96,7 @@ __mayfly_end() {
   return $(($1 ? $1 : __mayfly_code[0]))
 }
 
-# A trainer that saves on SIGTERM and then exits with 0 has left in order, and that should show.
+# The TERM trap. A trainer may save on SIGTERM and exit with 0, so the shell passes its code on.
 __mayfly_terminated() {
   local last=${__mayfly_seen[${#__mayfly_seen[@]} - 1]}
   __mayfly_over[0]=1

@@ -123,7 +123,10 @@ class Companions:
         return self.last_time(save.name) & {entry.path for entry in recent}
 
     def _is_a_round_ahead(self, sources: Sequence[Source]) -> bool:
-        """Whether a file that came first last time has been saved once more than those after it."""
+        """Whether the job has begun yet another save of files that it writes in a fixed order.
+
+        The first of them has then been rewritten twice, and the later ones only once.
+        """
         before = {s.entry.path: self._judged.get(s.entry.path, (0, 0))[1] for s in sources}
         return any(
             before[first.entry.path] < before[later.entry.path]

@@ -34,7 +34,7 @@ class Batch:
     saves: Sequence[Save]
     lane: str
     when_done: Callable[[Batch], None]
-    # The uploads that have not ended, and one more until all have been started.
+    # Counts the running uploads. It starts at 1, so that it cannot reach 0 before all have begun.
     waiting: int = 1
     failed: dict[str, BaseException] = field(default_factory=dict)
 

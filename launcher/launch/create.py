@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from agent.core.clock import Clock
 from agent.core.errors import MayflyError
-from agent.core.records.model import PodState, Reason, Status
-from agent.core.records.run import RUN_PLACEHOLDER, Control, Outcome, RunRecords
+from agent.core.records.model import LaunchRole, PodState, Reason, Status
+from agent.core.records.run import Control, Outcome, RunRecords
 from launcher.base.errors import (
     CreateUncertainError,
     NoCapacityError,
@@ -25,7 +25,6 @@ from launcher.launch.plan import FilesOf, PlannedRun
 from launcher.launch.record import describe_request, new_launch
 from launcher.providers.base import Pod, Provider, Request
 from launcher.providers.http_api import ApiError
-from launcher.runs.derive import reported_pod_id
 from launcher.runs.down import remove_pod
 from launcher.runs.fleet import Fleet
 from launcher.runs.status_reader import READERS
@@ -126,7 +125,9 @@ class Creation:
         """After a lost reply, the first request can still make a pod once the second has."""
         if not (self._uncertain and self.pod):
             return
-        keep = reported_pod_id(self.launch, self.records.state()) or self.pod.id
+        # A node's report does not name its cluster, and an outage must not spare a second one.
+        state = None if self.launch.role is LaunchRole.CLUSTER else self.records.state()
+        keep = state.pod_id if state else self.pod.id
         for pod in self._pods_of_this_name():
             if pod.id != keep:
                 remove_pod(self.provider, pod.name, pod.id, self._clock)
@@ -254,7 +255,7 @@ class Creation:
             self.cancel()
             detail += (
                 f" A pod named {self.launch.pod_name} may exist all the same; it ends itself if "
-                f"it starts. Make sure with `launcher down {RUN_PLACEHOLDER}`."
+                f"it starts. Make sure with `launcher down {self.run.run_id}`."
             )
         if isinstance(error, InterruptedLaunchError):
             self.end(Outcome(Status.CANCELLED, Reason.CANCELLED, detail))

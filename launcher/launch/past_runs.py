@@ -25,7 +25,7 @@ class UsualDuration(NamedTuple):
     runs: int  # how many it was worked out from
 
 
-def is_hosts_fault(records: RunRecords, reason: Reason | None, machine: str | None) -> bool:
+def is_hosts_fault(records: RunRecords, reason: str | None, machine: str | None) -> bool:
     """Whether another host may do better. A bad network counts only for a host that has an id."""
     if machine and reason == Reason.BOOTSTRAP_FAILED:
         with contextlib.suppress(StoreError):

@@ -242,9 +242,8 @@ def _earlier_settings(
         tables.pop("outputs", None)
     if launch.agent_format > 1:
         job["strict"] = spec.strict
-    elif (
-        tables.get("limits", {}).get("keep_checkpoints") == SAVES_KEPT
-    ):  # that was the default then
+    elif tables.get("limits", {}).get("keep_checkpoints") == SAVES_KEPT:
+        # An older launcher stored its default as if the user had set it.
         tables["limits"] = tables["limits"] | {"keep_checkpoints": keep_in_file}
     return tables | job | {"env": spec.env | tables["env"]}
 

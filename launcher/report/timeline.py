@@ -83,7 +83,7 @@ def _pod_time(entries: Sequence[ReportedRun], moment: datetime) -> PodTime:
 
 
 def _spans(run: RunStatus, origin: datetime, moment: datetime) -> list[Span]:
-    starts = [(Period.of(phase.name), phase.began_at) for phase in run.phases]
+    starts = [(Period.of(Phase(phase.name)), phase.began_at) for phase in run.phases]
     if not run.shared_pod:
         starts.insert(0, (Period.BOOT, run.created_at))
     spans, reached_s = [], 0.0

@@ -27,7 +27,15 @@ class Records(NamedTuple):
 
 
 def for_user(run: RunStatus) -> RunStatus:
-    return replace(run, detail=with_run_id(run.detail, run.run_id))
+    """Fill in the run's id, and turn the enums into plain text, which any serialiser takes."""
+    return replace(
+        run,
+        detail=with_run_id(run.detail, run.run_id),
+        status=str(run.status),
+        pod_state=str(run.pod_state),
+        phase=run.phase and str(run.phase),
+        reason=run.reason and str(run.reason),
+    )
 
 
 def derive_status(
@@ -115,26 +123,25 @@ def _ending(
     """How and when the run ended, by the best evidence that there is; None if it goes on."""
     launch, state, result, entrypoint_error = records
     if written := result or launch.ended:
-        detail = _upgrade_detail_of_format_1(written.detail, run.run_id)
+        detail = _with_placeholder(written.detail, run.run_id)
         outcome = Outcome(written.status, written.reason, detail, written.exit_code)
         return outcome, result.finished_at if result else launch.ended_at
     last_seen_at = run.heartbeat_at or launch.created_at
     if entrypoint_error:
         reason = Reason.AGENT_CRASHED if state else Reason.BOOTSTRAP_FAILED
         return Outcome.failed(reason, " ".join(last_lines(entrypoint_error))), last_seen_at
-    if is_lost(run.pod_id, run.pod_state, launch.created_at, moment):
-        return _loss(launch, state, run.pod_state), last_seen_at
+    pod_state = PodState(run.pod_state)
+    if is_lost(run.pod_id, pod_state, launch.created_at, moment):
+        return _loss(launch, state, pod_state), last_seen_at
     return None
 
 
-def _upgrade_detail_of_format_1(detail: str, run_id: str) -> str:
-    """Before there was a placeholder, agents wrote a bare RUN and the launcher wrote the id.
+def _with_placeholder(detail: str, run_id: str) -> str:
+    """Take the run's id out of a stored detail.
 
-    Such records are still in stores, and older images still write them. This is the one place
-    that reads the wording of a detail.
+    An agent of format 1 wrote a bare RUN in its place. Such records are still in stores, and older
+    images still write them. This is the one place that reads the wording of a detail.
     """
-    if RUN_PLACEHOLDER in detail:
-        return detail
     return detail.replace("resume RUN", f"resume {run_id}").replace(run_id, RUN_PLACEHOLDER)
 
 

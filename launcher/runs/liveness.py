@@ -54,8 +54,8 @@ class Liveness(NamedTuple):
 class SignsOfLife(Protocol):
     """The part of a `RunStatus` by which it is judged."""
 
-    status: Status
-    pod_state: PodState
+    status: str
+    pod_state: str
     created_at: datetime
     heartbeat_at: datetime | None
     held_until: datetime | None
@@ -66,11 +66,12 @@ def judge_liveness(
 ) -> Liveness:
     quiet_s = (moment - (run.heartbeat_at or run.created_at)).total_seconds()
     hold_left_s = max(0, (run.held_until - moment).total_seconds()) if run.held_until else 0
-    if hold_left_s and run.pod_state.is_live:
+    status, pod_state = Status(run.status), PodState(run.pod_state)
+    if hold_left_s and pod_state.is_live:
         stage = Stage.HELD
-    elif run.status == Status.LOST:
+    elif status == Status.LOST:
         stage = Stage.LOST
-    elif run.status.is_over:
+    elif status.is_over:
         stage = Stage.OVER
     elif run.heartbeat_at is None:
         stage = Stage.STARTING
@@ -78,7 +79,7 @@ def judge_liveness(
         stage = Stage.SILENT
     else:
         stage = Stage.WORKING
-    return Liveness(stage, quiet_s, hold_left_s, run.pod_state.exists)
+    return Liveness(stage, quiet_s, hold_left_s, pod_state.exists)
 
 
 def is_silent(

@@ -13,7 +13,11 @@ from launcher.runs.liveness import SILENT_AFTER_S, Liveness, judge_liveness
 
 
 class RunStatus(msgspec.Struct, kw_only=True):
-    """One item of `--json`, so a new field changes that output."""
+    """One item of `--json`, so a new field changes that output.
+
+    Users' programs get it too, so `status`, `pod_state`, `phase` and `reason` hold plain text.
+    Each equals a member of the enum of that name.
+    """
 
     run_id: str
     project: str
@@ -25,15 +29,15 @@ class RunStatus(msgspec.Struct, kw_only=True):
     provider: str
     pod_id: str | None
     pod_name: str
-    pod_state: PodState
+    pod_state: str
     gpu: str | None
     machine: str | None = None
     price_per_hour: float | None
-    status: Status
-    phase: Phase | None = None
+    status: str
+    phase: str | None = None
     progress: str = ""
     attempts: int = 1
-    reason: Reason | None = None
+    reason: str | None = None
     detail: str = ""
     exit_code: int | None = None
     cost: float | None = None
@@ -63,11 +67,11 @@ class RunStatus(msgspec.Struct, kw_only=True):
 
     @property
     def has_live_pod(self) -> bool:
-        return self.pod_state.is_live
+        return PodState(self.pod_state).is_live
 
     @property
     def is_over(self) -> bool:
-        return self.status.is_over
+        return Status(self.status).is_over
 
     @property
     def was_saving(self) -> bool:

@@ -15,7 +15,7 @@ from launcher.views import metrics as metrics_view
 from launcher.views.tables import print_table
 
 MAX_PROGRESS = 80
-COLOURS = {
+COLOURS: dict[str, str] = {
     Status.SUCCEEDED: "green",
     Status.FAILED: "red",
     Status.LOST: "red",

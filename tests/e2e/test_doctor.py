@@ -107,8 +107,7 @@ def test_live_reports_each_link_and_sends_nothing_of_the_project(user, runpod, f
     assert "Uploaded 2 files" in said
 
 
-def test_live_claims_no_gpu_that_it_did_not_see(user, vast, monkeypatch):
-    monkeypatch.setattr("launcher.providers.vast.api.LEAST_GAP_S", {})
+def test_live_claims_no_gpu_that_it_did_not_see(user, vast):
     report = json.loads(user.ask("doctor", "--json", "--live", "--yes"))
     checks = {check["name"]: check for check in report["checks"]}
     assert checks["live gpu"]["status"] == "warning"

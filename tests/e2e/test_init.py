@@ -11,11 +11,11 @@ import pytest
 from dotenv import dotenv_values
 
 from agent.core.placeholders import PLACEHOLDERS, to_argv
-from launcher.base import prompts as asking
 from launcher.base.errors import ConfigError
 from launcher.base.reporter import Reporter
 from launcher.init.config_text import config_text, guess_project
 from launcher.project.config_file import read_config_file
+from launcher.terminal import prompts
 
 TRAIN = """\
 import argparse
@@ -229,12 +229,12 @@ def test_a_terminal_is_led_through_creating_a_volume(user, account):
 
 
 def test_a_silent_pipe_does_not_hang_a_question(monkeypatch):
-    monkeypatch.setattr(asking, "PIPE_WAIT_S", 0.01)
+    monkeypatch.setattr(prompts, "PIPE_WAIT_S", 0.01)
     reading, writing = os.pipe()
     with open(reading) as stdin, open(writing, "w"):
         monkeypatch.setattr("sys.stdin", stdin)
         with pytest.raises(ConfigError, match="Give --yes"):
-            asking.agrees("Create it?")
+            prompts.agrees("Create it?")
 
 
 @pytest.mark.parametrize(

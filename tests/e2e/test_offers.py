@@ -11,12 +11,6 @@ from tests.support.stand_in import RefusalError
 A40, A6000, RTX_4090 = "NVIDIA A40", "NVIDIA RTX A6000", "NVIDIA GeForce RTX 4090"
 
 
-@pytest.fixture(autouse=True)
-def no_pacing(monkeypatch):
-    """tests/unit/launcher/providers/test_http_api.py holds the launcher to Vast's pace."""
-    monkeypatch.setattr("launcher.providers.vast.api.LEAST_GAP_S", {})
-
-
 @pytest.fixture
 def clouds(user, runpod, vast):
     """For tests of the requests alone."""

@@ -248,5 +248,5 @@ def test_an_agent_that_is_killed_again_while_saving_is_called_back_again(user, r
     proxy.faults.watch("GET .*/spec.json", lambda: runpod.pod.agent().kill())
     runpod.pod.agent().kill()
     until(lambda: not runpod.billing())
-    assert runpod.pod.output().count("calling it back") == 2
+    assert runpod.pod.output().count("restarting it") == 2
     assert user.outputs() == SAVED

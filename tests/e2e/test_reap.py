@@ -32,6 +32,14 @@ def test_reap_shows_prices_is_quiet_for_cron_and_outlasts_a_dead_daemon(user, ru
     assert user.run("reap").stdout == ""
 
 
+def test_a_pod_is_silent_only_after_the_time_that_is_given(user, runpod):
+    user.spawn("sleep 600")
+    runpod.pod.agent().suspend()
+    assert user.json("reap") == []
+    (reaped,) = user.json("reap", "--silent-after", "0.001s")
+    assert (reaped["why"], runpod.pod.status) == ("silent", "TERMINATED")
+
+
 def test_a_held_pod_is_left_and_its_hold_can_be_extended(user, runpod):
     held = user.spawn("false", "--keep-on-failure", "1h", "--wait", code=1)
     assert user.json("reap") == []

@@ -11,23 +11,20 @@ from tests.support.vast_stand_in import ACCOUNT_KEY
 CREATE = "PUT /api/v0/asks"
 
 
-@pytest.fixture(autouse=True)
-def no_pacing(monkeypatch):
-    """tests/unit/launcher/providers/test_http_api.py holds the launcher to Vast's pace."""
-    monkeypatch.setattr("launcher.providers.vast.api.LEAST_GAP_S", {})
-
-
 @pytest.fixture
 def idle(vast):
     vast.will_start = lambda request: False
     return vast
 
 
-def test_each_run_takes_its_own_offer(user, idle):
+def test_each_run_takes_its_own_offer_at_the_pace_that_vast_allows(user, idle, monkeypatch):
+    idle.least_gap_s["create"] = 0.5
+    monkeypatch.setattr("launcher.providers.vast.api.LEAST_GAP_S", {"PUT /v0/asks/N/": 0.5})
     flags = "--gpu 4090 --min-reliability 0.9 --volume-size 80 --detach"
     spawned = user.run("spawn", "--models", "A", "B", *flags.split(), "--", "true")
 
     assert {pod.offer["id"] for pod in idle.pods.values()} == {101, 102}
+    assert idle.too_soon == 0
     request = idle.creates()[0]
     assert (request["runtype"], request["disk"], request["cancel_unavail"]) == ("args", 80, True)
     assert ACCOUNT_KEY not in str(idle.creates())

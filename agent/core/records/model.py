@@ -166,7 +166,7 @@ class Reason(OpenEnum):
     AGENT_CRASHED = "agent_crashed"
 
 
-TRAITS: dict[Reason | None, Traits] = {
+TRAITS: dict[str | None, Traits] = {
     Reason.EXIT_CODE: Traits(Origin.JOB, may_be_an_echo=True),
     Reason.SETUP_FAILED: Traits(Origin.JOB),
     Reason.SIGNAL: Traits(Origin.JOB, may_be_an_echo=True),
@@ -215,6 +215,6 @@ TRAITS: dict[Reason | None, Traits] = {
 }
 
 
-def traits_of(reason: Reason | None) -> Traits:
+def traits_of(reason: str | None) -> Traits:
     """No reason, and one from a newer version, have the default of each trait."""
     return TRAITS.get(reason, Traits(Origin.UNKNOWN))

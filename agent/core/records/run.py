@@ -17,7 +17,8 @@ from agent.core.store.base import Store, load, save
 DEFAULT_MAX_FOUND_BYTES = 5 * 10**9
 # Marks a spec with settings that an agent of format 1 would ignore, so that it refuses the run.
 SPEC_FORMAT = 2
-# Stands for the run in an outcome's detail. Whoever shows the detail calls `with_run_id`.
+# Stands for the run in an outcome's detail. A result is stored with the id filled in, since a
+# launcher of any version may show it.
 RUN_PLACEHOLDER = "<RUN>"
 
 
@@ -52,7 +53,7 @@ class OutputRules(msgspec.Struct, kw_only=True):
 
 
 class PhaseStart(msgspec.Struct, frozen=True, array_like=True):
-    name: Phase
+    name: str  # a Phase. Users' programs get this record, so it holds plain text.
     began_at: datetime
 
 
@@ -167,9 +168,7 @@ class Launch(Record, kw_only=True):
     interruptible: bool = False
     nodes: int = 1
     members: list[str] = []  # for a shared pod, its runs
-    shared_pod: str = (
-        ""  # for a member, the id of the pod's own run, whose record describes the pod
-    )
+    shared_pod: str = ""  # for a member, the run whose record describes the pod
     lanes: int = 1
     agent_format: int = 1  # of the launcher's own agent; the image may hold an older one
     ended: Outcome | None = None  # set when the launcher ended a run that wrote no result

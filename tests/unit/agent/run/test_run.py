@@ -97,6 +97,12 @@ def test_a_slow_setup_is_stopped_and_nothing_trains(agent):
     assert (agent.run().reason, agent.job_starts) == ("setup_timeout", [])
 
 
+def test_a_stored_detail_names_the_run_for_a_launcher_of_any_version(agent):
+    agent.spawn({"setup": "make"}, max_runtime_s=60)
+    agent.setup_s = 70
+    assert f"`launcher resume {agent.records.run_id} --max-runtime" in agent.run().detail
+
+
 @pytest.mark.parametrize(
     ("limits", "after_s", "said"),
     [

@@ -2,6 +2,7 @@ import io
 import math
 
 import pytest
+import yaml
 
 from agent.core import layout
 from agent.core.metrics.stored import metrics_key
@@ -16,6 +17,15 @@ def write_log(world, log_id, data, segment=1):
 def limits_of(world, run):
     control = world.fleet.records(run.run_id).control()
     return control and (control.max_runtime_s, control.max_cost)
+
+
+def test_a_status_holds_plain_text_that_any_serialiser_takes(mayfly, world):
+    live, ended = spawned = mayfly.spawn(["A", "B"], "train")
+    world.agent(ended).finish(FAILED)
+    runs = [*spawned, *mayfly.status(live, ended), *mayfly.wait(ended)]
+    words = [[r.status, r.pod_state, r.phase, r.reason, [p.name for p in r.phases]] for r in runs]
+    assert yaml.safe_load(yaml.safe_dump(words)) == words
+    assert words[-1][::3] == ["failed", "exit_code"]
 
 
 def test_logs_are_text_and_those_of_a_group_have_prefixes(mayfly, world):

@@ -1,10 +1,13 @@
 """Creating pods, and everything that can go wrong on the way."""
 
+import contextlib
 import json
 import threading
 
 import pytest
 
+from agent.core.errors import StoreError
+from agent.core.records.run import RunRecords
 from launcher.base.errors import CreateUncertainError, NoCapacityError, ProviderError
 from launcher.runs.down import bring_down
 
@@ -104,6 +107,22 @@ def test_of_two_pods_after_a_lost_reply_only_one_is_left(world, late_one_starts)
     run = world.spawn()
     assert len(world.cloud.made) == 2
     assert [(pod.id, pod.state) for pod in world.cloud.billing()] == [(run.pod_id, "running")]
+
+
+def test_a_second_cluster_is_deleted_though_the_store_is_down(world, monkeypatch):
+    def fail(key):
+        raise StoreError("The store is down.")
+
+    def first_turns_up(second):
+        world.clusters.add_pod(second.request)
+        monkeypatch.setattr("launcher.launch.spawn.await_first_heartbeat", lambda *_: True)
+        monkeypatch.setattr(RunRecords, "state", fail)
+
+    world.clusters.fail("create", LOST, times=1)
+    world.clusters.on_create = first_turns_up
+    with contextlib.suppress(StoreError):
+        world.plan(nodes=2).go(await_start=True)
+    assert (len(world.clusters.made), len(world.clusters.billing())) == (2, 1)
 
 
 def test_when_nothing_can_be_known_no_more_is_sent_and_the_run_is_cancelled(world):
