@@ -2,6 +2,7 @@
 
 import pytest
 
+from agent.core.records.model import PodState
 from launcher.providers.base import POD_PREFIX
 from launcher.providers.registry import open_project
 from launcher.runs.down import bring_down
@@ -111,7 +112,7 @@ def test_reap_leaves_a_working_pod_stops_a_silent_one_and_removes_it_if_forced(s
     assert site.provider.get(run.pod_id).state == "running"
 
     assert reap(0) == [(pod_id, "silent", "stop")]
-    until(lambda: site.fleet.status(run.run_id).pod_state.is_down)
+    until(lambda: PodState(site.fleet.status(run.run_id).pod_state).is_down)
     if not site.provider.site:  # a pod on this machine leaves only its directory
         assert reap(0) == [(pod_id, "stopped", "keep")]
         assert reap(0, force=True) == [(pod_id, "stopped", "remove")]
