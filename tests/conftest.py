@@ -32,6 +32,12 @@ def pytest_configure(config):
         os.setsid()
 
 
+def pytest_xdist_auto_num_workers(config):
+    """Unit tests only compute. The others wait on processes, so more workers than cores help."""
+    is_only_unit = all("tests/unit" in argument for argument in config.args)
+    return min(os.cpu_count(), 6) if is_only_unit else 6
+
+
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
     with s3_server(tmp_path_factory.mktemp("s3")) as server:
