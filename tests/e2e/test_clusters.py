@@ -112,10 +112,12 @@ def test_when_node_0_loses_its_host_the_others_save_and_end_the_cluster(user, ru
     assert (user.status()["status"], user.outputs()) == ("lost", {"kept": b"kept\n"})
 
 
-def test_the_entrypoint_deletes_a_cluster_whose_agents_cannot_start(user, runpod):
+def test_the_entrypoint_deletes_a_cluster_whose_agents_cannot_start(user, runpod, proxy):
     runpod.pod_env["MAYFLY_PYTHON"] = "false"
     user.write("launcher.toml", "limits.upload_timeout = 0.5")
     runpod.faults.add("DELETE /v2/clusters.* by pod", 403)
+    # Once the launcher has read the error it deletes the cluster too, so it must come second.
+    proxy.faults.watch("GET .*/entrypoint.txt", lambda: until(lambda: the_cluster(runpod).ended_by))
     user.spawn("true", *TWO_NODES, code=1)
     assert "DELETE /v2/clusters" in "".join(pod.output() for pod in the_cluster(runpod).members)
     assert (runpod.billing(), user.status()["reason"]) == ([], "bootstrap_failed")
