@@ -13,7 +13,7 @@ import tenacity
 
 from agent import USER_AGENT
 from agent.core.records import pod_env
-from agent.core.records.run import Result, with_run_id
+from agent.core.records.run import Result
 from agent.pod.services import PodServices
 from agent.runtime.run_warnings import shortened
 
@@ -58,7 +58,7 @@ def notify(pod: PodServices, model: str, result: Result) -> None:
         model=model,
         status=result.status,
         reason=result.reason,
-        detail=with_run_id(result.detail, pod.env.run_id),
+        detail=result.detail,
         exit_code=result.exit_code,
         cost=result.cost,
         outputs_complete=result.outputs_complete,

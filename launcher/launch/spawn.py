@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from agent.core.errors import MayflyError
 from agent.core.records.model import PodState
-from agent.core.records.run import Outcome, with_run_id
+from agent.core.records.run import Outcome
 from launcher.base.signals import on_signals
 from launcher.launch.await_start import await_first_heartbeat
 from launcher.launch.create import Creation
@@ -90,7 +90,7 @@ class Spawn(LaunchPlan):
                 return
             if not launch.ended:
                 return
-            detail = with_run_id(launch.ended.detail, run.run_id)
+            detail = launch.ended.detail
             left = run.budget and run.budget - (launch.cost_until(self.fleet.clock.now()) or 0)
             may_replace = replacements_left and (left is None or left > 0) and not launch.site
             blames_host = self._note_if_host_failed(creation, launch.ended)

@@ -17,8 +17,8 @@ import pytest
 from agent.core.records.run import Control, RunRecords
 from agent.core.store.opening import open_store
 from tests.support.processes import REPOSITORY, until
+from tests.support.stored_saves import wait_until_whole
 from tests.support.user import User, files_of
-from tests.support.whole_saves import wait_until_whole
 
 pytestmark = pytest.mark.long
 
