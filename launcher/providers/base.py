@@ -75,7 +75,7 @@ class Pod:
     price_per_hour: float = 0
     host: str | None = None
     port: int | None = None
-    stop_at: datetime | None = field(default=None, compare=False)  # as accepted at its creation
+    stop_at: datetime | None = field(default=None, compare=False)  # only as the provider tells it
     trouble: str = ""  # why it does not start, if the provider says
     ssh_proxy: str | None = None  # an ssh:// address of the provider's, for an interactive shell
 
@@ -105,7 +105,13 @@ class Provider(Protocol):
         """None only when the provider says that the pod is gone."""
 
     def move_deadline(self, pod_id: str, stop_at: datetime) -> None:
-        """Change the provider's deadline of a pod that was created with one."""
+        """Change the provider's deadline of a pod. ProviderError unless it confirms the change."""
+
+    def start(self, pod_id: str) -> None:
+        """Ask for a stopped pod to run again, without waiting. One that is up is no error.
+
+        NoCapacityError if its GPU is taken. The pod then stays stopped, and will not start later.
+        """
 
     def stop(self, pod_id: str) -> None:
         """End the GPU's billing, and keep the disk if the request said that it would be kept."""

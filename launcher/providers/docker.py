@@ -120,6 +120,10 @@ class DockerProvider:
     def move_deadline(self, pod_id: str, stop_at: datetime) -> None:
         raise ProviderError("A docker pod has no deadline but its agent's.")
 
+    def start(self, pod_id: str) -> None:
+        if self.get(pod_id) is None:
+            raise ProviderError("A docker pod that has ended is gone, and cannot be started again.")
+
     def stop(self, pod_id: str) -> None:
         """A pod's directory is on the host, and stays until its results are saved."""
         self.terminate(pod_id)

@@ -92,6 +92,10 @@ class LocalProvider:
     def move_deadline(self, pod_id: str, stop_at: datetime) -> None:
         raise ProviderError("A local pod has no deadline but its agent's.")
 
+    def start(self, pod_id: str) -> None:
+        if self.get(pod_id) is None:
+            raise ProviderError("A local pod that has ended is gone, and cannot be started again.")
+
     def stop(self, pod_id: str) -> None:
         """A pod's directory stays until its results are saved."""
         self.terminate(pod_id)

@@ -3,6 +3,7 @@
 import pytest
 
 from agent.core.records.model import PodState
+from launcher.base.errors import NoCapacityError, ProviderError
 from launcher.providers.base import POD_PREFIX
 from launcher.providers.registry import open_project
 from launcher.runs.down import bring_down
@@ -24,7 +25,7 @@ class RealSite:
     def __init__(self, name, request):
         self.user = user = request.getfixturevalue("user")
         if name in ("runpod", "vast"):
-            request.getfixturevalue(name)
+            self.cloud = request.getfixturevalue(name)
         elif name == "docker":
             request.getfixturevalue("docker").equip(user)
             user.env["MAYFLY_IMAGE"] = request.getfixturevalue("pushed_image")
@@ -56,6 +57,7 @@ class MemorySite:
     def __init__(self, request):
         self.world = World(*map(request.getfixturevalue, ("tmp_path", "monkeypatch")))
         self.fleet, self.provider = self.world.fleet, self.world.cloud
+        self.cloud = self.world.cloud
 
     def start_a_run(self):
         run = self.world.spawn(volume_size=10)
@@ -80,11 +82,27 @@ def test_a_pod_is_seen_until_it_is_terminated_and_twice_does_no_harm(site):
     pod = provider.get(run.pod_id)
     assert (pod.name, pod.state) == (run.pod_name, "running")
     assert pod in provider.pods()
+    provider.start(pod.id)  # it is up, which is no error
     for _ in range(2):
         provider.terminate(pod.id)
     until(lambda: provider.get(pod.id) is None)
     assert pod.name not in [other.name for other in provider.pods()]
     assert site.fleet.status(run.run_id).status == "lost"
+    with pytest.raises(ProviderError):
+        provider.start(pod.id)
+
+
+@pytest.mark.parametrize("site", ["memory", "runpod", "vast"], indirect=True)
+def test_a_stopped_pod_starts_when_its_gpu_is_free_and_never_later_by_itself(site):
+    pod_id, provider = site.start_a_run().pod_id, site.provider
+    provider.stop(pod_id)
+    site.cloud.gpus_are_taken = True
+    with pytest.raises(NoCapacityError):
+        provider.start(pod_id)
+    assert provider.get(pod_id).state == "stopped"
+    site.cloud.gpus_are_taken = False
+    provider.start(pod_id)
+    assert provider.get(pod_id).state == "running"
 
 
 @on_every_provider

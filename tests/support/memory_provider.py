@@ -6,7 +6,7 @@ import threading
 
 from agent.core.records import pod_env
 from agent.core.records.model import PodState
-from launcher.base.errors import ProviderError
+from launcher.base.errors import NoCapacityError, ProviderError
 from launcher.providers.base import POD_PREFIX, Pod, Request
 from launcher.providers.offers import Offer
 from tests.support.simulated_agent import SimulatedAgent
@@ -52,6 +52,8 @@ class MemoryProvider:
         self.on_offer = [self.offer(gpu, price) for gpu, price in PRICES.items()]
         self.markup = 1  # a pod's real price, as a multiple of its offer's
         self.on_create = MemoryPod.start  # what a new pod does
+        self.on_start = MemoryPod.start  # what a stopped pod does when it is started
+        self.gpus_are_taken = False  # by others, so that a stopped pod cannot start
         self.pods_can_end_themselves, self.ignores_deletions = True, False
         self.made = []  # every pod that there has been
         self.calls = []  # pairs of a method's name and its argument
@@ -126,6 +128,16 @@ class MemoryProvider:
         if not (pod := self._find(pod_id)):
             raise ProviderError(f"There is no pod {pod_id}.")
         pod.stop_at = stop_at
+
+    def start(self, pod_id):
+        self._called("start", pod_id)
+        if not (pod := self._find(pod_id)):
+            raise ProviderError(f"There is no pod {pod_id}.")
+        if pod.state == PodState.STOPPED:
+            if self.gpus_are_taken:
+                raise NoCapacityError(f"Somebody else has the GPU of {pod_id}.")
+            pod.state, pod.ended_by = PodState.STARTING, None
+            self.on_start(pod)
 
     def stop(self, pod_id):
         self._called("stop", pod_id)

@@ -28,6 +28,10 @@ class RunPodStandIn(StandIn):
         self.stock = {(gpu["id"], place): "HIGH" for gpu in GPUS for place in DATA_CENTERS}
         self.cuda_versions = ["12.4", "12.8", "13.0"]  # of the hosts
         self.pod_key_may = {"delete", "graphql", "stop"}  # and "patch" or "cluster"
+        self.graphql_retired = False
+        self.stop_at_on_create = "taken"  # or "ignored" or "refused"
+        self.stop_at_on_patch = "taken"  # or "ignored", "refused" or "restarts" (the container)
+        self.enforces_stop_at = True
         self.price_factor = 1  # of a pod's real price to the catalogue's
         self.rate_limit = None  # calls a minute for each key; the spec's example is 60
         self._quota = MinuteQuota()
@@ -61,7 +65,7 @@ class RunPodStandIn(StandIn):
     def _enforce_stop_at(self):
         while not self._closing.wait(0.5):
             for pod in self.billing():
-                if pod.stop_at <= datetime.now(UTC):
+                if self.enforces_stop_at and pod.stop_at <= datetime.now(UTC):
                     pod.end("EXITED", "stopAt")
 
     def _admit(self, call):
@@ -80,6 +84,8 @@ class RunPodStandIn(StandIn):
 
     def _serve(self, call, ignore):
         if call.path == "/graphql":
+            if self.graphql_retired:
+                raise RefusalError(410, "the GraphQL API has been retired")
             return 200, self._graphql(call)
         self._hold_to_spec(call, 422)
         if ignore:
@@ -144,7 +150,7 @@ class RunPodStandIn(StandIn):
     def _place(self, request):
         """The request with its template filled in, its price, its data centre and its CUDA."""
         self.vet(request)
-        self._check_stop_at(request)
+        request = self._with_stop_at(request, self.stop_at_on_create)
         if "templateId" in request:
             request = runpod_templates.fill_in(request, self._template(request["templateId"]))
         wanted, cloud = request["gpu"], request.get("cloud", "SECURE")
@@ -179,12 +185,17 @@ class RunPodStandIn(StandIn):
             if self.will_start(pod.request):
                 pod.start()
 
-    def _check_stop_at(self, request):
+    def _with_stop_at(self, request, treatment):
         if "stopAt" in request:
+            if treatment == "ignored":
+                return {name: value for name, value in request.items() if name != "stopAt"}
+            if treatment == "refused":
+                raise RefusalError(422, "unknown field stopAt")
             if not re.fullmatch(r"[\d-]{10}T[\d:.]+(Z|[+-]\d\d:\d\d)", request["stopAt"]):
                 raise RefusalError(422, "stopAt must be an RFC 3339 time with an offset")
             if datetime.fromisoformat(request["stopAt"]) <= datetime.now(UTC):
                 raise RefusalError(400, "stopAt must be in the future")
+        return request
 
     def _find(self, pod_id, caller):
         pod = self.pods.get(pod_id)
@@ -208,12 +219,15 @@ class RunPodStandIn(StandIn):
             pod.end("TERMINATED", by)
             return 204, None
         if action == "patch":
-            self._check_stop_at(body)
-            pod.request |= body
+            pod.request |= self._with_stop_at(body, self.stop_at_on_patch)
+            if self.stop_at_on_patch == "restarts":
+                pod.restart(wipe_disk=True)
         elif action not in pod.document()["actions"]:
             raise RefusalError(409, f"cannot {action} a pod that is {pod.status}")
         elif action == "stop":
             pod.end("EXITED", by)
+        elif action == "start" and self.gpus_are_taken:
+            raise RefusalError(400, "the host has too few free GPUs")
         else:
             getattr(pod, action)()
         return 200, pod.document()

@@ -66,6 +66,7 @@ class StandIn:
         self.entrypoint = ENTRYPOINT  # of the image
         self.stock_image = False  # pods run the request's start command, not the entrypoint
         self.will_start = lambda request: True
+        self.gpus_are_taken = False  # by others, so that a stopped pod cannot start
         self.vet = lambda request: None  # may raise RefusalError
         self._server = LoopbackServer(self._handle)
         self.url = self._server.url

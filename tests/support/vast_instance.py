@@ -23,6 +23,7 @@ class VastInstance(StandInPod):
         super().__init__(stand_in, instance_id, request, offer["dph_total"])
         self.offer = offer
         self.status_msg = None
+        self.start_is_queued = False  # it would start as soon as its GPU is free
 
     @property
     def runtype(self):
@@ -39,7 +40,7 @@ class VastInstance(StandInPod):
 
     def document(self):
         request, stopped = self.request, self.status == "EXITED"
-        intended = "stopped" if stopped else "running"
+        intended = "stopped" if stopped and not self.start_is_queued else "running"
         outbid = stopped and self.ended_by == "outbid"
         row = {name: value for name, value in self.offer.items() if name != "ask_contract_id"}
         return row | {

@@ -156,8 +156,12 @@ class VastStandIn(StandIn):
         if pod is None:
             raise RefusalError(404, f"instance {instance_id} not found", "no_such_instance")
         if action in ("delete", "stop"):
+            pod.start_is_queued = False
             pod.end("TERMINATED" if action == "delete" else "EXITED", f"{action} by {call.who}")
         elif action == "start" and pod.status == "EXITED":
+            if self.gpus_are_taken:
+                pod.start_is_queued = True
+                return {"success": False, "error": "resources_unavailable", "msg": "queued"}
             pod.start()
         elif action == "label":
             pod.request["label"] = call.body.get("label")

@@ -80,6 +80,9 @@ class RunPodClusterProvider:
     def move_deadline(self, pod_id: str, stop_at: datetime) -> None:
         raise ProviderError("A cluster has no deadline but its agents'.")
 
+    def start(self, pod_id: str) -> None:
+        raise ProviderError("A cluster cannot be started again, only deleted.")
+
     def stop(self, pod_id: str) -> None:
         raise ProviderError("A cluster cannot be stopped, only deleted.")
 

@@ -2,8 +2,7 @@
 
 import contextlib
 import re
-from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import quote
 
@@ -25,6 +24,7 @@ from launcher.providers.runpod.api import RunPodApi
 from launcher.providers.runpod.orders import RunPodOrders, rfc3339
 
 STOPPED_DISK_PER_GB_HOUR = 0.20 / 730  # the list price is by the month
+DEADLINE_ROUNDING = timedelta(minutes=1)
 
 _STATES: dict[str, PodState] = {
     "RUNNING": PodState.RUNNING,
@@ -84,7 +84,21 @@ class RunPodProvider:
         return as_pod(reply) if reply else None
 
     def move_deadline(self, pod_id: str, stop_at: datetime) -> None:
-        self.api.call("PATCH", _path(pod_id), {"stopAt": rfc3339(stop_at)})
+        reply = self.api.call("PATCH", _path(pod_id), {"stopAt": rfc3339(stop_at)})
+        told = _deadline_in(reply or {})
+        if told is None or abs(told - stop_at) > DEADLINE_ROUNDING:
+            shown = rfc3339(told) if told else "none"
+            raise ProviderError(f"RunPod did not take the new stopAt: its reply shows {shown}.")
+
+    def start(self, pod_id: str) -> None:
+        try:
+            self.api.call("POST", f"{_path(pod_id)}/action", {"action": "start"})
+        except ApiError as error:
+            if error.status == 400:
+                raise NoCapacityError(str(error)) from None
+            pod = self.get(pod_id) if error.status == 409 else None
+            if pod is None or pod.state == PodState.STOPPED:
+                raise
 
     def stop(self, pod_id: str) -> None:
         self.api.call("POST", f"{_path(pod_id)}/action", {"action": "stop"})
@@ -105,8 +119,7 @@ class RunPodProvider:
         reply = self.api.call("POST", "/pods", body, secrets=body["env"].values(), creates=True)
         with contextlib.suppress(KeyError, TypeError):
             if pod := as_pod(reply):
-                stop_at = datetime.fromisoformat(body["stopAt"]) if "stopAt" in body else None
-                return replace(pod, stop_at=stop_at)
+                return pod
         raise CreateUncertainError("RunPod's reply to the create request names no live pod.")
 
 
@@ -119,6 +132,14 @@ def meaning_of(error: ApiError) -> ProviderError:
         return CreateUncertainError(str(error))
     kind = {400: NoCapacityError, 403: NotAllowedError}.get(error.status)
     return kind(str(error)) if kind else error
+
+
+def _deadline_in(reply: dict[str, Any]) -> datetime | None:
+    """No spec has this field, so whatever is not a time with an offset counts as no deadline."""
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        moment = datetime.fromisoformat(reply["stopAt"])
+        return moment if moment.tzinfo else None
+    return None
 
 
 def as_pod(reply: dict[str, Any]) -> Pod | None:
@@ -137,5 +158,6 @@ def as_pod(reply: dict[str, Any]) -> Pod | None:
         price,
         direct.get("host"),
         direct.get("port"),
+        stop_at=_deadline_in(reply),
         ssh_proxy="ssh://{username}@{host}:{port}".format_map(proxy) if proxy else None,
     )

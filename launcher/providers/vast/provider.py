@@ -40,6 +40,7 @@ DEAREST_FALLBACK = 2.0
 MAX_ENV_CHARACTERS = 32_768
 MAX_VALUE_CHARACTERS = 256
 _GONE = ("no_such_instance", "not_found")
+_QUEUED = "resources_unavailable"
 _TROUBLE = re.compile(r"(?i)error response from daemon|^error\b|\bOCI runtime\b|pull access denied")
 
 
@@ -125,6 +126,18 @@ class VastProvider:
     def move_deadline(self, pod_id: str, stop_at: datetime) -> None:
         raise ProviderError("A Vast instance has no deadline but its agent's.")
 
+    def start(self, pod_id: str) -> None:
+        try:
+            reply = self._call_instance("PUT", pod_id, {"state": "running"})
+        except ApiError as error:
+            if error.code != _QUEUED:
+                raise
+            # Vast has queued the start, and would begin to bill at some time when nobody watches.
+            self.stop(pod_id)
+            raise NoCapacityError(f"Somebody else has the GPU of instance {pod_id}.") from None
+        if reply is None:
+            raise ProviderError(f"Vast has no instance {pod_id} any more.")
+
     def stop(self, pod_id: str) -> None:
         self._call_instance("PUT", pod_id, {"state": "stopped"})
 
@@ -145,9 +158,8 @@ class VastProvider:
         if reply.get("success") is False:
             if reply.get("error") in _GONE:
                 return None
-            raise ProviderError(
-                f"Vast refused {method} on instance {pod_id}: {reply.get('error')}."
-            )
+            code = str(reply.get("error"))
+            raise ApiError(f"Vast refused {method} on instance {pod_id}: {code}.", 200, code)
         return reply
 
     def _offers(self, pod: PodSettings, gpu: str, rows: int) -> list[Offer]:

@@ -2,7 +2,7 @@
 
 from agent.core.records import pod_env
 from agent.core.records.model import PodState
-from launcher.base.errors import CreateUncertainError, ProviderError
+from launcher.base.errors import CreateUncertainError, NoCapacityError, ProviderError
 from launcher.image.inspection import inspect_image
 from launcher.image.record import image_for
 from launcher.providers.base import POD_PREFIX, Pod, Request
@@ -63,6 +63,12 @@ class ToyProvider:
 
     def move_deadline(self, pod_id, stop_at):
         raise ProviderError("A toy box has no deadline but its agent's.")
+
+    def start(self, pod_id):
+        try:
+            self._api.call("POST", "/unshelve", {"box": pod_id})
+        except ApiError as error:
+            raise (NoCapacityError(str(error)) if error.status == 409 else error) from None
 
     def stop(self, pod_id):
         self._api.call("POST", "/shelve", {"box": pod_id})

@@ -42,6 +42,15 @@ class ToyStandIn(StandIn):
                 status = "TERMINATED" if call.path == "/scrap" else "EXITED"
                 box.end(status, f"{call.path[1:]} by {call.who}")
                 return 200, {}
+            case "POST", "/unshelve", "account":
+                box = self.pods[call.body["box"]]
+                if box.status == "TERMINATED":
+                    raise RefusalError(404, "that box was scrapped")
+                if box.status == "EXITED":
+                    if self.gpus_are_taken:
+                        raise RefusalError(409, "no room")
+                    box.start()
+                return 200, {}
             case "POST", "/boxes", "account":
                 box = Box(self, uuid.uuid4().hex[:12], call.body, 0.1)
                 self.pods[box.id] = box
