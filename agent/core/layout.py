@@ -32,6 +32,10 @@ def inventory(run_id: str) -> str:
     return f"{RUNS}/{run_id}/files.json.gz"
 
 
+def claims(run_id: str, of: str) -> str:
+    return f"{RUNS}/{run_id}/claims/{of}"
+
+
 def entrypoint_error(run_id: str) -> str:
     """The key of the plain text in which the entrypoint says why the agent could not run."""
     return f"{RUNS}/{run_id}/entrypoint.txt"

@@ -101,7 +101,8 @@ class Interleaving:
 
     def _sleep(self, seconds):
         if (number := self._number) is None:
-            return self._real_sleep(seconds)
+            self._real_sleep(seconds)
+            return
         self._wake_at[number] = self._clock.monotonic() + seconds
         self._hand_over()
         self._turns[number].acquire()

@@ -195,6 +195,7 @@ class Control(Record, kw_only=True):
     max_cost: float | None = None
     hold_until: datetime | None = None
     ssh: SshRequest | None = None
+    successor: str = ""  # the run that has taken this one's place, and may need its stored files
 
     def applied_to(self, limits: Limits) -> Limits:
         return msgspec.structs.replace(
