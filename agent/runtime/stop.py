@@ -66,7 +66,9 @@ class Stop:
         """Why the run must stop, or None if it may go on. Reading this asks every guard."""
         for check in self._guards:
             with contextlib.suppress(Exception):  # one guard's fault must not disarm the rest
-                self._outcome = self._outcome or check()
+                # A request can come during the check, so a check that finds nothing writes nothing.
+                if not self._outcome and (found := check()):
+                    self._outcome = self._outcome or found
         return self._outcome
 
     def raise_if_stopped(self) -> None:
