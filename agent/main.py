@@ -10,6 +10,7 @@ import threading
 import structlog
 
 from agent import __version__
+from agent.core import handover
 from agent.core.clock import Clock
 from agent.core.records import pod_env
 from agent.core.records.pod_env import EXIT_DONE, PodEnv
@@ -26,7 +27,7 @@ PULSE_S = 2.0
 
 def main() -> None:
     """Exit with EXIT_DONE. After any other code, the entrypoint starts the agent again."""
-    env, stop = PodEnv(dict(os.environ)), Stop()
+    env, stop = PodEnv({**handover.receive(), **os.environ}), Stop()
     stop.listen_for_signals()
     if descriptor := env.get(pod_env.PULSE_FD):
         threading.Thread(target=_pulse, args=(int(descriptor), stop.clock), daemon=True).start()

@@ -8,7 +8,13 @@ MAX_LINE_BYTES = 64 * 1024
 MAX_PROGRESS_CHARACTERS = 200
 _CURSOR_UP = b"\x1b[A"
 _CUT = b" [...] "
-_CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+# Whole escape sequences first, then single controls: C0, C1, C1 as a raw byte, and the marks that
+# turn the direction of text.
+_CONTROLS = re.compile(
+    r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|(?:\x1b[]PX^_]|\x9d)[^\x07\x1b\x9c\n]*(?:\x07|\x1b\\|\x9c)"
+    r"|\x1b[()][0-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\udc80-\udc9f\u202a-\u202e\u2066-\u2069]"
+)
+_COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
 
 
 class Condenser:
@@ -45,7 +51,16 @@ class Condenser:
 
 
 def printable(data: bytes) -> str:
-    return _CONTROLS.sub("", data.decode(errors="replace"))
+    return without_controls(data.decode(errors="replace"))
+
+
+def without_controls(text: str) -> str:
+    """Removes all that a terminal would obey, except tabs and newlines."""
+    return _CONTROLS.sub("", text)
+
+
+def with_only_colours(text: str) -> str:
+    return _CONTROLS.sub(lambda found: found[0] if _COLOUR.fullmatch(found[0]) else "", text)
 
 
 def _last_drawing(line: bytes) -> bytes:

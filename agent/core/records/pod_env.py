@@ -147,8 +147,17 @@ class PodEnv:
         return float(self.get(UPLOAD_TIMEOUT) or DEFAULT_UPLOAD_TIMEOUT_S)
 
     @property
+    def key_variables(self) -> dict[str, str]:
+        return {name: value for name, value in self.variables.items() if self.is_key(name)}
+
+    @property
+    def without_keys(self) -> dict[str, str]:
+        """The environment for a process of the agent's, which the job could read."""
+        return {name: value for name, value in self.variables.items() if not self.is_key(name)}
+
+    @property
     def keys(self) -> list[str]:
-        return [value for name, value in self.variables.items() if self.is_key(name)]
+        return list(self.key_variables.values())
 
     def is_key(self, name: str) -> bool:
         """Whether a variable's value is masked wherever it shows."""

@@ -6,8 +6,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 
 VARIABLE_PREFIX = "MAYFLY_STORE_"
+POD_KEY = f"{VARIABLE_PREFIX}POD_KEY"  # set if the pod has keys of its own: a packed `Ticket`
+AGENT_URL = f"{VARIABLE_PREFIX}AGENT_URL"  # signed and percent-encoded, for a stock image
 SECRET_VARIABLES = [
-    VARIABLE_PREFIX + name for name in ("ACCESS_KEY", "SECRET_KEY", "SESSION_TOKEN")
+    *(VARIABLE_PREFIX + name for name in ("ACCESS_KEY", "SECRET_KEY", "SESSION_TOKEN")),
+    POD_KEY,
+    AGENT_URL,
 ]
 
 
