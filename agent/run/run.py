@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agent.core.errors import MayflyError, is_outage
 from agent.core.placeholders import LAST_SAVE, as_line
 from agent.core.records import pod_env
-from agent.core.records.budget import over_budget
+from agent.core.records.budget import Usage, over_budget
 from agent.core.records.model import Phase, Reason, Status
 from agent.core.records.pod_layout import BIN
 from agent.core.records.run import Outcome, Result, Spec, State
@@ -29,6 +29,7 @@ from agent.run.heartbeat import Heartbeat
 from agent.run.job import Job
 from agent.run.role import Role
 from agent.run.save import Saver
+from agent.runtime.backlog import Backlog
 from agent.runtime.retry import retry_store
 from agent.runtime.stop import Guard, RunStoppedError
 from agent.sync.assembly import Assembly
@@ -122,7 +123,8 @@ class Run:
 
     def _check_budget(self) -> Outcome | None:
         limits, meter = self._heartbeat.control.applied_to(self._limits), self._heartbeat.meter
-        return over_budget(limits, meter.price_per_hour, meter.age_s(), self._syncer.unsaved_bytes)
+        upload_s = Backlog(size_bytes=self._syncer.unsaved_bytes).guessed_s
+        return over_budget(limits, meter.price_per_hour, Usage(meter.age_s(), upload_s))
 
     def _check_host(self) -> None:
         env = self._pod.env

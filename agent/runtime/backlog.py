@@ -10,6 +10,7 @@ BYTES_PER_S, FILES_PER_S = 20e6, 100.0
 # A smaller backlog leaves connections idle, so its pace says nothing of a large one.
 BUSY_FROM_S = 1.0
 MEASURE_S = (3.0, 60.0)  # the least and the most, by the size of the backlog
+MAX_GAP_S = 25.0  # between two scans; a longer one was an outage
 MAX_SLOWNESS, SAFETY = 10.0, 1.25
 
 
@@ -43,7 +44,7 @@ class Pace:
         sent = backlog.sent_files - last.sent_files, backlog.sent_bytes - last.sent_bytes
         # A time in which nothing moved is an outage, or a wait for the rest of a save.
         if min(last.guessed_s, backlog.guessed_s) >= BUSY_FROM_S and _at_usual_pace_s(*sent) > 0:
-            self._took_s += moment - self._seen_at
+            self._took_s += min(moment - self._seen_at, MAX_GAP_S)
             self._usual_s += _at_usual_pace_s(*sent)
         self._last, self._seen_at = backlog, moment
 

@@ -1,6 +1,6 @@
 """How long a pod may live."""
 
-from agent.core.records.budget import allowance, hold_s, over_budget
+from agent.core.records.budget import Usage, allowance, hold_s, over_budget
 from agent.core.records.run import Limits
 
 
@@ -17,6 +17,6 @@ def test_the_first_limit_counts_and_there_always_is_one():
 
 def test_the_stop_leaves_time_to_save_and_a_hold_never_passes_the_money():
     hour = limits(max_cost=1, keep_on_failure_s=900)
-    assert [bool(over_budget(hour, 1, age, 0)) for age in (3530, 3545)] == [False, True]
-    assert [bool(over_budget(hour, 1, age, 2e9)) for age in (3430, 3445)] == [False, True]
+    assert [bool(over_budget(hour, 1, Usage(age))) for age in (3530, 3545)] == [False, True]
+    assert [bool(over_budget(hour, 1, Usage(age, 100))) for age in (3430, 3445)] == [False, True]
     assert [hold_s(hour, 1, age) for age in (0, 3500, 4000)] == [900, 100, 0]
