@@ -11,6 +11,7 @@ from agent.core.masking import Masker
 log = structlog.get_logger()
 
 OUTAGE_TOPIC = "store_fails"  # some files are not reaching the store at present
+UNUSED_GPU_TOPIC = "gpu_unused"
 MAX_WARNINGS = 40
 MAX_CHARACTERS = 4000
 MAX_ADVICE_CHARACTERS = 300
@@ -45,8 +46,8 @@ class Warnings:
     @property
     def passing(self) -> list[str]:
         """The warnings that a restarted agent drops if it has the disk, and finds anew if true."""
-        outage = self._by_topic.get(OUTAGE_TOPIC)
-        own = [self._for_people(outage)] if outage else []
+        found = map(self._by_topic.get, (OUTAGE_TOPIC, UNUSED_GPU_TOPIC))
+        own = [self._for_people(sentence) for sentence in found if sentence]
         return [*own, *self._of_others()][-MAX_WARNINGS:]
 
     @property
