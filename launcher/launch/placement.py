@@ -12,7 +12,7 @@ from launcher.base.errors import ConfigError
 from launcher.launch.plan import PlannedRun
 from launcher.project.schema import PodSettings
 from launcher.providers.base import Provider, Request
-from launcher.providers.market import clouds_for, gather
+from launcher.providers.market import clouds_for, default_floors, gather
 from launcher.providers.offers import Offer, ranking
 from launcher.providers.registry import ANY, CLOUDS, provider_for
 from launcher.runs.fleet import Fleet
@@ -91,6 +91,10 @@ class Placement:
         if self.picked:
             found = [r for o in self.picked for r in found if r.offer and r.offer.id == o.id]
         return sorted(found, key=self._is_unpromising)
+
+    def unasked_filters(self, run: PlannedRun) -> str:
+        """Sentences, each with a leading space, on what narrows a search without being asked."""
+        return default_floors(self._names(run), run.settings.pod)
 
     def claim(self, request: Request) -> bool:
         """Whether the request may be tried. One machine's offer goes to the first run that asks."""

@@ -14,6 +14,7 @@ from agent.core.records.pod_env import DEFAULT_UPLOAD_TIMEOUT_S
 
 MAX_DURATION_S = 365 * 24 * 3600
 DEFAULT_HOLD = "30m"
+DEFAULT_START_TIMEOUT_S = 20 * 60.0
 # Unless keep_checkpoints is set, all numbered saves are kept up to this size, then the newest few.
 SAVES_OF_A_LAUNCH_BYTES = 20 * 10**9
 SAVES_KEPT = 3
@@ -73,6 +74,7 @@ class PodSettings(msgspec.Struct, kw_only=True):
     volume: str | None = None
     volume_size: Annotated[int, msgspec.Meta(ge=10)] | None = None
     min_cuda: Annotated[str, msgspec.Meta(pattern=r"^\d+\.\d+$")] | None = None
+    match_gpu: bool = True
     send_account_key: bool = False
     ssh: bool = True
     gpus: Annotated[int, msgspec.Meta(ge=1, le=64)] | None = None  # for each run, under torchrun
@@ -80,7 +82,7 @@ class PodSettings(msgspec.Struct, kw_only=True):
     min_vram: Amount | None = None
     max_price: Amount | None = None
     min_reliability: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
-    min_bandwidth: Amount | None = None
+    min_bandwidth: Annotated[float, msgspec.Meta(ge=0, le=1e6)] | None = None
     region: list[str] = []
     sort: Literal["price", "performance", "value"] | None = None
     interruptible: bool = False
@@ -133,7 +135,7 @@ class LimitSettings(msgspec.Struct, kw_only=True):
     max_runtime: Duration | None = None
     max_cost: Amount | None = None
     stall: Duration = Duration(1800)
-    start_timeout: Duration = Duration(600)
+    start_timeout: Duration = Duration(DEFAULT_START_TIMEOUT_S)
     pull_timeout: Duration = Duration(4 * 3600)
     setup_timeout: Duration = Duration(2 * 3600)
     stop_grace: Duration = Duration(30)
@@ -151,6 +153,10 @@ class LimitSettings(msgspec.Struct, kw_only=True):
             if getattr(self, name) == 0:
                 raise ValueError(f"{name} must be more than zero")
 
+    @property
+    def start_timeout_s(self) -> float:
+        return float(self.start_timeout or DEFAULT_START_TIMEOUT_S)
+
     def for_agent(self, disks: int = 1) -> records.Limits:
         """`disks` share the room for saves: one for each run of the launch, and each node."""
         keep = self.keep_checkpoints
@@ -165,7 +171,7 @@ class LimitSettings(msgspec.Struct, kw_only=True):
             max_restarts=self.max_restarts,
             keep_checkpoints=SAVES_KEPT if keep is None else keep,
             prune_past_bytes=SAVES_OF_A_LAUNCH_BYTES // disks if keep is None else 0,
-            start_timeout_s=float(self.start_timeout),
+            start_timeout_s=self.start_timeout_s,
             stop_on_nan=self.stop_on_nan,
         )
 

@@ -46,6 +46,7 @@ class Request:
     keeps_disk: bool = False
     place: str = ""  # where the pod would run, in words
     may_repeat: bool = True  # whether to send it again if its reply is lost and no pod shows
+    loading_s: float = 0  # how long the host may load the image, unbilled, beside `start_timeout`
 
     @property
     def gpu(self) -> str | None:

@@ -2,11 +2,13 @@
 
 import pkgutil
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from agent.core.records import pod_env
 from agent.core.records.pod_cloud import PodCloud
 from launcher.project.project import Project
+from launcher.project.schema import PodSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,7 @@ class Cloud:
     template_id: re.Pattern[str] | None = None  # a template of this form can only be this cloud's
     secret_reference: re.Pattern[str] | None = None  # the cloud fills these in with its own secrets
     reserved_prefix: str | None = None  # of variables that a job's secrets may not use
+    floors: Mapping[str, float] = field(default_factory=dict)  # defaults for filters of [pod]
     retiring_ways: tuple[str, ...] = ()  # names of ways to end a pod that the cloud will withdraw
     known_to_old_agents: bool = False  # an agent of format 1 can end its pod here
 
@@ -43,6 +46,10 @@ class Cloud:
     @property
     def key_variables(self) -> frozenset[str]:
         return self.pod.key_variables | {self.key_variable}
+
+    def floors_for(self, pod: PodSettings) -> dict[str, float]:
+        """Returns the defaults for those filters that the user has not set."""
+        return {name: least for name, least in self.floors.items() if getattr(pod, name) is None}
 
     def find_key(self, project: Project) -> str:
         """Returns the account's key, or "" if the user has none."""

@@ -43,6 +43,16 @@ def clouds_for(pods: PodFinder, provider: str | None, pod: PodSettings) -> list[
     return [name for name in able if name in names] or able[:1]
 
 
+def default_floors(clouds: Sequence[str], pod: PodSettings) -> str:
+    """For each cloud with floors that the user did not set, a sentence with a leading space."""
+    text = ""
+    for cloud in (CLOUDS[name] for name in clouds if name in CLOUDS):
+        if floors := cloud.floors_for(pod):
+            flags = " and ".join(f"--{k.replace('_', '-')} {v:g}" for k, v in floors.items())
+            text += f" By default {cloud.title}'s hosts must pass {flags}; give less to allow more."
+    return text
+
+
 def gather(
     clouds: Sequence[str],
     pod: PodSettings,

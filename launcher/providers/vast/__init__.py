@@ -27,6 +27,8 @@ CLOUD = Cloud(
     key_finder=f"{__name__}.api:key_in_file",
     takes_bids=True,
     tells_credit=True,
+    # The cheapest hosts are often those that take an hour to pull an image, or drop out.
+    floors={"min_reliability": 0.95, "min_bandwidth": 128},
     template_id=re.compile(r"[0-9a-f]{32}"),
     known_to_old_agents=True,
 )

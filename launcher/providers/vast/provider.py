@@ -165,6 +165,7 @@ class VastProvider:
     def _offers(self, pod: PodSettings, gpu: str, rows: int) -> list[Offer]:
         if pod.volume or pod.data_center:
             raise ConfigError("--volume and --data-center are RunPod's. On Vast, use --region.")
+        pod = replace(pod, **CLOUD.floors_for(pod))
         names, unknown = search.names_for(gpu) if gpu else ([], None)
         found = self._search(json.dumps(search.query(pod, names, rows)))
         if unknown and not found:
