@@ -9,6 +9,7 @@ import structlog
 from agent.core.records.run import RunRecords
 from agent.pod.services import PodServices
 from agent.pod.sshd import SshServer
+from agent.pod.wish_reader import WishReader
 
 log = structlog.get_logger()
 
@@ -18,7 +19,8 @@ READ_CONTROL_EVERY_S = 2.5
 def hold_pod(pod: PodServices, records: RunRecords, until: datetime, ssh: SshServer) -> None:
     """Return at the deadline, on a signal or on `launcher down`, even if the store hangs."""
     log.warning("holding_failed_pod", until=until.isoformat(timespec="seconds"))
-    reading = pod.scheduler.submit(records.control)
+    wishes = WishReader(records)
+    reading = pod.scheduler.submit(wishes.read)
     # After a restart the deadline may seem past, although `launcher extend` has moved it.
     pod.scheduler.wait(reading, READ_CONTROL_EVERY_S)
     while not pod.stop.signalled:
@@ -28,7 +30,7 @@ def hold_pod(pod: PodServices, records: RunRecords, until: datetime, ssh: SshSer
                     return
                 ssh.on_request(control.ssh)
                 until = control.hold_until or until
-            reading = pod.scheduler.submit(records.control)
+            reading = pod.scheduler.submit(wishes.read)
         if (left_s := (until - pod.clock.now()).total_seconds()) <= 0:
             return
         pod.stop.sleep(min(left_s, READ_CONTROL_EVERY_S))

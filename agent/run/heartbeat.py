@@ -13,6 +13,7 @@ from agent.core.records.model import Phase
 from agent.core.records.run import Control, Outcome, PhaseStart, RunRecords, SshRequest, State
 from agent.metrics.recorder import Recorder
 from agent.pod.services import PodServices
+from agent.pod.wish_reader import WishReader
 from agent.run.cost import CostMeter
 from agent.runtime.background import Tolerant
 from agent.runtime.run_warnings import Warnings
@@ -45,7 +46,7 @@ class Heartbeat:
         if pod.workspace.is_unsaved:  # what had not reached the store is on the disk to send again
             earlier = [each for each in earlier if each not in state.passing_warnings]
         self.warnings = Warnings(earlier, pod.log.masker, self._beat_soon, warnings_of_others)
-        self.control = Control()
+        self.control, self._wishes = Control(), WishReader(records)
         self._beat_due = -math.inf
         self._is_started = False
         self._hurry, self._closed = threading.Event(), threading.Event()
@@ -98,7 +99,7 @@ class Heartbeat:
 
     def read_control(self) -> None:
         """Act on what `launcher down`, `extend` and `ssh` have asked for."""
-        self.control = self._records.control() or self.control
+        self.control = self._wishes.read()
         if self.control.cancel:
             self._pod.stop.request(CANCELLED)
         self._on_ssh_request(self.control.ssh)

@@ -1,11 +1,10 @@
 """Ends pods from the launcher's side. A pod is gone only when its provider says so."""
 
-from msgspec.structs import replace
-
 from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.errors import MayflyError, StoreError
 from agent.core.records.model import LaunchRole, Phase, PodState, Reason, Status
-from agent.core.records.run import Control, Launch, Outcome, State
+from agent.core.records.run import Launch, Outcome, State
+from agent.core.records.wishes import Wish
 from agent.core.results.joining import node_records
 from launcher.base.errors import ProviderError
 from launcher.base.text import duration
@@ -13,6 +12,7 @@ from launcher.providers.base import Provider
 from launcher.runs.fleet import Fleet
 from launcher.runs.liveness import Stage, is_silent
 from launcher.runs.status import RunStatus, may_hold_only_copy
+from launcher.runs.wishes import state_wish
 
 CONFIRM_TIMEOUT_S = 30.0
 POLL_S = 0.5
@@ -61,8 +61,7 @@ def remove_pod(
 
 def record_ending(fleet: Fleet, run_id: str, launch: Launch, outcome: Outcome | None) -> None:
     """Write down when the launcher ended the run, and why. An earlier outcome is kept."""
-    ended = replace(launch, ended=launch.ended or outcome, ended_at=fleet.clock.now())
-    fleet.records(run_id).write(ended)
+    state_wish(fleet.records(run_id), Wish(ended=outcome, ended_at=fleet.clock.now()))
 
 
 def nodes_at_work(fleet: Fleet, run: RunStatus) -> list[State]:
@@ -86,7 +85,7 @@ def _stop_job(
     if outcome or has_busy_nodes or has_hold:
         try:
             # Also for a pod that has not started: if it escapes deletion, it ends itself.
-            records.write(Control(cancel=True))
+            state_wish(records, Wish(cancel=True))
         except StoreError:
             if not force:
                 raise

@@ -13,13 +13,15 @@ from agent.core import layout
 from agent.core.errors import MayflyError
 from agent.core.records.model import LaunchRole, PodState
 from agent.core.records.pod_layout import SSH_RUN_VARIABLE, SSHD_INSTALL_S
-from agent.core.records.run import Control, Launch, Ssh, SshRequest
+from agent.core.records.run import Launch, Ssh, SshRequest
+from agent.core.records.wishes import Wish
 from launcher.base import local_state
 from launcher.base.errors import ConfigError
 from launcher.providers.base import ClusterProvider, Pod, SshProxyProvider
 from launcher.providers.registry import CLOUDS
 from launcher.runs.fleet import Fleet
 from launcher.runs.status import RunStatus
+from launcher.runs.wishes import state_wish
 
 POLL_S = 0.3
 ANSWER_S = SSHD_INSTALL_S + 60
@@ -122,18 +124,15 @@ def _through_proxy(
 
 def _ask_agent(fleet: Fleet, run: RunStatus, node_id: str, public_key: str) -> Ssh:
     records = fleet.records(node_id)
-    control, before = records.control() or Control(), records.ssh()
-    asked = control.ssh or SshRequest(keys=[])
-    members = [run.run_id] if run.role is LaunchRole.MEMBER else []
+    before = records.ssh()
     wanted = SshRequest(
-        keys=list(dict.fromkeys([*asked.keys, public_key])),
-        members=list(dict.fromkeys([*asked.members, *members])),
-        attempt=asked.attempt + 1 if before and before.error else asked.attempt,
+        keys=[public_key],
+        members=[run.run_id] if run.role is LaunchRole.MEMBER else [],
+        attempt=before.request.attempt + bool(before.error) if before else 1,
     )
-    if wanted != control.ssh:
+    if not (before and _covers(before.request, wanted)):
         fleet.reporter.say("Asking the pod to start sshd...")
-        control.ssh = wanted
-        records.write(control)
+    state_wish(records, Wish(ssh=wanted))
     clock = fleet.clock
     deadline, checked = clock.monotonic() + ANSWER_S, clock.monotonic()
     while not ((answer := records.ssh()) and _covers(answer.request, wanted)):
@@ -141,6 +140,7 @@ def _ask_agent(fleet: Fleet, run: RunStatus, node_id: str, public_key: str) -> S
             raise MayflyError(f"The pod does not answer. See `launcher status {run.run_id}`.")
         if clock.monotonic() - checked > 10 * POLL_S:
             _require_pod(fleet, fleet.status(run.run_id))
+            state_wish(records, Wish(ssh=wanted))  # an old launcher may have overwritten it
             checked = clock.monotonic()
         clock.sleep(POLL_S)
     if answer.error:

@@ -1,0 +1,35 @@
+"""Follows what launchers ask of the run, at one request a look."""
+
+from __future__ import annotations
+
+import contextlib
+
+from agent.core.errors import StoreError
+from agent.core.records.run import Control, RunRecords
+from agent.core.records.wishes import StatedWishes, merged
+
+LIST_EVERY = 24  # looks, which makes about a minute
+
+
+class WishReader:
+    """It forgets nothing, since control.json can lack a wish while two launchers write it.
+
+    If one of them dies just then, the gap stays. So once there is a control.json, a look now and
+    then goes to the wishes themselves.
+    """
+
+    def __init__(self, records: RunRecords) -> None:
+        self._records, self._stated = records, StatedWishes(records)
+        self._known: Control | None = None
+        self._looks = 0
+
+    def read(self) -> Control:
+        is_first, self._looks = self._known is None, self._looks + 1
+        is_time_to_list = self._looks % LIST_EVERY == 0
+        if (is_first or not is_time_to_list) and (control := self._records.control()):
+            self._known = merged(self._known, control).control
+        if self._known and (is_first or is_time_to_list):
+            with contextlib.suppress(StoreError):  # the pod's key may not be allowed to list
+                self._stated.refresh(skip_unreadable=True)
+            self._known = merged(self._known, self._stated.whole).control
+        return self._known or Control()
