@@ -49,6 +49,7 @@ def merged(*parts: Control | None) -> Wish:
         max_cost=most("max_cost"),
         hold_until=most("hold_until"),
         ssh=_merged_ssh([wish.ssh for wish in wishes if wish.ssh]),
+        successor=most("successor") or "",
         stop_at=most("stop_at"),
         spare_s=most("spare_s"),
         members_s=dict(sorted(pair for wish in wishes for pair in wish.members_s.items())),
