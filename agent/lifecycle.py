@@ -65,8 +65,9 @@ def _read_history(pod: PodServices) -> History | None:
         log.error("run_abandoned", error=str(error))
         notify(pod, "", _failure(pod, Reason.STORE_UNREACHABLE, error))
         return None
-    if history.state and history.is_of_another_pod:
-        log.warning("duplicate_pod", run_belongs_to=history.state.pod_id)
+    if history.is_of_another_pod:
+        owner = history.state.pod_id if history.state else "a pod that started with this one"
+        log.warning("duplicate_pod", run_belongs_to=owner)
     return history
 
 

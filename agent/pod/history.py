@@ -9,7 +9,9 @@ from pathlib import Path
 import structlog
 
 from agent.core import layout
-from agent.core.errors import RecordError, StoreError
+from agent.core.claims import Claim
+from agent.core.clock import Clock
+from agent.core.errors import RecordError, RefusedError, StoreError, StoreFullError
 from agent.core.records import pod_env
 from agent.core.records.model import Reason
 from agent.core.records.pod_env import PodEnv
@@ -25,6 +27,7 @@ from agent.runtime.stop import RESUME_ADVICE
 log = structlog.get_logger()
 
 START_PATIENCE_S = 120.0
+CLAIM_PATIENCE_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class History:
     result: Result | None
     state: State | None
     spec: Spec | RecordError
-    # A create request whose reply was lost can make two pods. The first to report has the run.
+    # A create whose reply was lost, or two launchers, can make two pods. Only one gets the run.
     is_of_another_pod: bool = False
     saved_outcome: Outcome | None = None  # set if an earlier agent stored all the job's files
 
@@ -50,7 +53,7 @@ def load_history(pod: PodServices) -> History:
 
     def read() -> History:
         records = RunRecords(store_of(env), layout.node(env.run_id, env.node))
-        return retry_store(lambda: _read(records, env.pod_id), pod.clock, patience_s)
+        return retry_store(lambda: _read(records, env.pod_id, pod.clock), pod.clock, patience_s)
 
     reading = pod.scheduler.submit(read)
     if not pod.scheduler.wait(reading, patience_s + START_PATIENCE_S):
@@ -58,9 +61,20 @@ def load_history(pod: PodServices) -> History:
     return reading.result()
 
 
-def _read(records: RunRecords, pod_id: str) -> History:
+def claim_run(records: RunRecords, pod_id: str, clock: Clock) -> bool:
+    """Whether this pod gets a run that no agent has reported on. The claim is never withdrawn."""
+    claim = Claim(records.store, layout.claims(records.run_id, "pod"), pod_id or "pod")
+    try:
+        return claim.win(lambda: records.state() is not None, clock, CLAIM_PATIENCE_S)
+    except (RefusedError, StoreFullError):
+        return True  # the first heartbeat will find out, and say, if nothing can be written
+
+
+def _read(records: RunRecords, pod_id: str, clock: Clock) -> History:
     result, state = records.result(), records.state()
-    is_of_another_pod = state is not None and state.pod_id != pod_id
+    is_of_another_pod = (
+        state.pod_id != pod_id if state else not (result or claim_run(records, pod_id, clock))
+    )
     try:
         spec = records.spec() or RecordError(f"{records.key('spec')} is not in the store.")
     except RecordError as error:

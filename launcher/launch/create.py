@@ -122,8 +122,8 @@ class Creation:
             self._reporter.warn(f"The record of {self.run.run_id} is not up to date. {error}")
 
     def remove_duplicates(self) -> None:
-        """After a lost reply, the first request can still make a pod once the second has."""
-        if not (self._uncertain and self.pod):
+        """A create whose reply was lost can make a second pod, and so can a second launcher."""
+        if not (self.pod and (self._uncertain or self.runs[0].follows)):
             return
         # A node's report does not name its cluster, and an outage must not spare a second one.
         state = None if self.launch.role is LaunchRole.CLUSTER else self.records.state()

@@ -10,6 +10,7 @@ from launcher.launch.assign import deal_out, group_name
 from launcher.launch.past_runs import PastRuns
 from launcher.launch.placement import Placement, highest_price
 from launcher.launch.plan import FilesOf, PlannedRun
+from launcher.launch.repeats import finish_launch
 from launcher.providers.base import Request
 from launcher.providers.registry import LOCAL_PROVIDERS
 from launcher.runs.fleet import Fleet
@@ -54,11 +55,11 @@ class LaunchPlan:
             payload.check(run)
         runs = [payload.complete(run) for run in runs]
         self.past_runs = PastRuns(fleet, len(runs))
-        self.skipped = [] if again else self.past_runs.already_placed(runs)
+        partial_launch = [] if again else self.past_runs.of_partial_launch(runs)
+        self.skipped, left = finish_launch(fleet, runs, partial_launch)
         earlier_group = next((run.group for run in self.skipped), None)
         self.group = group_name(group or earlier_group, fleet.clock.now())
-        placed = {run.name for run in self.skipped}
-        self.runs = [dataclasses.replace(r, group=self.group) for r in runs if r.name not in placed]
+        self.runs = [dataclasses.replace(r, group=self.group) for r in left]
         self.pods = deal_out(self.runs, len(runs), fleet.clock)
         self.placement = Placement(fleet, self.past_runs.failed_machines())
         self.requests: dict[str, list[Request]] = {}  # by the pod's name, in the order of trying

@@ -67,8 +67,8 @@ class PastRuns:
         moment = self._fleet.clock.now()
         return UsualDuration(statistics.median(r.elapsed_s_at(moment) for r in alike), len(alike))
 
-    def already_placed(self, runs: Sequence[PlannedRun]) -> list[RunStatus]:
-        """If these runs repeat a launch of which only some got a pod, those that did get one."""
+    def of_partial_launch(self, runs: Sequence[PlannedRun]) -> list[RunStatus]:
+        """If these runs repeat a launch of which only some got a pod, that launch's runs."""
         jobs = {run.name: run.job for run in runs}
         last = max(
             (r for r in self._ours if r.name in jobs), key=lambda r: r.created_at, default=None
@@ -83,9 +83,7 @@ class PastRuns:
         same = [
             i for i, launch in launches.items() if launch.job == jobs[launch.name or launch.model]
         ]
-        return [
-            r for r in self._fleet.statuses(same) if not r.is_over or r.status == Status.SUCCEEDED
-        ]
+        return self._fleet.statuses(same)
 
 
 def _never_began(run: RunStatus) -> bool:

@@ -55,6 +55,7 @@ class PlannedRun:
     budget: float | None = None  # its share of the group's budget
     out_of: int = 1  # the number of runs in its launch
     resumes_found_saves: bool = False
+    follows: tuple[str, ...] = ()  # the earlier attempts at it, the oldest first
 
     @property
     def name(self) -> str:

@@ -3,6 +3,7 @@
 import dataclasses
 import posixpath
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -10,9 +11,8 @@ from msgspec.structs import replace
 
 from agent.core import layout
 from agent.core.errors import MayflyError
-from agent.core.records import pod_env
-from agent.core.records.model import LaunchRole, PodState, Reason, Status
-from agent.core.records.run import Launch, Outcome, OutputRules, Resumes, Spec
+from agent.core.records.model import LaunchRole, PodState, Status
+from agent.core.records.run import Launch, OutputRules, Resumes, Spec
 from agent.core.results.inventory import Inventory
 from agent.core.results.joining import read_joined
 from agent.core.results.places import CHECKPOINTS, PATHS, PROJECT, SHARED
@@ -26,12 +26,15 @@ from launcher.launch.payload import Payload
 from launcher.launch.plan import FilesOf, PlannedRun, RunFiles
 from launcher.launch.planning import plan_run
 from launcher.launch.spawn import Spawn
+from launcher.launch.stopped_pods import destroy_if_outbid, plan_for_stopped_pod
+from launcher.launch.succession import as_successor, require_ended
 from launcher.launch.sweeps import Variant
 from launcher.project.config_file import Table
 from launcher.project.schema import SAVES_KEPT, Config, Image, OutputSettings
-from launcher.runs.down import record_ending, remove_pod
 from launcher.runs.fleet import Fleet
-from launcher.runs.status import RunStatus, may_hold_only_copy
+from launcher.runs.lineage import lineages
+from launcher.runs.status import RunStatus
+from launcher.runs.status_reader import READERS
 
 
 class PinnedFiles:
@@ -77,32 +80,33 @@ def plan_resume(
     manifest: Path | None,
 ) -> Spawn:
     """Plan a new attempt at one run, or at each run of a group that ended without success."""
-    earlier = _runs_to_resume(fleet, name)
-    launches = {run.run_id: fleet.launch(run.run_id) for run in earlier}
-    _require_ended(fleet, {launch.lineage or run_id for run_id, launch in launches.items()})
+    named = _runs_to_resume(fleet, name)
+    attempts = lineages(fleet, [run.run_id for run in named])
+    with ThreadPoolExecutor(READERS) as pool:
+        list(pool.map(partial(require_ended, fleet), attempts.values()))
+    earlier = [_latest_with_spec(fleet, run, attempts[run.run_id]) for run in named]
+    launches = {spec.run_id: fleet.launch(spec.run_id) for spec in earlier}
 
     shares = [launch.settings.get("group", {}).get("budget") or 0 for launch in launches.values()]
     inherited = sum(shares) if all(shares) and not flags.get("max_cost") else None
     flags = {**flags, "budget": flags.get("budget") or inherited}
     runs, specs = [], {}
-    for run in earlier:
-        if (spec := fleet.records(run.run_id).spec()) is None:
-            raise MayflyError(f"{run.run_id} never got as far as a spec. Spawn it again.")
+    for run, spec in zip(named, earlier, strict=True):
         specs[run.name] = spec
-        launch = launches[run.run_id]
-        planned, scopes = _continuation(fleet, launch, spec, flags, update, unproven)
-        if (planned.settings.group.pods or len(earlier)) < len(earlier):
+        planned, scopes = _continuation(fleet, launches[spec.run_id], spec, flags, update, unproven)
+        if (planned.settings.group.pods or len(named)) < len(named):
             _require_own_places(planned, scopes)
-        runs.append(planned)
+        runs.append(as_successor(fleet, planned, attempts[run.run_id]))
     files: LaunchFiles = PinnedFiles(specs)
     if update:
         by_model = {run.model: run.settings for run in runs}
         runs = [dataclasses.replace(run, settings=by_model[run.model]) for run in runs]
         files = Payload(fleet.project, runs)
-    spawn = Spawn(fleet, runs, files, manifest, earlier[0].group)
-    for pod_run_id in {run.pod_run_id for run in earlier if run.pod_state == PodState.STOPPED}:
-        if _must_be_destroyed(fleet, stopped := fleet.status(pod_run_id)):
-            spawn.before_creating.append(partial(_destroy, fleet, stopped))
+    spawn = Spawn(fleet, runs, files, manifest, named[0].group)
+    latest = fleet.statuses([run.follows[-1] for run in runs])
+    for pod_run_id in {run.pod_run_id for run in latest if run.pod_state == PodState.STOPPED}:
+        if plan_for_stopped_pod(fleet, pod_run_id):
+            spawn.before_creating.append(partial(destroy_if_outbid, fleet, pod_run_id))
     return spawn
 
 
@@ -117,6 +121,16 @@ def _runs_to_resume(fleet: Fleet, name: str) -> list[RunStatus]:
     if not earlier:
         raise ConfigError(f"{selected[0].run_id} has succeeded, so there is nothing to resume.")
     return earlier
+
+
+def _latest_with_spec(fleet: Fleet, named: RunStatus, attempts: Sequence[str]) -> Spec:
+    """The attempt to go on from. One that was never offered a pod has no spec."""
+    for run_id in reversed(attempts):
+        if spec := fleet.records(run_id).spec():
+            if run_id != named.run_id:
+                fleet.reporter.say(f"Going on from {run_id}, the latest attempt at {named.name}.")
+            return spec
+    raise MayflyError(f"{named.run_id} never got as far as a spec. Spawn it again.")
 
 
 def _continuation(
@@ -144,7 +158,6 @@ def _continuation(
     command = settings.command or spec.command
     variant = Variant(launch.model, spec.params)
     run = plan_run(fleet.project, variant, settings, command, launch.position, fleet.clock)
-    run.env[pod_env.LINEAGE] = launch.lineage or spec.run_id
     resumes, scopes = _source_of_saves(fleet, run, spec, unproven)
     # An older agent's run may hold saves in {output}, and goes on under that agent as it did.
     is_new = resumes and fleet.store.stat(layout.inventory(resumes.run_id))
@@ -189,43 +202,6 @@ def _require_own_places(run: PlannedRun, scopes: Sequence[str]) -> None:
 def _has_no_image(fleet: Fleet, model: str) -> bool:
     """Whether the run's image can only have come from a flag."""
     return fleet.project.settings(model=model).image == Image() and not last_build(fleet.project)
-
-
-def _require_ended(fleet: Fleet, lineages: set[str]) -> None:
-    """Refuse while any attempt at these runs still has its pod. Ids begin with their time."""
-    later = [other for other in fleet.run_ids() if other >= min(lineages)[: len("YYYYMMDD-HHMMSS")]]
-    moment = fleet.clock.now()
-    live = [run.run_id for run in fleet.statuses(later) if run.liveness(moment).needs_pod]
-    for run_id, launch in fleet.launches(live).items():
-        if {run_id, launch.lineage} & lineages:
-            raise ConfigError(
-                f"{run_id} still has its pod. End it first: `launcher down {run_id}`."
-            )
-
-
-def _must_be_destroyed(fleet: Fleet, run: RunStatus) -> bool:
-    """An outbid instance can start again by itself, and would train beside its successor."""
-    launch = fleet.launch(run.run_id)
-    if run.reason != Reason.OUTBID:
-        newer = " Its disk may hold newer results." if may_hold_only_copy(run, launch) else ""
-        fleet.reporter.warn(
-            f"The stopped pod {run.pod_id} is left as it is; see `launcher reap`.{newer}"
-        )
-        return False
-    if any(each.was_saving for each in (run, *fleet.statuses(launch.members))):
-        raise MayflyError(
-            f"{run.run_id} was outbid while saving, and its disk has the only copy of some "
-            f"results. It saves them when it gets its GPU back; `launcher down --force "
-            f"{run.run_id}` discards them."
-        )
-    return True
-
-
-def _destroy(fleet: Fleet, run: RunStatus) -> None:
-    launch = fleet.launch(run.run_id)
-    remove_pod(fleet.provider_of(launch), run.pod_name, run.pod_id, fleet.clock)
-    record_ending(fleet, run.run_id, launch, Outcome.failed(Reason.OUTBID, "Outbid, then resumed."))
-    fleet.reporter.say(f"Destroyed the outbid instance {run.pod_id}.")
 
 
 def _earlier_settings(

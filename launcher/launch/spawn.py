@@ -13,16 +13,21 @@ from msgspec.structs import replace
 from agent.core.errors import MayflyError
 from agent.core.records.model import PodState
 from agent.core.records.run import Outcome
+from launcher.base.errors import ConfigError
 from launcher.base.signals import on_signals
 from launcher.launch.await_start import await_first_heartbeat
 from launcher.launch.create import Creation
 from launcher.launch.launch_plan import LaunchFiles, LaunchPlan
 from launcher.launch.manifest import PodManifest
 from launcher.launch.past_runs import is_hosts_fault
-from launcher.launch.plan import FilesOf, PlannedRun, new_run_id
+from launcher.launch.plan import FilesOf, PlannedRun
+from launcher.launch.repeats import warn_of_edits
+from launcher.launch.succession import as_successor, take_over, with_members
 from launcher.runs.derive import Records, derive_status, for_user
 from launcher.runs.fleet import Fleet
+from launcher.runs.lineage import id_after
 from launcher.runs.status import RunStatus
+from launcher.runs.status_reader import READERS
 
 
 class Spawn(LaunchPlan):
@@ -61,10 +66,13 @@ class Spawn(LaunchPlan):
         files_of = self.payload.upload()
         for pod in self.pods:
             self.placement.prepare(pod, self.requests[pod.name])
-        for step in self.before_creating:
-            step()
-        with on_signals(self._note_interrupt), ThreadPoolExecutor(len(self.pods)) as pool:
-            list(pool.map(lambda pod: self._place(pod, files_of, await_start), self.pods))
+        warn_of_edits(self.fleet, self.skipped, self.runs, files_of)
+        with on_signals(self._note_interrupt):
+            self._keep_only(self._take_over_all())
+            for step in self.before_creating:
+                step()
+            with ThreadPoolExecutor(len(self.pods)) as pool:
+                list(pool.map(lambda pod: self._place(pod, files_of, await_start), self.pods))
         self._write_manifest()
 
     def statuses(self) -> list[RunStatus]:
@@ -77,6 +85,38 @@ class Spawn(LaunchPlan):
         with contextlib.suppress(MayflyError):
             known = {status.run_id: status for status in self.fleet.statuses(ids)}
         return [known.get(run.run_id) or _as_created(run, c, moment) for run, c in runs]
+
+    def _take_over_all(self) -> list[PlannedRun]:
+        """Returns the runs that are this launcher's to start. Raises if there is none."""
+
+        def refusal(run: PlannedRun) -> MayflyError | None:
+            try:
+                if run.follows:
+                    take_over(self.fleet, run)
+            except MayflyError as error:
+                return error
+            return None
+
+        with ThreadPoolExecutor(READERS) as pool:
+            refusals = list(zip(self.runs, pool.map(refusal, self.runs), strict=True))
+        ours = [run for run, error in refusals if error is None]
+        for run, error in refusals:
+            if error and not ours:
+                raise error
+            if isinstance(error, ConfigError):
+                self.fleet.reporter.warn(f"Leaving out {run.name}. {error}")
+            elif error:
+                self.problems[run.name] = str(error)
+        return ours
+
+    def _keep_only(self, runs: list[PlannedRun]) -> None:
+        names, pods = {run.name for run in runs}, []
+        for pod in self.pods:
+            if members := tuple(member for member in pod.members if member.name in names):
+                pods.append(with_members(pod, members))
+            elif pod.name in names and not pod.members:
+                pods.append(pod)
+        self.runs, self.pods = runs, pods
 
     def _place(self, run: PlannedRun, files_of: FilesOf, await_start: bool) -> None:
         """Get the run a pod, and another each time that the host is to blame for a failure."""
@@ -99,8 +139,18 @@ class Spawn(LaunchPlan):
                 return
             first_sentence = detail.partition(". ")[0]
             self.fleet.reporter.say(f"{run.name}: {first_sentence}. Replacing the pod.")
-            run_id = new_run_id(run.name, self.fleet.clock)
-            run = dataclasses.replace(run, run_id=run_id, budget=left)
+            try:
+                run = self._replacement(dataclasses.replace(run, budget=left))
+            except MayflyError as error:
+                self.problems[run.name] = f"{detail} {error}"
+                return
+
+    def _replacement(self, run: PlannedRun) -> PlannedRun:
+        if run.members:  # they keep their ids, and move to the new pod
+            return dataclasses.replace(run, run_id=id_after(run.run_id))
+        successor = as_successor(self.fleet, run, [*run.follows, run.run_id])
+        take_over(self.fleet, successor)
+        return successor
 
     def _note_if_host_failed(self, creation: Creation, ended: Outcome) -> bool:
         blames_host = is_hosts_fault(creation.records, ended.reason, creation.launch.machine)

@@ -2,6 +2,7 @@ import pytest
 
 from agent.core.errors import MayflyError
 from agent.core.records.model import Phase
+from agent.core.store.base import put_bytes
 from launcher.base.errors import ConfigError
 from launcher.launch.resume import plan_resume
 from tests.support.simulated_agent import FAILED
@@ -54,3 +55,80 @@ def test_a_pod_that_was_outbid_while_saving_is_not_destroyed(world, outbid):
     with pytest.raises(MayflyError, match="only copy"):
         resume(world, "A")
     assert world.vast.billing() == [world.pod(outbid)]
+
+
+def test_a_pod_that_may_have_stopped_itself_keeps_its_disk_and_never_trains_again(world, outbid):
+    world.pod(outbid).stop(by="itself")  # the store took no record of it
+    world.clock.sleep(1801)
+    (successor,) = resume(world, "A")
+    assert world.vast.billing() == [world.pod(outbid), world.pod(successor)]
+    assert f"launcher start {outbid.run_id}" in world.reporter.text
+    assert world.fleet.records(outbid.run_id).control().cancel
+
+
+def test_an_outbid_pod_that_comes_back_after_the_plan_is_left_to_train(world, outbid):
+    world.pod(outbid).stop()
+    launch = plan_resume(world.fleet, "A", {}, update=False, unproven=False, manifest=None)
+    world.pod(outbid).start()
+    with pytest.raises(ConfigError, match="still has its pod"):
+        launch.go(await_start=True)
+    assert world.vast.billing() == [world.pod(outbid)]
+    assert not world.fleet.records(outbid.run_id).control()
+
+
+def failed(world, **flags):
+    run = world.spawn(**flags)
+    world.agent(run).finish(FAILED)
+    return run
+
+
+def test_the_same_resume_again_follows_the_lineage(world):
+    first = failed(world)
+    (second,) = resume(world, first.run_id, max_runtime="3h")
+    with pytest.raises(ConfigError, match=f"{second.run_id} still has its pod"):
+        resume(world, first.run_id)
+    world.agent(second).finish(FAILED)
+    (third,) = resume(world, first.run_id)
+    assert f"Going on from {second.run_id}" in world.reporter.text
+    assert world.fleet.records(third.run_id).spec().limits.max_runtime_s == 3 * 3600
+    world.agent(third).finish()
+    with pytest.raises(ConfigError, match=f"{third.run_id} has succeeded"):
+        resume(world, first.run_id)
+    assert world.fleet.run_ids() == [first.run_id, second.run_id, third.run_id]
+
+
+def test_a_successor_with_the_random_id_of_an_older_launcher_counts(world):
+    first, second = failed(world), world.spawn()
+    launch = world.fleet.launch(second.run_id)
+    launch.lineage = first.run_id
+    world.fleet.records(second.run_id).write(launch)
+    world.agent(second).finish()
+    with pytest.raises(ConfigError, match=f"{second.run_id} has succeeded"):
+        resume(world, first.run_id)
+
+
+def test_a_successor_that_cannot_be_read_stops_a_resume(world):
+    first = failed(world)
+    (second,) = resume(world, "A")
+    put_bytes(world.store, f"runs/{second.run_id}/launch.json", b"{")
+    with pytest.raises(MayflyError, match="damaged"):
+        resume(world, first.run_id)
+    assert len(world.cloud.made) == 2
+
+
+def test_an_attempt_that_found_no_offer_does_not_end_the_lineage(world):
+    first = failed(world)
+    offers, world.cloud.on_offer = world.cloud.on_offer, []
+    assert resume(world, "A")[0].reason == "no_capacity"
+    world.cloud.on_offer = offers
+    (third,) = resume(world, "A")
+    assert (third.status, world.fleet.launch(third.run_id).lineage) == ("running", first.run_id)
+
+
+def test_the_id_of_a_removed_successor_is_not_used_again(world):
+    first = failed(world)
+    (second,) = resume(world, "A")
+    world.agent(second).finish(FAILED)
+    for item in list(world.store.walk(f"runs/{second.run_id}")):
+        world.store.delete(item.key)
+    assert resume(world, first.run_id)[0].run_id > second.run_id
