@@ -10,7 +10,7 @@ import structlog
 
 from agent.core import layout
 from agent.core.claims import Claim
-from agent.core.clock import Clock
+from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.errors import RecordError, RefusedError, StoreError, StoreFullError
 from agent.core.records import pod_env
 from agent.core.records.model import Reason
@@ -20,6 +20,7 @@ from agent.core.results.manifests import read_inventory
 from agent.core.store.base import Store
 from agent.core.store.directory import DirectoryStore
 from agent.core.store.opening import open_store
+from agent.core.store.store_time import ask_folder
 from agent.pod.services import PodServices
 from agent.runtime.retry import retry_store
 from agent.runtime.stop import RESUME_ADVICE
@@ -89,6 +90,7 @@ def store_of(env: PodEnv) -> Store:
     if mount := env.get(pod_env.MOUNT):
         spec = Path(mount, layout.record(env.run_id, "spec"))
         if os.access(spec, os.R_OK) and os.access(spec.parent, os.W_OK):
+            ask_folder(spec.parent, SYSTEM_CLOCK)
             return DirectoryStore(Path(mount))
         log.warning("mount_unusable", path=mount, using="S3")
     return open_store(env.store)

@@ -13,7 +13,7 @@ from launcher.cli.options import json_option, project_options, stacked
 from launcher.project.project import SETTINGS
 from launcher.project.schema import DEFAULT_HOLD
 from launcher.providers.registry import ANY, provider_names
-from launcher.terminal.output import say
+from launcher.terminal.output import echo, say
 from launcher.views import offers as offers_view
 from launcher.views import spawn as spawn_view
 from launcher.views.dry_run import print_dry_run
@@ -33,7 +33,14 @@ pod_options = stacked(
     click.option("--max-runtime", metavar="DURATION", help="For each run. [default: 24h]"),
     click.option("--max-cost", metavar="DOLLARS", help="For each run, at its pod's real price."),
     click.option(
-        "--start-timeout", metavar="DURATION", help="For the first heartbeat. [default: 10m]"
+        "--start-timeout",
+        metavar="DURATION",
+        help="For the first heartbeat. [default: 20m, and up to 1h of loading at Vast]",
+    ),
+    click.option(
+        "--match-gpu/--no-match-gpu",
+        default=None,
+        help="Skip GPUs and drivers that the image or its torch seems unable to use.",
     ),
     _switch("--send-account-key", help="Give the agent your key, as a second way to end its pod."),
     click.option(
@@ -104,6 +111,8 @@ def run_launch(client: Mayfly, launch: Spawn, flags: dict[str, Any]) -> None:
     as_json, follow = flags["as_json"], flags.get("follow")
     if flags["pick"]:
         _pick_offers(client, launch)
+    if flags.get("detach"):
+        launch.check_detachable()
     if flags["dry_run"]:
         print_dry_run(launch, as_json)
     spawn_view.announce(launch)
@@ -116,7 +125,7 @@ def run_launch(client: Mayfly, launch: Spawn, flags: dict[str, Any]) -> None:
     runs = launch.statuses()
     failed = bool(launch.problems) or launch.interrupted.is_set()
     if (follow or flags.get("wait")) and launch.started and not launch.interrupted.is_set():
-        write = partial(click.echo, nl=False, err=as_json) if follow else None
+        write = partial(echo, nl=False, err=as_json) if follow else None
         try:
             started = [run for run in runs if run.run_id in launch.started]
             ended = {run.run_id: run for run in client.wait_for_pods(started, write)}

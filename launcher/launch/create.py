@@ -13,6 +13,7 @@ from agent.core.clock import Clock
 from agent.core.errors import MayflyError
 from agent.core.records.model import LaunchRole, PodState, Reason, Status
 from agent.core.records.run import Control, Outcome, RunRecords
+from agent.core.records.wishes import Wish
 from launcher.base.errors import (
     CreateUncertainError,
     NoCapacityError,
@@ -28,6 +29,7 @@ from launcher.providers.http_api import ApiError
 from launcher.runs.down import remove_pod
 from launcher.runs.fleet import Fleet
 from launcher.runs.status_reader import READERS
+from launcher.runs.wishes import state_wish, write_launch
 
 CREATE_ATTEMPTS = 3
 # A create whose reply was lost can still take effect, or show in the list, a little later.
@@ -89,8 +91,11 @@ class Creation:
         launch.pod_id, launch.gpu = self.pod.id, request.gpu
         launch.price_per_hour = self.pod.price_per_hour or request.price_per_hour
         launch.stop_at = self.pod.stop_at
-        if self._uncertain and "stopAt" in request.body:  # its confirmation was in the lost reply
-            launch.stop_at = order.stop_at(request.price_per_hour)
+        if "stopAt" in request.body and not launch.stop_at:
+            self._reporter.warn(
+                "The provider confirmed no deadline (stopAt), so nothing there is known to end a "
+                "pod whose agent never starts. Wait for the first heartbeat before you leave."
+            )
         self._fit_deadline(self.pod, order.stop_at(launch.price_per_hour))
         price = f", {request.gpu} at {dollars(launch.price_per_hour)}/h" if request.gpu else ""
         self._reporter.say(f"{self.run.name}: pod {self.pod.id} on {request.place}{price}")
@@ -113,11 +118,11 @@ class Creation:
     def cancel(self) -> None:
         """If a pod of this run ever starts, it ends itself without training."""
         with contextlib.suppress(MayflyError):
-            self.records.write(Control(cancel=True))
+            state_wish(self.records, Wish(cancel=True))
 
     def save(self) -> None:
         try:
-            self.records.write(self.launch)
+            write_launch(self.records, self.launch)
         except MayflyError as error:
             self._reporter.warn(f"The record of {self.run.run_id} is not up to date. {error}")
 
@@ -205,6 +210,7 @@ class Creation:
                     tried.append(f"{request.gpu} on {request.place}")
                     refusals.append(error)
         advice = "Add more choices to --gpu, try --provider any, or --wait-for-capacity 1h."
+        advice += self._placement.unasked_filters(self.run)
         if not tried:
             raise NoCapacityError(f"No offer passes the filters; see `launcher offers`. {advice}")
         if all(isinstance(refusal, NotAllowedError) for refusal in refusals):
@@ -218,6 +224,7 @@ class Creation:
         launch, before = self.launch, replace(self.launch)
         self.request, self.provider = request, self._placement.provider(self.run, request.provider)
         describe_request(launch, request)
+        launch.start_timeout_s = self.run.limits.start_timeout_s + request.loading_s
         if launch != before or self._spec_at != launch.created_at:
             self.records.write(launch)
         if self._spec_at != launch.created_at:  # no pod exists that could have read an earlier one

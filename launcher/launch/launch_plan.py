@@ -63,6 +63,7 @@ class LaunchPlan:
         self.pods = deal_out(self.runs, len(runs), fleet.clock)
         self.placement = Placement(fleet, self.past_runs.failed_machines())
         self.requests: dict[str, list[Request]] = {}  # by the pod's name, in the order of trying
+        self.is_detached = False  # whether nobody will wait for the pods to start
         self.plan()
 
     def plan(self) -> None:
@@ -76,11 +77,12 @@ class LaunchPlan:
             if settings.limits.wait_for_capacity and not (requests or settings.pod.max_price):
                 raise ConfigError(
                     f"Nothing is on offer for {pod.name} now, so there is no price to show. "
-                    "To wait for an offer, give --max-price."
+                    "To wait for an offer, give --max-price." + self.placement.unasked_filters(pod)
                 )
 
     def check_detachable(self) -> None:
         """Refuse a launch that cannot safely be left before its pods have started."""
+        self.is_detached = True
         if any(pod.settings.pod.nodes > 1 for pod in self.pods):
             raise ConfigError(
                 "A cluster takes no stopAt, so nothing would end one that never starts. "

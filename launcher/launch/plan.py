@@ -53,6 +53,7 @@ class PlannedRun:
     interactive: bool = False
     members: tuple["PlannedRun", ...] = ()  # set for the run that looks after a shared pod
     budget: float | None = None  # its share of the group's budget
+    cost_limit: float | None = None  # this pod's `max_cost`, once starts and endings are paid for
     out_of: int = 1  # the number of runs in its launch
     resumes_found_saves: bool = False
     follows: tuple[str, ...] = ()  # the earlier attempts at it, the oldest first
@@ -64,9 +65,8 @@ class PlannedRun:
     @property
     def limits(self) -> LimitSettings:
         limits = self.settings.limits
-        return replace(
-            limits, max_cost=min(filter(None, (limits.max_cost, self.budget)), default=None)
-        )
+        amounts = limits.max_cost, self.budget, self.cost_limit
+        return replace(limits, max_cost=min(filter(None, amounts), default=None))
 
     @property
     def lanes(self) -> int:

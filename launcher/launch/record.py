@@ -41,7 +41,7 @@ def new_launch(fleet: Fleet, run: PlannedRun) -> Launch:
         created_at=fleet.clock.now(),
         nodes=settings.pod.nodes,
         members=[member.run_id for member in run.members],
-        start_timeout_s=float(settings.limits.start_timeout),
+        start_timeout_s=settings.limits.start_timeout_s,
         lineage=run.env.get(pod_env.LINEAGE, ""),
         settings=msgspec.to_builtins(tables, enc_hook=_as_number),
         agent_format=SPEC_FORMAT,

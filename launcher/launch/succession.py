@@ -10,12 +10,14 @@ from agent.core.claims import Claim
 from agent.core.errors import MayflyError, StoreError
 from agent.core.records import pod_env
 from agent.core.records.model import Reason, Status
-from agent.core.records.run import Control, Outcome
+from agent.core.records.run import Outcome
+from agent.core.records.wishes import Wish
 from launcher.base.errors import ConfigError
 from launcher.launch.plan import PlannedRun
 from launcher.launch.record import new_launch
 from launcher.runs.fleet import Fleet
 from launcher.runs.lineage import id_after, next_id
+from launcher.runs.wishes import state_wish
 
 CLAIM_EXPIRES_S = 60.0
 
@@ -75,11 +77,9 @@ def take_over(fleet: Fleet, run: PlannedRun) -> None:
     try:
         # A stopped pod can start again, and a launcher that hung can still rent one.
         for earlier in run.follows:
-            fleet.records(earlier).write(Control(cancel=True, successor=run.run_id))
+            state_wish(fleet.records(earlier), Wish(cancel=True, successor=run.run_id))
     except MayflyError as error:
-        launch.ended, launch.ended_at = (
-            Outcome.failed(Reason.CREATE_FAILED, str(error)),
-            clock.now(),
-        )
+        launch.ended = Outcome.failed(Reason.CREATE_FAILED, str(error))
+        launch.ended_at = clock.now()
         records.write(launch)
         raise

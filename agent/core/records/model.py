@@ -133,6 +133,7 @@ class Reason(OpenEnum):
     SHARED_MEMORY = "shared_memory"
     DISK_FULL = "disk_full"
     DRIVER_TOO_OLD = "driver_too_old"
+    UNSUPPORTED_GPU = "unsupported_gpu"
     MAX_RUNTIME = "max_runtime"
     MAX_COST = "max_cost"
     STALL = "stall"
@@ -151,6 +152,7 @@ class Reason(OpenEnum):
     NODE_LOST = "node_lost"
     NODE_FAILED = "node_failed"
     BAD_HOST = "bad_host"
+    SYSTEM_ERROR = "system_error"
     INTERRUPTED = "interrupted"
     CRASH_LOOP = "crash_loop"
     SILENT = "silent"
@@ -179,6 +181,7 @@ TRAITS: dict[str | None, Traits] = {
     Reason.SHARED_MEMORY: Traits(Origin.JOB),
     Reason.DISK_FULL: Traits(Origin.JOB),
     Reason.DRIVER_TOO_OLD: Traits(Origin.JOB),
+    Reason.UNSUPPORTED_GPU: Traits(Origin.JOB),
     Reason.MAX_RUNTIME: Traits(Origin.GUARD),
     Reason.MAX_COST: Traits(Origin.GUARD, may_hold=False),
     Reason.STALL: Traits(Origin.GUARD),
@@ -199,6 +202,7 @@ TRAITS: dict[str | None, Traits] = {
     Reason.BAD_HOST: Traits(
         Origin.POD, blames_host=True, never_ran=True, refuses_start=True, may_hold=False
     ),
+    Reason.SYSTEM_ERROR: Traits(Origin.POD),
     Reason.INTERRUPTED: Traits(Origin.POD),
     Reason.CRASH_LOOP: Traits(Origin.POD),
     Reason.SILENT: Traits(Origin.POD),

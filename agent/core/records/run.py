@@ -213,6 +213,7 @@ class State(Record, kw_only=True):
     started_at: datetime
     heartbeat_at: datetime
     cost: float | None = None
+    traffic_cost: float = 0  # the part of `cost` that is billed by the byte
     attempt: int = 1  # which start of the container this is
     job_started: bool = False
     progress: str = ""  # what the job showed last
@@ -237,6 +238,7 @@ class Result(Record, kw_only=True):
     held_until: datetime | None = None
     attempts: int = 1
     cost: float | None = None
+    traffic_cost: float = 0  # the part of `cost` that is billed by the byte
     log_tail: list[str] = []
     checkpoint_files: int = 0
     warnings: list[str] | None = None  # None from an agent of format 1

@@ -142,3 +142,16 @@ def test_the_manifest_lists_each_run_with_its_pod(world, tmp_path):
     runs = world.spawn_all("A", "B", "C", pods=2, manifest=tmp_path / "pods.json")
     listed = json.loads((tmp_path / "pods.json").read_text())
     assert {p["run_name"]: p["pod_id"] for p in listed} == {r.run_id: r.pod_id for r in runs}
+
+
+@pytest.mark.parametrize(
+    ("edited", "is_told"), [("train.py", True), ("new.py", True), ("launcher.toml", False)]
+)
+def test_a_partial_launch_that_is_finished_with_other_code_says_so(world, edited, is_told):
+    world.write("train.py", "old")
+    world.cloud.fail("create", NoCapacityError("None."), when=lambda r: "-b-" in r.body["name"])
+    world.spawn_all("A", "B")
+    world.cloud.mend()
+    world.write(edited, "# new")
+    assert [run.model for run in world.spawn_all("A", "B", again=False)] == ["B"]
+    assert (f"{edited} changed after A had started" in world.reporter.text) == is_told
