@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 
 MAX_LINE_BYTES = 64 * 1024
 MAX_PROGRESS_CHARACTERS = 200
@@ -24,12 +25,10 @@ class Condenser:
         self._open = b""  # the line that has not ended yet
         self._latest = b""
 
-    @property
-    def latest(self) -> str:
-        """The line or progress bar that the job showed last."""
-        return printable(self._latest[-4 * MAX_PROGRESS_CHARACTERS :]).strip()[
-            :MAX_PROGRESS_CHARACTERS
-        ]
+    def latest(self, mask: Callable[[bytes], bytes]) -> str:
+        """The line or progress bar that the job showed last. It is masked before it is cut."""
+        end = mask(self._latest)[-4 * MAX_PROGRESS_CHARACTERS :]
+        return printable(end).strip()[:MAX_PROGRESS_CHARACTERS]
 
     def feed(self, data: bytes) -> bytes:
         """Returns the lines that this data completes, as valid UTF-8."""

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import quote
 
 from agent.core.masking import MIN_SECRET_BYTES
-from agent.core.placeholders import BRACED
+from agent.core.placeholders import PLACEHOLDERS, RESUME_ARGS
 
 if TYPE_CHECKING:
     from agent.core.records.run import Spec
 
 T = TypeVar("T")
 
+TEXT_FIELDS = ("command", "setup", "resume_args", "env")  # of the settings, and of a spec
 # How a value can be spelt, by the ending of its marker.
 _SPELLINGS: dict[str, Callable[[str], str]] = {
     "": str,
@@ -39,15 +40,9 @@ def hide(item: T, secrets: Mapping[str, str]) -> T:
         return item
     values = "|".join(map(re.escape, sorted(markers, key=len, reverse=True)))
     # A secret that is an ordinary word must leave markers and placeholders whole.
-    pattern = re.compile(f"{_MARKER.pattern}|{values}|{BRACED.pattern}")
-
-    def hidden(found: re.Match[str]) -> str:
-        is_placeholder = found[0] not in markers and len(found[0]) <= len("{checkpoints}")
-        if found[0] in markers or found[1] or is_placeholder:
-            return markers.get(found[0], found[0])
-        return f"{{{pattern.sub(hidden, found[0][1:-1])}}}"
-
-    return _changed(item, lambda text: pattern.sub(hidden, text))
+    own = "|".join([*PLACEHOLDERS, RESUME_ARGS, "last_save"])
+    pattern = re.compile(rf"{_MARKER.pattern}|\{{(?:{own})\}}|{values}")
+    return _changed(item, lambda text: pattern.sub(lambda m: markers.get(m[0], m[0]), text))
 
 
 def reveal(item: T, secrets: Mapping[str, str]) -> T:
@@ -59,8 +54,12 @@ def reveal(item: T, secrets: Mapping[str, str]) -> T:
     return _changed(item, lambda text: _MARKER.sub(value, text))
 
 
+def hidden_names(*items: object) -> list[str]:
+    return [found[1] for found in _MARKER.finditer(repr(items))]
+
+
 def has_hidden_secrets(*items: object) -> bool:
-    return bool(_MARKER.search(repr(items)))
+    return bool(hidden_names(*items))
 
 
 def revealed(spec: Spec, variables: Mapping[str, str]) -> Spec:
@@ -68,7 +67,7 @@ def revealed(spec: Spec, variables: Mapping[str, str]) -> Spec:
     from msgspec.structs import replace  # a stock image uses this module before pip has run
 
     secrets = {name: variables.get(name, "") for name in spec.secrets}
-    fields = ("command", "setup", "resume_args", "env", "params")
+    fields = (*TEXT_FIELDS, "params")
     return replace(spec, **{name: reveal(getattr(spec, name), secrets) for name in fields})
 
 

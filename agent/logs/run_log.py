@@ -73,15 +73,15 @@ class RunLog:
 
     @property
     def progress(self) -> str:
-        return self._condenser.latest
+        return self._condenser.latest(self.masker.mask_lines)
 
     def job_output(self) -> str:
         """The end of the job's output, without the agent's events."""
-        return self._job_tail.decode(errors="replace")
+        return self._masked_job_tail().decode(errors="replace")
 
     def tail(self) -> list[str]:
         """The job's last lines, or the agent's if the job printed nothing."""
-        return last_lines(self._job_tail or self._tail)
+        return last_lines(self._masked_job_tail() or self._tail)
 
     def tick(self) -> None:
         """Write what has been held back: a sample of a flood, or an unfinished line."""
@@ -124,14 +124,19 @@ class RunLog:
     def _waiting(self) -> list[Path]:
         return sorted(self._spool.glob("[0-9]*"))
 
+    def _masked_job_tail(self) -> bytes:
+        """Twice as much is kept, so that the cut falls in no secret that is still unmasked."""
+        return self.masker.mask_lines(self._job_tail)[-TAIL_BYTES:]
+
     def _take(self, lines: bytes) -> None:
         if lines:
             self._line_at = self._clock.monotonic()
-            self._job_tail = (self._job_tail + lines[-TAIL_BYTES:])[-TAIL_BYTES:]
+            self._job_tail = (self._job_tail + lines[-2 * TAIL_BYTES :])[-2 * TAIL_BYTES :]
             self._append(self._limiter.feed(lines))
 
     def _append(self, data: bytes) -> None:
-        if data:
+        # Other spellings are looked for only here, so what the limiter drops costs nothing more.
+        if data := self.masker.mask_lines(data):
             self._tail = (self._tail + data)[-TAIL_BYTES:]
             self.console.write(data)
         # What a full disk refuses waits in memory.

@@ -9,6 +9,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from agent.core.errors import MayflyError
+from agent.core.hidden_secrets import TEXT_FIELDS, hide
 from agent.core.placeholders import BRACED, as_line
 from agent.core.records.pod_layout import BIN
 from agent.core.records.run import Archive
@@ -156,7 +157,10 @@ def _kept_out_of_code(project: Project, input_sets: Iterable[InputSet]) -> set[s
         paths.update(f"{item.unpack_to}/" for item in inputs.local if item.unpack_to)
         paths.update(inputs.remote.places)
     jobs = (project.config, *project.config.models.values())
-    if project.config.webhook or any(has_credentials(i) for job in jobs for i in job.inputs.data):
+    secrets = project.secret_values([name for job in jobs for name in job.secrets])
+    texts = [getattr(job, name) for job in jobs for name in TEXT_FIELDS]
+    has_signed_url = any(has_credentials(item) for job in jobs for item in job.inputs.data)
+    if project.config.webhook or has_signed_url or hide(texts, secrets) != texts:
         paths.add(project.config_file.name)
     return paths
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from agent.core.clock import SYSTEM_CLOCK, Clock
+from agent.core.hidden_secrets import TEXT_FIELDS, hidden_names, hide
 from agent.core.placeholders import Command
 from launcher.base.errors import ConfigError
 from launcher.launch.command_checks import as_shell_text, check_commands, check_output_paths
@@ -52,7 +53,14 @@ def plan_run(
     clock: Clock = SYSTEM_CLOCK,
 ) -> PlannedRun:
     """`given` is the command from the command line, which wins over that of the settings."""
-    (model, params), command = variant, given or settings.command
+    secrets = project.secret_values(settings.secrets)
+    model, params = variant.model, hide(variant.params, secrets)
+    command = hide(given or settings.command, secrets)
+    texts = {name: hide(getattr(settings, name), secrets) for name in TEXT_FIELDS}
+    # Words become a shell line first, so that a value with a quote in it comes back quoted.
+    texts["resume_args"] = hide(as_shell_text(settings.resume_args), secrets) or None
+    settings = replace(settings, **texts)
+    _require_listed([command, params, *texts.values()], settings.secrets)
     if not command or not "".join(command).strip():
         raise ConfigError(
             f"There is no command for {model}. Set `command` in {project.config_file}, or "
@@ -79,3 +87,9 @@ def plan_run(
     return PlannedRun(
         run_id, model, provider, command, settings, env, params=params, position=position
     )
+
+
+def _require_listed(texts: Sequence[object], listed: Sequence[str]) -> None:
+    """A command that was copied from a run's record has markers, which only `secrets` fills."""
+    if set(hidden_names(*texts)) - set(listed):
+        raise ConfigError("{secret:NAME} stands for a secret's value, so add NAME to `secrets`.")

@@ -38,6 +38,15 @@ def _webhook(project: Project, settings: Config) -> dict[str, str]:
     return {pod_env.WEBHOOK: url} | ({pod_env.WEBHOOK_FORMAT: kind} if kind else {})
 
 
+def _shown(name: str, settings: Config, values: Mapping[str, str]) -> str:
+    """An entry is named only if it reads as capital words, since it may be a pasted key."""
+    words = name.strip("_").split("_")
+    is_name = all(re.fullmatch(r"[A-Z]{0,14}\d{0,2}[A-Z]{0,2}", word) for word in words)
+    if is_name and name not in map(str.strip, values.values()):
+        return name
+    return f"<entry {settings.secrets.index(name) + 1}, hidden as it may be a key>"
+
+
 def _secret_values(project: Project, settings: Config, values: Mapping[str, str]) -> dict[str, str]:
     for name in (*settings.secrets, *settings.env):
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
@@ -52,11 +61,13 @@ def _secret_values(project: Project, settings: Config, values: Mapping[str, str]
             raise ConfigError(f"[env] {name} holds a NUL character. Remove it.")
     prefixes = ("MAYFLY_", *(c.reserved_prefix for c in CLOUDS.values() if c.reserved_prefix))
     if reserved := [name for name in settings.secrets if name.upper().startswith(prefixes)]:
-        raise ConfigError(f"A secret cannot be called {reserved[0]}. Pass it under another name.")
+        shown = _shown(reserved[0], settings, values)
+        raise ConfigError(f"A secret cannot be called {shown}. Pass it under another name.")
     if missing := [name for name in settings.secrets if name not in values]:
+        listed = ", ".join(_shown(name, settings, values) for name in missing)
         raise ConfigError(
-            f"`secrets` lists {', '.join(missing)}, which is set neither in "
-            f"{project.env_file} nor in the environment."
+            f"`secrets` lists {listed}, which is set neither in {project.env_file} nor in the "
+            "environment. `secrets` takes the names of variables, and their values go there."
         )
     for name in settings.secrets:
         if len(values[name].strip()) < MIN_SECRET_BYTES:

@@ -116,6 +116,9 @@ class Project:
             raise ConfigError(f"{name} holds a character that no key has. Paste it again.")
         return value
 
+    def secret_values(self, names: Sequence[str]) -> dict[str, str]:
+        return {name: self.variables[name] for name in names if name in self.variables}
+
     @cached_property
     def location(self) -> StoreLocation:
         keys = StoreSettings(

@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from agent.core.store.address import StoreAddress
 from launcher.base.errors import ConfigError
+from launcher.project.aws_keys import expiry_in_token, read_profile, stated_expiry
 
 DEFAULT_DIRECTORY = ".mayfly/store"
 _VOLUME_KEYS = ("RUNPOD_S3_ACCESS_KEY", "RUNPOD_S3_SECRET")
@@ -18,6 +20,7 @@ _RUNPOD_ENDPOINT = re.compile(r"s3api-([a-z0-9-]+)\.runpod\.io")
 class StoreLocation(NamedTuple):
     address: StoreAddress
     volume: str | None = None  # set when the store is a RunPod network volume
+    expires_at: datetime | None = None  # of temporary keys, if that can be known
 
 
 class StoreSettings(NamedTuple):
@@ -34,7 +37,7 @@ class StoreSettings(NamedTuple):
 def locate_store(project: StoreSettings, given: str | None, base: Path) -> StoreLocation:
     given = (given or "").strip()
     if given.lower().startswith("s3://"):
-        return StoreLocation(_bucket(project, given[len("s3://") :]))
+        return _bucket(project, given[len("s3://") :])
     if "://" in given:
         raise ConfigError(f"The store {given!r} is neither s3://BUCKET/PREFIX nor a directory.")
     if not given and any(map(project.variable, ("RUNPOD_VOLUME_ID", *_VOLUME_KEYS))):
@@ -75,43 +78,42 @@ def _volume(project: StoreSettings) -> StoreLocation:
             )
         region = named[1].upper()
     access_key, secret_key = map(project.variable, _VOLUME_KEYS)
-    address = StoreAddress(_url(volume), endpoint, region, access_key, secret_key)
+    avoided = ("$&+," + project.variable("MAYFLY_AVOID_IN_KEYS")).encode().hex()
+    address = StoreAddress(_url(volume), endpoint, region, access_key, secret_key, "", avoided)
     return StoreLocation(address, volume)
 
 
-def _bucket(project: StoreSettings, path: str) -> StoreAddress:
+def _bucket(project: StoreSettings, path: str) -> StoreLocation:
     url = _url(path)
     endpoint = _endpoint(project, "AWS_ENDPOINT_URL_S3") or _endpoint(project, "AWS_ENDPOINT_URL")
     region = project.variable("AWS_REGION") or project.variable("AWS_DEFAULT_REGION")
     names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
     keys = [project.variable(name) for name in names]
+    expires_at, profile_name = None, project.variable("AWS_PROFILE")
     if not any(keys):
-        keys, profile = _from_aws_profile(project.variable("AWS_PROFILE"))
-        endpoint, region = (
-            endpoint or profile.get("endpoint_url", ""),
-            region or profile.get("region", ""),
-        )
+        profile = read_profile(profile_name)
+        keys, expires_at = profile.keys, profile.expires_at
+        endpoint = endpoint or _as_endpoint(profile.endpoint, "The AWS profile's endpoint_url")
+        region = region or profile.region
+    elif keys[2]:
+        expires_at = stated_expiry(project.variable("AWS_CREDENTIAL_EXPIRATION"))
     if missing := [name for name, key in zip(names[:2], keys, strict=False) if not key]:
         raise ConfigError(
             f"{url} needs {' and '.join(missing)}, in {project.env_file} or the environment."
         )
-    return StoreAddress(url, endpoint, region, *keys)
+    if is_r2(endpoint):  # it refuses most of the regions that a user has set for AWS
+        region = "auto"
+    address = StoreAddress(url, endpoint, region, keys[0], keys[1], keys[2])
+    return StoreLocation(address, expires_at=expires_at or expiry_in_token(keys[2]))
 
 
-def _from_aws_profile(name: str) -> tuple[list[str], dict[str, str]]:
-    from botocore.exceptions import BotoCoreError
-    from botocore.session import Session
+def is_r2(endpoint: str) -> bool:
+    return (urlsplit(endpoint).hostname or "").endswith(".r2.cloudflarestorage.com")
 
-    session = Session(profile=name or None)
-    try:
-        # A machine's own role is of no use to a pod, and asking for it takes seconds elsewhere.
-        for source in ("iam-role", "container-role"):
-            session.get_component("credential_provider").remove(source)
-        credentials = session.get_credentials()
-        keys = credentials.get_frozen_credentials()[:3] if credentials else ("", "", "")
-        return [key or "" for key in keys], session.get_scoped_config()
-    except BotoCoreError as error:
-        raise ConfigError(f"The AWS profile cannot be used: {error}") from None
+
+def is_aws(endpoint: str) -> bool:
+    host = urlsplit(endpoint).hostname or ""
+    return not endpoint or host.endswith((".amazonaws.com", ".amazonaws.com.cn"))
 
 
 def _url(path: str) -> str:
@@ -122,11 +124,15 @@ def _url(path: str) -> str:
 
 
 def _endpoint(project: StoreSettings, name: str) -> str:
-    value = project.variable(name).rstrip("/")
+    return _as_endpoint(project.variable(name), name)
+
+
+def _as_endpoint(value: str, name: str) -> str:
+    value = value.rstrip("/")
     if value and "://" not in value:
         value = f"https://{value}"
     if value and not re.fullmatch(
-        r"(?i)https?://(\[[0-9a-f:]+\]|[a-z0-9.-]+)(:\d+)?(/\S*)?", value
+        r"(?i)https?://(\[[0-9a-f:]+\]|[a-z0-9._-]+)(:\d+)?(/\S*)?", value
     ):
         raise ConfigError(f"{name} is not an address like https://s3api-eu-ro-1.runpod.io.")
     if urlsplit(value).path and _RUNPOD_ENDPOINT.search(value):

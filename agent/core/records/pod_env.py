@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from agent.core import handover
 from agent.core.records import pod_cloud
 from agent.core.records.known_clouds import KNOWN_CLOUDS
 from agent.core.records.pod_cloud import PodCloud
@@ -22,6 +23,8 @@ UPLOAD_TIMEOUT = "MAYFLY_UPLOAD_TIMEOUT_S"  # not in the spec, as the store may 
 ACCOUNT_KEY = "MAYFLY_ACCOUNT_KEY"
 LINEAGE = "MAYFLY_LINEAGE"  # the first attempt's id; it names a resumed run's directories
 PRICE = "MAYFLY_PRICE_PER_HOUR"  # the catalogue's price, used until the real one is known
+TRAFFIC_PRICE = "MAYFLY_TRAFFIC_PER_GB"  # set where traffic is billed apart
+TRAFFIC_GB = "MAYFLY_TRAFFIC_GB"  # how much of it the stated worst case counts
 GPUS = "MAYFLY_POD_GPUS"  # how many NVIDIA GPUs must work
 MIN_CUDA = "MAYFLY_MIN_CUDA"
 WEBHOOK = "MAYFLY_WEBHOOK"
@@ -31,6 +34,7 @@ SIGNED_URL = "MAYFLY_SIGNED_URL_"  # followed by a number
 AGENT_EXIT = "MAYFLY_AGENT_EXIT"  # set when an agent is restarted after a crash
 AGENT_SHA256 = "MAYFLY_AGENT_SHA256"  # of the agent that a stock image fetches from the store
 BOOT = "MAYFLY_BOOT_"  # followed by a number: a piece of the packed entrypoint for a stock image
+NEEDS_NEW_AGENT = "MAYFLY_NEEDS_NEW_AGENT"  # an older one in the image is passed over
 SSH_LISTEN = "MAYFLY_SSH_LISTEN"
 SHARED_PROJECT = "MAYFLY_SHARED_PROJECT"  # set for a run that shares its pod
 OWN_COPY = "MAYFLY_OWN_COPY"  # set if that run works in its own copy of the project
@@ -67,7 +71,8 @@ def is_private(name: str) -> bool:
         is_key(name)
         or name.startswith((VARIABLE_PREFIX, BOOT, pod_cloud.VARIABLE_PREFIX))
         or name in (POD_NAME, PULSE_FD, LINEAGE, AGENT_EXIT, SHARED_PROJECT, OWN_COPY, NODES)
-        or name in ("MAYFLY_BOOTSTRAP", AGENT_SHA256, TRACE_ENDING)
+        or name in ("MAYFLY_BOOTSTRAP", AGENT_SHA256, TRACE_ENDING, NEEDS_NEW_AGENT)
+        or name == handover.VARIABLE
     )
 
 

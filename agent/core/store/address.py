@@ -23,10 +23,18 @@ class StoreAddress:
     access_key: str = field(default="", repr=False)
     secret_key: str = field(default="", repr=False)
     session_token: str = field(default="", repr=False)
+    # Characters that results' keys must not hold, in hex, which no shell or provider alters.
+    avoided_hex: str = ""
 
     @property
     def is_s3(self) -> bool:
         return self.url.startswith("s3://")
+
+    @property
+    def bucket_and_prefix(self) -> tuple[str, str]:
+        """The prefix is empty, or ends with a slash."""
+        bucket, _, prefix = self.url.removeprefix("s3://").partition("/")
+        return bucket, f"{prefix.strip('/')}/".lstrip("/")
 
     def to_env(self) -> dict[str, str]:
         return {VARIABLE_PREFIX + name.upper(): v for name, v in asdict(self).items() if v}
