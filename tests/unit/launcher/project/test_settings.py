@@ -70,7 +70,13 @@ def test_a_config_saved_on_windows_reads_like_a_clean_one(user):
 def test_an_env_file_as_people_save_it(user, saved):
     user.write(".env.runpod", saved.encode())
     assert open_project().address == StoreAddress(
-        "s3://vol1", "https://s3api-eu-ro-1.runpod.io", "EU-RO-1", "user_1", "rps_1"
+        "s3://vol1",
+        "https://s3api-eu-ro-1.runpod.io",
+        "EU-RO-1",
+        "user_1",
+        "rps_1",
+        "",
+        b"$&+,".hex(),
     )
 
 
