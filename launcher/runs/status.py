@@ -52,6 +52,7 @@ class RunStatus(msgspec.Struct, kw_only=True):
     finished_at: datetime | None = None
     held_until: datetime | None = None
     outputs_complete: bool = False
+    outputs_removed: bool = False  # by `rm`, wholly or in part
     warnings: list[str] = []
 
     @property

@@ -61,7 +61,7 @@ def print_run(run: RunStatus, log_tail: Sequence[str]) -> None:
         "Created": local_time(run.created_at),
         "Time": _elapsed(run),
         "Cost": _cost(run),
-        "Outputs": "complete" if run.outputs_complete else "incomplete" if run.is_over else "",
+        "Outputs": _outputs(run),
         **metrics_view.facts(run.metrics),
     }
     for label, value in facts.items():
@@ -85,6 +85,12 @@ def _note(run: RunStatus) -> str:
     if run.warnings:
         notes.append(count(len(run.warnings), "warning"))
     return ", ".join(filter(None, notes))
+
+
+def _outputs(run: RunStatus) -> str:
+    if run.outputs_removed:
+        return "removed"
+    return "complete" if run.outputs_complete else "incomplete" if run.is_over else ""
 
 
 def _elapsed(run: RunStatus) -> str:
