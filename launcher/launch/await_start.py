@@ -6,6 +6,7 @@ import threading
 
 from agent.core import layout
 from agent.core.errors import MayflyError, StoreError
+from agent.core.masking import Masker
 from agent.core.records.log import last_lines
 from agent.core.records.model import LaunchRole, PodState, Reason, Status, traits_of
 from agent.core.records.run import Outcome, Result, State
@@ -13,11 +14,14 @@ from agent.core.results.joining import node_records
 from launcher.base.text import duration
 from launcher.image.older_agent import would_ignore
 from launcher.launch.create import Creation, sleep_unless
+from launcher.providers.base import Pod
 from launcher.runs.derive import is_from_older_agent
 from launcher.runs.liveness import has_checked_host
 
 MAX_POLL_S = 3.0
 ASK_PROVIDER_EVERY_S = 3.0
+SLOW_LOAD_S = 120.0
+MAX_QUOTE_CHARACTERS = 300
 # What a host says when the image is at fault, so that another host would fare no better.
 _IMAGE_CANNOT_BE_PULLED = re.compile(
     r"(?i)manifest (unknown|for .* not found)|pull access denied|unauthorized"
@@ -42,20 +46,28 @@ def await_first_heartbeat(creation: Creation, interrupted: threading.Event) -> b
     cluster.
     """
     clock, pods = creation.fleet.clock, creation.fleet.pods
-    timeout_s = creation.run.settings.limits.start_timeout
+    timeout_s = creation.run.settings.limits.start_timeout_s
     started = asked = clock.monotonic()
     listed_since, failure = pods.mark(), None
+    pod, loading_s = creation.pod, 0.0
     while failure is None:
         with contextlib.suppress(StoreError):
             if all(map(has_checked_host, reports := _reports(creation))):
                 return _keep_unless_refused(creation, reports)
         waited_s = clock.monotonic() - started
-        if waited_s > timeout_s:
-            what = f"No heartbeat came within {duration(timeout_s)}, so the pod was deleted."
-            failure = Outcome.failed(Reason.START_TIMEOUT, f"{what} {_ADVICE}")
-        elif clock.monotonic() - asked > ASK_PROVIDER_EVERY_S:
+        if waited_s > (allowed_s := timeout_s + min(loading_s, creation.request.loading_s)):
+            what = f"No heartbeat came within {duration(allowed_s)}, so the pod was deleted."
+            failure = Outcome.failed(
+                Reason.START_TIMEOUT, f"{what}{_last_word(creation, pod)} {_ADVICE}"
+            )
+        elif (since_asked_s := clock.monotonic() - asked) > ASK_PROVIDER_EVERY_S:
             with contextlib.suppress(MayflyError):
-                failure = _failure_of_pod(creation, listed_since)
+                pod = pods.find(creation.launch, listed_since, confirm=True)
+                if pod and pod.is_loading:
+                    if loading_s < SLOW_LOAD_S <= loading_s + since_asked_s:
+                        _say_that_it_loads(creation, timeout_s)
+                    loading_s += since_asked_s
+                failure = _failure_of_pod(creation, pod)
             asked, listed_since = clock.monotonic(), pods.mark()
         elif sleep_unless(interrupted, min(0.1 + waited_s / 10, MAX_POLL_S), clock):
             if creation.launch.role is not LaunchRole.CLUSTER:
@@ -77,21 +89,41 @@ def _reports(creation: Creation) -> list[Report]:
     return [records.result() or records.state() for records in nodes]
 
 
-def _failure_of_pod(creation: Creation, listed_since: int) -> Outcome | None:
+def _failure_of_pod(creation: Creation, pod: Pod | None) -> Outcome | None:
     """Why the pod will never start, if its provider or its entrypoint shows that."""
-    pod = creation.fleet.pods.find(creation.launch, listed_since, confirm=True)
     if error := creation.records.store.get(layout.entrypoint_error(creation.run.run_id)):
         return Outcome.failed(Reason.BOOTSTRAP_FAILED, " ".join(last_lines(error)))
     if pod is None:
         what = "The pod ended before its agent had reported."
         return Outcome.failed(Reason.NEVER_STARTED, f"{what} {_ADVICE}")
     if pod.state == PodState.STOPPED:
-        return Outcome.failed(Reason.BAD_HOST, "The host stopped the pod before it had started.")
+        what = "The host stopped the pod before it had started."
+        return Outcome.failed(Reason.BAD_HOST, what + _last_word(creation, pod))
     if pod.trouble:
         is_images_fault = _IMAGE_CANNOT_BE_PULLED.search(pod.trouble)
         reason = Reason.NEVER_STARTED if is_images_fault else Reason.BAD_HOST
-        return Outcome.failed(reason, f"The host says: {pod.trouble}")
+        return Outcome.failed(reason, _last_word(creation, pod).strip())
     return None
+
+
+def _last_word(creation: Creation, pod: Pod | None) -> str:
+    """What the host says, with a leading space. It goes into the store, and may quote a key."""
+    if not (pod and (said := pod.trouble or pod.message)):
+        return ""
+    shown = creation.request.masked(creation.run.settings.secrets)[creation.request.env_field]
+    hidden = [
+        value for name, value in creation.request.variables.items() if shown.get(name) != value
+    ]
+    said = " ".join(Masker(hidden).mask(said).split())[:MAX_QUOTE_CHARACTERS]
+    return f" The host says: {said.rstrip('.')}."
+
+
+def _say_that_it_loads(creation: Creation, timeout_s: float) -> None:
+    longest = duration(timeout_s + creation.request.loading_s)
+    creation.fleet.reporter.say(
+        f"{creation.run.name}: the host is still loading the image, which bills no GPU. "
+        f"It has {longest} in all to start."
+    )
 
 
 def _keep_unless_refused(creation: Creation, reports: list[Report]) -> bool:

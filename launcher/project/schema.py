@@ -76,6 +76,7 @@ class PodSettings(msgspec.Struct, kw_only=True):
     min_cuda: Annotated[str, msgspec.Meta(pattern=r"^\d+\.\d+$")] | None = None
     match_gpu: bool = True
     send_account_key: bool = False
+    store_key: Literal["auto", "scoped", "full"] = "auto"
     ssh: bool = True
     gpus: Annotated[int, msgspec.Meta(ge=1, le=64)] | None = None  # for each run, under torchrun
     nodes: Annotated[int, msgspec.Meta(ge=1, le=250)] = 1

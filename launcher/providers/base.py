@@ -1,7 +1,7 @@
 """What every provider offers."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any, Protocol
 
@@ -10,6 +10,7 @@ from agent.core.records.budget import allowance
 from agent.core.records.model import PodState
 from agent.core.records.pod_env import PodEnv
 from launcher.project.schema import Config
+from launcher.providers import long_values
 from launcher.providers.offers import Offer
 
 POD_PREFIX = "mayfly-"
@@ -47,6 +48,9 @@ class Request:
     place: str = ""  # where the pod would run, in words
     may_repeat: bool = True  # whether to send it again if its reply is lost and no pod shows
     loading_s: float = 0  # how long the host may load the image, unbilled, beside `start_timeout`
+    has_old_agent: bool = False
+    # Puts variables into the form that the provider takes. ConfigError if they pass its limits.
+    fit: Callable[[dict[str, str]], dict[str, str]] = field(default=dict, compare=False, repr=False)
 
     @property
     def gpu(self) -> str | None:
@@ -56,10 +60,23 @@ class Request:
     def price_per_hour(self) -> float:
         return self.offer.price_per_hour if self.offer else 0
 
+    @property
+    def variables(self) -> dict[str, str]:
+        """What the pod will see, with every value whole."""
+        return long_values.join(self.body[self.env_field])
+
+    def with_variables(self, changes: Mapping[str, str]) -> "Request":
+        """A copy with these variables set, or removed if empty. ConfigError if they do not fit."""
+        changed = {**self.variables, **changes}
+        env = {name: value for name, value in changed.items() if value or name not in changes}
+        return replace(self, body={**self.body, self.env_field: self.fit(env)})
+
     def masked(self, secrets: Collection[str]) -> dict[str, Any]:
         pod = PodEnv(self.body[self.env_field])
         env = {
-            name: MASK if pod.is_key(name) or name in secrets else value
+            name: MASK
+            if pod.is_key(name) or name in secrets or name.startswith(long_values.PREFIX)
+            else value
             for name, value in pod.variables.items()
         }
         login = {"image_login": MASK} if "image_login" in self.body else {}
@@ -78,6 +95,8 @@ class Pod:
     port: int | None = None
     stop_at: datetime | None = field(default=None, compare=False)  # only as the provider tells it
     trouble: str = ""  # why it does not start, if the provider says
+    message: str = field(default="", compare=False)  # the host's last word on it
+    is_loading: bool = False  # its host fetches the image, and no GPU is billed meanwhile
     ssh_proxy: str | None = None  # an ssh:// address of the provider's, for an interactive shell
 
 

@@ -38,10 +38,6 @@ def require_reachable_store(project: Project, api_origin: str, whose: str) -> No
             "machine. Set RUNPOD_VOLUME_ID, RUNPOD_S3_ACCESS_KEY and RUNPOD_S3_SECRET for a "
             'network volume, or store = "s3://BUCKET/PREFIX" for any other S3 service.'
         )
-    if address.session_token:
-        project.reporter.warn(
-            "The store's keys are temporary. A run that outlasts them cannot save results."
-        )
 
 
 def template_named(wanted: str, templates: Sequence[Template], whose: str) -> Template:

@@ -31,6 +31,7 @@ class Cloud:
     volume_mount: str | None = None  # where a network volume appears in a pod
     takes_bids: bool = False
     has_data_centers: bool = False
+    has_deadline: bool = False  # it can stop a pod at a time that is given at its creation
     tells_credit: bool = False
     template_id: re.Pattern[str] | None = None  # a template of this form can only be this cloud's
     secret_reference: re.Pattern[str] | None = None  # the cloud fills these in with its own secrets

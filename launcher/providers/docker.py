@@ -69,8 +69,11 @@ class DockerProvider:
             self._project.reporter.warn(
                 "This Docker daemon has no NVIDIA runtime, so the rehearsal runs without a GPU."
             )
+        place, is_old = "the local Docker daemon", facts.has_old_agent
         return [
-            Request("docker", body, "environment", keeps_disk=True, place="the local Docker daemon")
+            Request(
+                "docker", body, "environment", keeps_disk=True, place=place, has_old_agent=is_old
+            )
         ]
 
     def prepare(self, order: Order) -> None:

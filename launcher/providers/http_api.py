@@ -35,6 +35,7 @@ class ApiError(ProviderError):
 class HttpApi(abc.ABC):
     def __init__(self, origin: str, root: str, key: str, clock: Clock) -> None:
         self.origin, self.key, self._root, self._clock = origin, key, root, clock
+        self.bearer = key  # what calls carry, which a cloud may swap for a session's key
         self._session = requests.Session()
         self._session.mount(origin, requests.adapters.HTTPAdapter(pool_maxsize=64))
         self._session.headers["User-Agent"] = USER_AGENT
@@ -84,7 +85,7 @@ class HttpApi(abc.ABC):
         raise self._refusal(reply, f"{method} {path}", masker)
 
     def _authorise(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        request.headers["Authorization"] = f"Bearer {self.key}"
+        request.headers["Authorization"] = f"Bearer {self.bearer}"
         return request
 
 

@@ -27,6 +27,7 @@ class Offer(msgspec.Struct, kw_only=True, frozen=True):
     machine: str | None = None  # set when the offer is one machine's, which only one run can take
     available_s: float | None = None  # until the host takes its machine back
     traffic_per_gb: float | None = None  # billed apart; the dearer direction
+    disk_per_hour: float | None = None  # the part of the price that is billed without the GPU too
     bid_per_hour: float | None = None  # for an interruptible one; the price adds its disk
 
     @property

@@ -3,15 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import click
-
 from agent.core.records import pod_env
 from launcher.base.text import dollars
 from launcher.launch.costs import estimate
 from launcher.launch.plan import PlannedRun
 from launcher.launch.spawn import Spawn
 from launcher.providers.base import Request
-from launcher.terminal.output import print_json
+from launcher.terminal.output import echo, print_json
 
 MAX_SHOWN_REQUESTS = 8
 
@@ -22,7 +20,7 @@ def print_dry_run(launch: Spawn, as_json: bool) -> None:
         return
     for pod in launch.pods:
         for run in pod.members or [pod]:
-            click.echo(f"{run.name} would run: {run.command}")
+            echo(f"{run.name} would run: {run.command}")
         _print_requests(launch.requests[pod.name], pod.settings.secrets)
 
 
@@ -51,12 +49,12 @@ def _print_requests(requests: Sequence[Request], secrets: Sequence[str]) -> None
     for number, request in enumerate(requests[:MAX_SHOWN_REQUESTS]):
         gpu = f"{request.gpu} on " if request.gpu else ""
         what = f"{dollars(request.price_per_hour)}/h, {gpu}{request.place}"
-        click.echo(f"If that is refused: {what}" if number else f"Request ({what}):")
+        echo(f"If that is refused: {what}" if number else f"Request ({what}):")
         if not number:
             body = request.masked(secrets)
             print_json(body | {request.env_field: _folded(body[request.env_field])})
     if (more := len(requests) - MAX_SHOWN_REQUESTS) > 0:
-        click.echo(f"and {more} more")
+        echo(f"and {more} more")
 
 
 def _folded(env: Mapping[str, str]) -> dict[str, str]:

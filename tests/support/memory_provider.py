@@ -18,15 +18,19 @@ class MemoryPod:
     def __init__(self, provider, pod_id, request):
         self.id, self.request, self.name = pod_id, request, request.body["name"]
         self.store, self.clock = provider.store, provider.clock
-        self.state, self.stop_at = PodState.STARTING, request.body.get("stopAt")
+        self.state, self.stop_at = (
+            PodState.STARTING,
+            request.body.get("stopAt") if provider.takes_deadlines else None,
+        )
         self.price_per_hour = request.price_per_hour * provider.markup
         self.can_end_itself = provider.pods_can_end_themselves
         self.trouble, self.ended_by = "", None
+        self.message, self.is_loading = "", False
         self.agent = None  # once it has started
 
     def start(self):
         """The container starts, and its agent reports."""
-        self.state = PodState.RUNNING
+        self.state, self.is_loading = PodState.RUNNING, False
         self.agent = SimulatedAgent(self, self.request.body["env"][pod_env.RUN_ID])
         self.agent.start()
 
@@ -38,7 +42,8 @@ class MemoryPod:
 
     def as_listed(self):
         price, stop_at = self.price_per_hour, self.stop_at
-        return Pod(self.id, self.name, self.state, price, stop_at=stop_at, trouble=self.trouble)
+        told = {"trouble": self.trouble, "message": self.message, "is_loading": self.is_loading}
+        return Pod(self.id, self.name, self.state, price, stop_at=stop_at, **told)
 
 
 class MemoryProvider:
@@ -55,6 +60,7 @@ class MemoryProvider:
         self.on_start = MemoryPod.start  # what a stopped pod does when it is started
         self.gpus_are_taken = False  # by others, so that a stopped pod cannot start
         self.pods_can_end_themselves, self.ignores_deletions = True, False
+        self.loading_s, self.takes_deadlines = 0, True
         self.made = []  # every pod that there has been
         self.calls = []  # pairs of a method's name and its argument
         self._faults, self._ids, self._lock = [], itertools.count(1), threading.Lock()
@@ -154,7 +160,14 @@ class MemoryProvider:
         if order.settings.pod.nodes == 1:  # a cluster takes no deadline
             body["stopAt"] = order.stop_at(offer.price_per_hour)
         keeps_disk = bool(order.settings.pod.volume_size or offer.bid_per_hour)
-        return Request(self.name, body, offer=offer, keeps_disk=keeps_disk, place=self.name)
+        return Request(
+            self.name,
+            body,
+            offer=offer,
+            keeps_disk=keeps_disk,
+            place=self.name,
+            loading_s=self.loading_s,
+        )
 
     def _find(self, pod_id):
         return next((pod for pod in self.billing() if pod.id == pod_id), None)

@@ -23,8 +23,8 @@ class RunPodPod(StandInPod):
         return datetime.fromisoformat(self.request.get("stopAt", "9999-01-01T00:00:00Z"))
 
     def start_command(self):
-        argv = [*self.request.get("entrypoint", []), *self.request.get("cmd", [])]
-        return argv or shlex.split(self.request.get("args", ""))
+        cmd = self.request.get("cmd") or shlex.split(self.request.get("args", ""))
+        return [*self.request.get("entrypoint", self._stand_in.image_entrypoint), *cmd]
 
     def document(self):
         request, running = self.request, self.status == "RUNNING"

@@ -14,7 +14,7 @@ def _load(text):
     for name, added in {
         "CreatePodRequest": {"stopAt": string, "entrypoint": strings, "cmd": strings},
         "UpdatePodRequest": {"stopAt": string},
-        "CreateClusterRequest": {"templateId": string},
+        "CreateClusterRequest": {"templateId": string, "entrypoint": strings, "cmd": strings},
     }.items():
         spec["components"]["schemas"][name]["allOf"][1]["properties"] |= added
     return spec

@@ -32,6 +32,8 @@ class RunPodStandIn(StandIn):
         self.stop_at_on_create = "taken"  # or "ignored" or "refused"
         self.stop_at_on_patch = "taken"  # or "ignored", "refused" or "restarts" (the container)
         self.enforces_stop_at = True
+        # A stock image's ENTRYPOINT. Like many, this one ignores its arguments.
+        self.image_entrypoint = ["sh", "-c", "exec sleep 600", "entrypoint"]
         self.price_factor = 1  # of a pod's real price to the catalogue's
         self.rate_limit = None  # calls a minute for each key; the spec's example is 60
         self._quota = MinuteQuota()
@@ -51,6 +53,8 @@ class RunPodStandIn(StandIn):
         return pod
 
     def create_cluster(self, request):
+        if "templateId" in request and request.keys() & {"image", "env"}:
+            raise RefusalError(400, "templateId cannot be combined with image or env")
         placed = self._place(member_request(request))
         members = [RunPodPod(self, *placed) for _ in range(request["compute"]["podCount"])]
         cluster = Cluster(request, members)

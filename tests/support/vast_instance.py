@@ -23,6 +23,7 @@ class VastInstance(StandInPod):
         super().__init__(stand_in, instance_id, request, offer["dph_total"])
         self.offer = offer
         self.status_msg = None
+        self.actual_status = None  # if set, it is shown whatever the instance does
         self.start_is_queued = False  # it would start as soon as its GPU is free
 
     @property
@@ -42,11 +43,12 @@ class VastInstance(StandInPod):
         request, stopped = self.request, self.status == "EXITED"
         intended = "stopped" if stopped and not self.start_is_queued else "running"
         outbid = stopped and self.ended_by == "outbid"
+        actual = "exited" if outbid else _ACTUAL_STATUS.get(self.status, "unknown")
         row = {name: value for name, value in self.offer.items() if name != "ask_contract_id"}
         return row | {
             "id": int(self.id),
             "label": request.get("label"),
-            "actual_status": "exited" if outbid else _ACTUAL_STATUS.get(self.status, "unknown"),
+            "actual_status": self.actual_status or actual,
             "intended_status": intended,
             "cur_state": intended,
             "next_state": intended,

@@ -13,6 +13,7 @@ from tests.support.vast_instance import VastInstance
 from tests.support.vast_query import select
 
 ACCOUNT_KEY = "vast-account-key-0123456789abcdef"
+SESSION_KEY = "vast-session-key-0123456789abcdef"
 USER_ID = 4242
 LEAST_GAP_S = {"create": 4.5, "destroy": 3, "show": 2, "list": 1}
 
@@ -34,6 +35,7 @@ class VastStandIn(StandIn):
         self.longest_env_value = 256
         self.pull_error = lambda request: None  # a status_msg, for an instance that never starts
         self.pod_key_may = {"delete", "stop"}
+        self.needs_two_factor = False  # only SESSION_KEY opens the account then
         self._last_call = {}
         self._lock = threading.Lock()
 
@@ -71,7 +73,9 @@ class VastStandIn(StandIn):
             self.violations.append(f"{call.method} {call.path} lacks its trailing slash")
             call.reply_headers["Location"] = f"{call.path}/"
             raise RefusalError(308, "permanent redirect", "redirect")
-        if call.key != ACCOUNT_KEY and call.caller not in self.existing():
+        if self.needs_two_factor and call.key == ACCOUNT_KEY:
+            raise RefusalError(401, "log in with Two Factor Authentication first", "auth_error")
+        if call.key not in (ACCOUNT_KEY, SESSION_KEY) and call.caller not in self.existing():
             raise _bad_key()
 
     def _refusal_body(self, call, refusal):

@@ -56,6 +56,7 @@ CLOUD = Cloud(
     cluster_provider=f"{__name__}.cluster:RunPodClusterProvider",
     volume_mount=MOUNT_PATH,
     has_data_centers=True,
+    has_deadline=True,
     secret_reference=re.compile(r"\{\{\s*RUNPOD_SECRET_[\w.-]+\s*\}\}"),
     reserved_prefix="RUNPOD",
     retiring_ways=("graphql_terminate", "graphql_stop", "runpodctl_remove", "runpodctl_stop"),

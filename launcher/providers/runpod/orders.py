@@ -1,8 +1,6 @@
 """Turns an order into RunPod's requests, for a pod or for a cluster."""
 
 import json
-import posixpath
-import shlex
 from datetime import UTC, datetime
 from functools import cache, cached_property, partial
 from typing import Any
@@ -36,7 +34,6 @@ from launcher.providers.runpod.registry import RegistryCredential
 
 MAX_VARIABLES = 50
 MAX_BODY_BYTES = 100_000
-_RUNS_ITS_ARGUMENTS = "nvidia_entrypoint.sh"
 
 
 class RunPodOrders:
@@ -74,7 +71,9 @@ class RunPodOrders:
         volume = pod.volume or self._project.location.volume
         places = choose_places(pod, data_centers, volume, self._home_of(volume) if volume else "")
         requests = [
-            self._request(order, container, min_cuda, choice.within(place.data_centers), place)
+            self._request(
+                order, container, facts, min_cuda, choice.within(place.data_centers), place
+            )
             for place in places
             for choice in worth_trying(pod, found)
         ]
@@ -122,7 +121,11 @@ class RunPodOrders:
         (image, credential, facts), settings = self._image(order), order.settings
         facts.require_agent_for(order.new_settings, self._project.reporter)
         container: dict[str, Any] = {"image": image, "env": dict(order.env)}
-        if settings.image.template:
+        if settings.image.template and settings.pod.nodes > 1:
+            self._project.reporter.warn(
+                "A cluster gets only the template's image. Put its variables in [env]."
+            )
+        elif settings.image.template:
             container["templateId"] = self._template(settings.image.template).id
         if credential.id:
             container["registry"] = credential.id
@@ -130,20 +133,17 @@ class RunPodOrders:
             container |= {"ports": ["22/tcp"], "startSsh": True}
         if not facts.has_agent:
             container["env"] |= bootstrap.variables(settings.env)
-            # `args` is what every version of the API takes, but an ENTRYPOINT would swallow it.
-            if [posixpath.basename(word) for word in facts.entrypoint] in (
-                [],
-                [_RUNS_ITS_ARGUMENTS],
-            ):
-                container["args"] = shlex.join(bootstrap.START)
-            else:
-                container |= {"entrypoint": bootstrap.START[:2], "cmd": bootstrap.START[2:]}
+            # A bare `args` would only be the CMD, which the image's ENTRYPOINT can swallow.
+            container |= {"entrypoint": bootstrap.START[:2], "cmd": bootstrap.START[2:]}
+        elif "templateId" in container and facts.entrypoint:  # the template may have its own
+            container |= {"entrypoint": list(facts.entrypoint), "cmd": []}
         return container, facts
 
     def _request(
         self,
         order: Order,
         container: dict[str, Any],
+        facts: ImageFacts,
         min_cuda: str | None,
         choice: Choice,
         place: PodLocation,
@@ -177,13 +177,8 @@ class RunPodOrders:
             env[pod_env.ACCOUNT_KEY] = self._api.key
         if pod.nodes > 1:
             env[pod_env.NODES] = str(pod.nodes)
-        if len(env) > MAX_VARIABLES:  # the user's secrets come first: every agent knows RunPod
-            del env[f"{pod_cloud.VARIABLE_PREFIX}0"]
-        if len(env) > MAX_VARIABLES or len(json.dumps(body)) > MAX_BODY_BYTES:
-            raise ConfigError(
-                f"RunPod takes {MAX_VARIABLES} variables and 100 kB at most, Mayfly's own "
-                f"{len(env) - len(order.settings.secrets)} included. List fewer or shorter secrets."
-            )
+        fit = partial(_fit_variables, body | {"env": {}}, len(order.settings.secrets))
+        body["env"] = fit(env)
         where = ", ".join(place.data_centers) or "any data centre"
         return Request(
             CLOUD.name,
@@ -191,7 +186,20 @@ class RunPodOrders:
             offer=offer,
             keeps_disk=pod_env.KEEPS_DISK in env,
             place=f"RunPod, {where}" + (", volume mounted" if place.volume else ""),
+            has_old_agent=facts.has_old_agent,
+            fit=fit,
         )
+
+
+def _fit_variables(body: dict[str, Any], secrets: int, env: dict[str, str]) -> dict[str, str]:
+    if len(env) > MAX_VARIABLES:  # the user's secrets come first: every agent knows RunPod
+        env = {name: v for name, v in env.items() if not name.startswith(pod_cloud.VARIABLE_PREFIX)}
+    if len(env) > MAX_VARIABLES or len(json.dumps(body | {"env": env})) > MAX_BODY_BYTES:
+        raise ConfigError(
+            f"RunPod takes {MAX_VARIABLES} variables and 100 kB at most, Mayfly's own "
+            f"{len(env) - secrets} included. List fewer or shorter secrets."
+        )
+    return env
 
 
 def rfc3339(moment: datetime) -> str:

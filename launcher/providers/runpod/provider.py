@@ -25,6 +25,9 @@ from launcher.providers.runpod.orders import RunPodOrders, rfc3339
 
 STOPPED_DISK_PER_GB_HOUR = 0.20 / 730  # the list price is by the month
 DEADLINE_ROUNDING = timedelta(minutes=1)
+# No code tells a lack of capacity from a wrong request, but a refusal that names one of these
+# fields would meet every other GPU too.
+_SAME_IN_EVERY_REQUEST = re.compile(r"(?i)\b(template(Id)?|image(Name)?|env|entrypoint|cmd)\b")
 
 _STATES: dict[str, PodState] = {
     "RUNNING": PodState.RUNNING,
@@ -66,10 +69,7 @@ class RunPodProvider:
                 raise meaning_of(error) from None
             if error.status == 400 and re.search("past|future", str(error)):
                 raise ProviderError(f"{error} Set this machine's clock.") from None
-        self._reporter.warn(
-            "RunPod refused stopAt, so nothing at RunPod ends a pod whose agent never starts. "
-            "Wait for the first heartbeat before you leave."
-        )
+        self._reporter.warn("RunPod refused stopAt, so the pod is asked for without it.")
         try:
             return self._post({name: v for name, v in request.body.items() if name != "stopAt"})
         except ApiError as error:
@@ -130,6 +130,8 @@ def _path(pod_id: str) -> str:
 def meaning_of(error: ApiError) -> ProviderError:
     if error.is_uncertain:
         return CreateUncertainError(str(error))
+    if error.status == 400 and _SAME_IN_EVERY_REQUEST.search(str(error)):
+        return error
     kind = {400: NoCapacityError, 403: NotAllowedError}.get(error.status)
     return kind(str(error)) if kind else error
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.records import pod_env
+from agent.core.records.budget import allowance
 from agent.core.records.model import PodState
 from launcher.base.errors import ConfigError, CreateUncertainError, NoCapacityError, ProviderError
 from launcher.image import bootstrap
@@ -33,15 +34,15 @@ from launcher.providers.offers import (
 )
 from launcher.providers.vast import CLOUD, search
 from launcher.providers.vast.api import VastApi
+from launcher.providers.vast.instances import as_pod
+from launcher.providers.vast.variables import MAX_VALUE_CHARACTERS, fit_variables
 
 CANDIDATES = 64
 # Without a price cap, a host that asks more than this many times the best few is no fallback.
 DEAREST_FALLBACK = 2.0
-MAX_ENV_CHARACTERS = 32_768
-MAX_VALUE_CHARACTERS = 256
+MAX_LOADING_S = 3600.0  # Vast says that a fresh pull takes 10 to 60 minutes
 _GONE = ("no_such_instance", "not_found")
 _QUEUED = "resources_unavailable"
-_TROUBLE = re.compile(r"(?i)error response from daemon|^error\b|\bOCI runtime\b|pull access denied")
 
 
 class VastProvider:
@@ -80,7 +81,7 @@ class VastProvider:
             usual = statistics.median_high([offer.price_per_hour for offer in found[:5]] or [0])
             cap = pod.max_price or DEAREST_FALLBACK * usual
             offers += [offer for offer in found if offer.price_per_hour <= cap]
-        return [self._request(order, pod, container, offer) for offer in dict.fromkeys(offers)]
+        return [self._request(order, pod, container, facts, o) for o in dict.fromkeys(offers)]
 
     def prepare(self, order: Order) -> None:
         _, login, facts = self._image(order)
@@ -95,7 +96,8 @@ class VastProvider:
     def create(self, request: Request) -> Pod:
         assert request.offer
         body, path = request.body, f"/v0/asks/{request.offer.id}/"
-        secrets = [*body["env"].values(), *body.get("image_login", "").split()[3:4]]
+        password = body.get("image_login", "").split()[3:4]
+        secrets = [*body["env"].values(), *request.variables.values(), *password]
         try:
             reply = self.api.call("PUT", path, body, secrets=secrets, creates=True)
         except ApiError as error:
@@ -117,11 +119,11 @@ class VastProvider:
 
     def pods(self) -> list[Pod]:
         rows = self.api.instances()
-        return [_pod(row) for row in rows if (row.get("label") or "").startswith(POD_PREFIX)]
+        return [as_pod(row) for row in rows if (row.get("label") or "").startswith(POD_PREFIX)]
 
     def get(self, pod_id: str) -> Pod | None:
         reply = self._call_instance("GET", pod_id)
-        return _pod(reply["instances"]) if reply and reply["instances"] else None
+        return as_pod(reply["instances"]) if reply and reply["instances"] else None
 
     def move_deadline(self, pod_id: str, stop_at: datetime) -> None:
         raise ProviderError("A Vast instance has no deadline but its agent's.")
@@ -213,7 +215,12 @@ class VastProvider:
         return container, facts
 
     def _request(
-        self, order: Order, pod: PodSettings, container: dict[str, Any], offer: Offer
+        self,
+        order: Order,
+        pod: PodSettings,
+        container: dict[str, Any],
+        facts: ImageFacts,
+        offer: Offer,
     ) -> Request:
         env = {
             **order.env,
@@ -229,18 +236,12 @@ class VastProvider:
             env[pod_env.ACCOUNT_KEY] = self.api.key
         if pod.ssh:  # nothing listens there until `launcher ssh` asks
             env["-p 22:22"] = "1"
-        too_long = [name for name, value in env.items() if len(value) > MAX_VALUE_CHARACTERS]
-        if too_long or len(json.dumps(env)) > MAX_ENV_CHARACTERS:
-            raise ConfigError(
-                f"Vast takes variables of {MAX_VALUE_CHARACTERS} characters, "
-                f"{MAX_ENV_CHARACTERS:,} in all. "
-                f"Shorten {', '.join(too_long) or '`secrets`'}, or use RunPod."
-            )
+        fit = partial(fit_variables, has_old_agent=facts.has_old_agent)
         disk_gb, bid = search.disk_gb(pod), offer.bid_per_hour
         body = container | {
             "label": order.name,
             "disk": disk_gb,
-            "env": env,
+            "env": fit(env),
             "cancel_unavail": True,
         }
         where = ", ".join([f"Vast offer {offer.id}", *offer.regions])
@@ -248,7 +249,15 @@ class VastProvider:
             body["price"] = bid
             where += ", interruptible"
         return Request(
-            CLOUD.name, body, offer=offer, keeps_disk=True, place=where, may_repeat=False
+            CLOUD.name,
+            body,
+            offer=offer,
+            keeps_disk=True,
+            place=where,
+            may_repeat=False,
+            loading_s=_loading_s(order, offer),
+            has_old_agent=facts.has_old_agent,
+            fit=fit,
         )
 
 
@@ -258,28 +267,15 @@ def _lasts(offer: Offer, order: Order) -> bool:
     return offer.available_s is None or offer.available_s >= needed.total_seconds()
 
 
+def _loading_s(order: Order, offer: Offer) -> float:
+    """A timeout that the user gave is the whole wait. No wait goes past the run's own limit."""
+    limits = order.settings.limits
+    if limits.start_timeout:
+        return 0
+    allowed_s = allowance(limits.for_agent(), offer.price_per_hour).seconds
+    return max(0, min(MAX_LOADING_S, allowed_s - limits.start_timeout_s))
+
+
 def _image_of(template: dict[str, Any]) -> str:
     image, tag = str(template["image"]), template.get("tag")
     return f"{image}:{tag}" if tag and ":" not in image.rpartition("/")[2] else image
-
-
-def _pod(row: dict[str, Any]) -> Pod:
-    state: PodState = PodState.STARTING
-    price, actual = row.get("dph_total") or 0, row.get("actual_status")
-    # An exited container that is meant to run is restarted, and bills all the while.
-    if row.get("intended_status") == "stopped" and actual != "running":
-        state, price = PodState.STOPPED, row.get("storage_total_cost") or 0
-    elif actual in ("running", "exited"):
-        state = PodState.RUNNING
-    ports = row.get("ports")
-    mappings = (ports.get("22/tcp") if isinstance(ports, dict) else None) or [{}]
-    port, message = mappings[0].get("HostPort"), (row.get("status_msg") or "").strip()
-    return Pod(
-        str(row["id"]),
-        row.get("label") or "",
-        state,
-        price,
-        row["public_ipaddr"].strip() if port else None,
-        int(port) if port else None,
-        trouble=message[:300] if state == PodState.STARTING and _TROUBLE.search(message) else "",
-    )

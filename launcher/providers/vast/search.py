@@ -92,6 +92,7 @@ def as_offer(row: dict[str, Any], pod: PodSettings) -> Offer | None:
         machine=str(row["machine_id"]),
         available_s=row.get("duration"),
         traffic_per_gb=max(row.get("inet_down_cost") or 0, row.get("inet_up_cost") or 0),
+        disk_per_hour=row.get("storage_total_cost"),
         bid_per_hour=bid,
     )
     return offer if offer.price_per_hour <= cap else None
