@@ -99,5 +99,6 @@ def _limits_of_pod(each: Sequence[LimitSettings], lanes: int) -> LimitSettings:
         each[0],
         max_runtime=Duration(runtime_s) if is_timed else None,
         max_cost=max_cost,
+        stop_grace=max(limits.stop_grace for limits in each),
         keep_on_failure=max(limits.keep_on_failure for limits in each),
     )

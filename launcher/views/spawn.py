@@ -1,13 +1,14 @@
 """What spawn tells the user before, during and after a launch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from agent.core.records.budget import allowance
 from agent.core.records.model import Reason, Status
 from launcher.api.runs import RunClient
 from launcher.base.text import count, dollars, duration
 from launcher.files.store_space import tell_space
-from launcher.launch.costs import Estimate, estimate
+from launcher.launch.costs import Estimate, counted_traffic_gb, estimate, funded, has_backstop
+from launcher.launch.placement import highest_price
 from launcher.launch.plan import PlannedRun
 from launcher.launch.spawn import Spawn
 from launcher.providers.base import Request
@@ -28,14 +29,14 @@ def announce(launch: Spawn) -> None:
     store, runs = launch.fleet.store.name, count(len(launch.runs), "run")
     shared = f" on {count(len(launch.pods), 'pod')}" if len(launch.pods) < len(launch.runs) else ""
     say(f"{runs}{shared} with {launch.payload.describe()}, through {store}")
-    estimates = [estimate(pod, launch.requests[pod.name], launch.past_runs) for pod in launch.pods]
+    estimates = [
+        estimate(pod, launch.requests[pod.name], launch.past_runs, launch.is_detached)
+        for pod in launch.pods
+    ]
     for pod, guess in list(zip(launch.pods, estimates, strict=True))[:MAX_LISTED]:
         say(f"{pod.name}: {_describe(pod, launch.requests[pod.name], guess)}")
     if len(launch.pods) > MAX_LISTED:
         say(f"and {len(launch.pods) - MAX_LISTED} more")
-    offers = [r.offer for requests in launch.requests.values() for r in requests if r.offer]
-    if traffic := max((offer.traffic_per_gb or 0 for offer in offers), default=0):
-        say(f"Traffic, at up to {dollars(traffic)} a GB, is in none of the sums or limits.")
     if hourly := sum(guess.price_per_hour for guess in estimates):
         expected = [guess.expected for guess in estimates if guess.expected is not None]
         likely = f" Expected {dollars(sum(expected))}." if len(expected) == len(estimates) else ""
@@ -45,7 +46,32 @@ def announce(launch: Spawn) -> None:
             f"Worst case {dollars(sum(guess.worst for guess in estimates))}, and "
             f"{dollars(beyond)} more if the store is down at the end."
         )
+        say(f"Not in that sum: {'; '.join(_not_counted(launch))}.")
+        _warn_of_detached_budget(launch, estimates)
     tell_space(launch.space.result(), launch.payload.size_bytes, launch.fleet.reporter)
+
+
+def _not_counted(launch: Spawn) -> Iterator[str]:
+    yield "storage, a stopped pod's disk included"
+    yield "a last save that outlasts the time set aside for it, which is never cut"
+    planned = [(pod, request) for pod in launch.pods for request in launch.requests[pod.name]]
+    if metered := [(pod, r) for pod, r in planned if r.offer and r.offer.traffic_per_gb]:
+        per_gb = max(r.offer.traffic_per_gb or 0 for _, r in metered if r.offer)
+        unlimited_gb = [counted_traffic_gb(r) for pod, r in metered if not pod.limits.max_cost]
+        more = f" and a pod's traffic past {min(unlimited_gb):g} GB" if unlimited_gb else ""
+        yield f"the image's download{more}, at up to {dollars(per_gb)} a GB"
+    if launch.is_detached and any(r.price_per_hour and not has_backstop(r) for _, r in planned):
+        yield "a pod that never starts, which after --detach bills until you delete it"
+
+
+def _warn_of_detached_budget(launch: Spawn, estimates: Sequence[Estimate]) -> None:
+    each = zip(launch.pods, estimates, strict=True)
+    over = sum(max(0, guess.worst - pod.budget) for pod, guess in each if pod.budget)
+    if launch.is_detached and over > 0:
+        launch.fleet.reporter.warn(
+            f"After --detach, pods that never start can pass the budget by {dollars(over)} before "
+            "their provider stops them. Without --detach, they are deleted in time."
+        )
 
 
 def _describe(pod: PlannedRun, requests: Sequence[Request], guess: Estimate) -> str:
@@ -60,7 +86,8 @@ def _describe(pod: PlannedRun, requests: Sequence[Request], guess: Estimate) -> 
     if others:
         dearest = max(request.price_per_hour for request in requests)
         price += f" ({count(len(others), 'fallback')}, up to {dollars(dearest)}/h)"
-    allowed_s, reason = allowance(pod.limits.for_agent(), first.price_per_hour)
+    limits = (funded(pod, highest_price(pod, requests)) or pod).limits
+    allowed_s, reason = allowance(limits.for_agent(), first.price_per_hour)
     why = f" ({dollars(pod.limits.max_cost or 0)})" if reason == Reason.MAX_COST else ""
     why = why or ("" if pod.limits.max_runtime else " (the default; see --max-runtime)")
     runs = f"{count(len(pod.members), 'run')} on " if pod.members else ""
