@@ -4,26 +4,30 @@ The statuses that are derived here keep RUN_PLACEHOLDER in their detail, so that
 detail can be passed on to its members. `for_user` fills it in.
 """
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from agent.core.records.log import last_lines
 from agent.core.records.model import LaunchRole, Phase, PodState, Reason, Status
+from agent.core.records.pod_env import DEFAULT_UPLOAD_TIMEOUT_S
 from agent.core.records.run import RUN_PLACEHOLDER, Launch, Outcome, Result, State, with_run_id
 from launcher.image.older_agent import OLD_AGENT
 from launcher.runs.liveness import is_lost
 from launcher.runs.status import RunStatus
 
+GIVING_UP_S = 120  # an agent's last tries at a store that is down, and ending its pod
+
 
 class Records(NamedTuple):
-    """What the store has on one run."""
+    """What is known of one run."""
 
     launch: Launch
     state: State | None = None
     result: Result | None = None
     entrypoint_error: bytes | None = None
+    seen_down_at: datetime | None = None  # when its pod was first seen down, with no result
 
 
 def for_user(run: RunStatus) -> RunStatus:
@@ -41,7 +45,7 @@ def for_user(run: RunStatus) -> RunStatus:
 def derive_status(
     run_id: str, records: Records, pod_state: PodState, moment: datetime
 ) -> RunStatus:
-    launch, state, result, _ = records
+    launch, state, result, *_ = records
     run = RunStatus(
         run_id=run_id,
         project=launch.project,
@@ -78,7 +82,8 @@ def derive_status(
     if result:
         run.outputs_complete = result.outputs_complete
         run.held_until = result.held_until and (launch.held_until or result.held_until)
-    run.cost = run.pod_cost = launch.cost_until(_billed_until(run, launch, moment))
+    if (cost := launch.cost_until(_billed_until(run, launch, moment))) is not None:
+        run.cost = run.pod_cost = round(cost + (latest.traffic_cost if latest else 0), 6)
     return run
 
 
@@ -86,7 +91,7 @@ def derive_member_status(
     run_id: str, records: Records, pod: RunStatus, moment: datetime
 ) -> RunStatus:
     """A run that shares a pod costs its part of the price, for the time that it ran."""
-    launch, state, result, _ = records
+    launch, state, result, *_ = records
     run = derive_status(run_id, records, PodState.RUNNING, moment)
     run.shared_pod, run.pod_state, run.pod_cost = pod.run_id, pod.pod_state, pod.cost
     run.gpu, run.machine, run.held_until = pod.gpu, pod.machine, pod.held_until
@@ -121,19 +126,36 @@ def _ending(
     run: RunStatus, records: Records, moment: datetime
 ) -> tuple[Outcome, datetime | None] | None:
     """How and when the run ended, by the best evidence that there is; None if it goes on."""
-    launch, state, result, entrypoint_error = records
+    launch, state, result, entrypoint_error, _ = records
     if written := result or launch.ended:
         detail = _with_placeholder(written.detail, run.run_id)
         outcome = Outcome(written.status, written.reason, detail, written.exit_code)
         return outcome, result.finished_at if result else launch.ended_at
-    last_seen_at = run.heartbeat_at or launch.created_at
     if entrypoint_error:
         reason = Reason.AGENT_CRASHED if state else Reason.BOOTSTRAP_FAILED
-        return Outcome.failed(reason, " ".join(last_lines(entrypoint_error))), last_seen_at
+        return Outcome.failed(reason, " ".join(last_lines(entrypoint_error))), _unseen_end(records)
     pod_state = PodState(run.pod_state)
     if is_lost(run.pod_id, pod_state, launch.created_at, moment):
-        return _loss(launch, state, pod_state), last_seen_at
+        return _loss(launch, state, pod_state), _unseen_end(records)
     return None
+
+
+def _unseen_end(records: Records) -> datetime:
+    """The latest that a pod is likely to have billed, given that it left no word of its end.
+
+    An agent that cannot reach the store works on, and then retries for `upload_timeout`.
+    """
+    launch, state = records.launch, records.state
+    if state:
+        limits = launch.settings.get("limits", {})
+        retrying_s = limits.get("upload_timeout", DEFAULT_UPLOAD_TIMEOUT_S)
+        latest = state.heartbeat_at + timedelta(seconds=retrying_s + GIVING_UP_S)
+    elif launch.stop_at and not records.entrypoint_error:
+        latest = launch.stop_at
+    else:
+        latest = launch.created_at + timedelta(seconds=launch.start_timeout_s)
+    last_sign_at = state.heartbeat_at if state else launch.created_at
+    return max(last_sign_at, min(records.seen_down_at or last_sign_at, latest))
 
 
 def _with_placeholder(detail: str, run_id: str) -> str:
@@ -155,14 +177,14 @@ def _loss(launch: Launch, state: State | None, pod_state: PodState) -> Outcome:
         detail = (
             f"It was stopped {when}, most likely outbid. {resume} destroys it and goes on from "
             "the stored checkpoints. But if the store was down, its disk may have the only copy "
-            "of the results: then start it again, and it saves them."
+            f"of the results: then `launcher start {RUN_PLACEHOLDER}` saves them."
         )
         return Outcome(Status.LOST, Reason.OUTBID, detail)
     advice = "Remove it with `launcher down`."
     if launch.keeps_disk and state:
         advice = (
-            "Its disk, which still bills, may hold the only copy of the results: start the pod "
-            "again and it saves them and ends."
+            "Its disk, which still bills, may hold the only copy of the results: "
+            f"`launcher start {RUN_PLACEHOLDER}` saves them and ends the pod."
         )
     return Outcome(Status.LOST, Reason.POD_STOPPED, f"The pod was stopped {when}. {advice}")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -20,14 +21,17 @@ from launcher.runs.derive import (
     derive_member_status,
     derive_status,
     for_user,
+    is_from_older_agent,
     reported_pod_id,
 )
+from launcher.runs.sightings import first_seen_down
 from launcher.runs.status import RunStatus
 from launcher.runs.status_cache import StatusCache
 
 T = TypeVar("T")
 
 READERS = 32
+SUSPECT_CLOCK_FROM_S = 30  # a few heartbeats
 
 # Finds a run's pod. The flag asks it to make sure before it answers that there is none.
 FindPod = Callable[[Launch, bool], Pod | None]
@@ -114,17 +118,31 @@ class StatusReader:
         # If one create has made two pods, the run's is the one that reported first.
         launch.pod_id = reported_pod_id(launch, state) or launch.pod_id
         pod, pod_state = self._ask_provider(launch, find, is_over=bool(result or launch.ended))
-        entrypoint_error = None
+        entrypoint_error = seen_down_at = None
         if result is None and pod_state.is_down:
             result = records.result()  # it may have finished between the two questions
             if not (result or launch.ended):
                 entrypoint_error = self._store.get(layout.entrypoint_error(run_id))
+                if launch.pod_id:
+                    last_sign_at = state.heartbeat_at if state else launch.created_at
+                    seen_down_at = first_seen_down(run_id, last_sign_at, self._clock.now())
         if result and state and _is_saving_again(result, state, pod_state):
             result = None
-        found = Records(launch, state, result, entrypoint_error)
+        if state and not result and pod_state.is_live:
+            state = self._in_store_time(records, state)
+        found = Records(launch, state, result, entrypoint_error, seen_down_at)
         run = derive_status(run_id, found, pod_state, self._clock.now())
         run.pod_id = run.pod_id or (pod.id if pod else None)
         return run
+
+    def _in_store_time(self, records: RunRecords, state: State) -> State:
+        """An older agent goes by its host's clock, so the store says when its heartbeat came."""
+        off_s = abs((self._clock.now() - state.heartbeat_at).total_seconds())
+        if is_from_older_agent(state) and off_s > SUSPECT_CLOCK_FROM_S:
+            stored = self._store.stat(records.key("state"))
+            if stored and stored.mtime:
+                return replace(state, heartbeat_at=datetime.fromtimestamp(stored.mtime, UTC))
+        return state
 
     def _ask_provider(
         self, launch: Launch, find: FindPod | None, is_over: bool

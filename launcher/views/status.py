@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import click
 from rich.text import Text
 
 from agent.core.records.model import Reason, Status
@@ -10,7 +9,7 @@ from launcher.base.reporter import Reporter
 from launcher.base.text import count, dollars, duration, local_time
 from launcher.runs.run_warnings import report_warnings
 from launcher.runs.status import RunStatus, total_cost
-from launcher.terminal.output import say
+from launcher.terminal.output import echo, say
 from launcher.views import metrics as metrics_view
 from launcher.views.tables import print_table
 
@@ -66,11 +65,11 @@ def print_run(run: RunStatus, log_tail: Sequence[str]) -> None:
     }
     for label, value in facts.items():
         if value:
-            click.echo(f"{label:10} {value}")
+            echo(f"{label:10} {value}")
     for warning in run.warnings:
-        click.echo(f"{'Warning':10} {warning}")
+        echo(f"{'Warning':10} {warning}")
     if log_tail:
-        click.echo("\nThe log ends:\n" + "\n".join(f"  {line}" for line in log_tail))
+        echo("\nThe log ends:\n" + "\n".join(f"  {line}" for line in log_tail))
 
 
 def _note(run: RunStatus) -> str:
@@ -98,4 +97,6 @@ def _elapsed(run: RunStatus) -> str:
 
 
 def _cost(run: RunStatus) -> str:
-    return dollars(run.cost) if run.cost is not None and run.price_per_hour else "-"
+    if run.cost is None or not run.price_per_hour:
+        return "-"
+    return f"{'~' * (run.status == Status.LOST)}{dollars(run.cost)}"  # it never said when it ended
