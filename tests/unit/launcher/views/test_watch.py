@@ -68,7 +68,7 @@ def test_of_fifty_runs_those_that_need_watching_stay_on_the_screen():
 def test_text_is_neither_markup_nor_an_escape():
     summary = Summary(latest={HOSTILE: HOSTILE}, headline=HOSTILE, non_finite=[HOSTILE])
     _, row, _ = lines([running(HOSTILE, progress=HOSTILE, metrics=summary)], width=160)
-    assert row.count("[red]a]0;x :cat:") == 4
+    assert row.count("[red]a :cat:") == 4
     assert all(text.isprintable() for text in (row, headline(summary), *facts(summary).values()))
 
 
