@@ -22,6 +22,7 @@ from agent.core.results import places
 from agent.core.results.places import Place
 from agent.core.store.directory import DirectoryStore
 from agent.core.transfer.journal import Journal
+from agent.core.transfer.key_names import UNSERVED_ON_A_VOLUME
 from agent.core.transfer.scan import is_within
 from agent.runtime.workspace import Workspace
 from agent.sync.activity import OpenFiles
@@ -58,7 +59,7 @@ class Assembly:
         journal = Journal(workspace.transfers / "journal")
         return Engine(
             Finder(self._places, self._rules(), most, baseline, self.clock, is_distributed),
-            Ledger(records, spec.model, self.clock, in_cluster=spec.nodes > 1),
+            Ledger(records, spec.model, self.clock, spec.nodes > 1, self._avoided_in_keys),
             Uploader(records.store, journal, workspace.transfers / "copies", secrets.shows_in),
             Lanes(),
             self.clock,
@@ -121,6 +122,12 @@ class Assembly:
         # On the user's own machine the folder is theirs, and a restore could undo their changes.
         restores = not is_shared and pod.provider != "local"
         return Place(f"{scope}/{places.label_of(path)}", Path(root), restores)
+
+    @property
+    def _avoided_in_keys(self) -> str:
+        """An older launcher names none, and then only the mount shows that this is a volume."""
+        named = bytes.fromhex(self.pod.get("MAYFLY_STORE_AVOIDED_HEX")).decode()
+        return named or (UNSERVED_ON_A_VOLUME if self.pod.get(pod_env.MOUNT) else "")
 
     @property
     def _home(self) -> str:

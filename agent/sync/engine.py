@@ -28,6 +28,7 @@ from agent.core.transfer.hashing import CHUNK_BYTES
 from agent.core.transfer.manifest import Entry
 from agent.core.transfer.push import batched_by_size
 from agent.core.transfer.scan import Source
+from agent.runtime.backlog import Backlog
 from agent.sync import cadence, retention
 from agent.sync.activity import Activity, OpenFiles
 from agent.sync.bookkeeping import enter_roles, stored_entries
@@ -85,7 +86,8 @@ class Engine:
             scope: Readiness(self.activity, self.clock, self.options.node)
             for scope in (*DECLARED, *FOUND)
         }
-        self.scan, self.unsaved_bytes = Scan(), 0
+        self.scan = Scan()
+        self._unsaved_sizes: list[int] = []
         self.outdated: set[str] = set()  # saves that would be pruned, and so are not sent
         self.transfers.exact.clear()
         self._began_at = self._write_at = self.clock.monotonic()
@@ -127,6 +129,12 @@ class Engine:
 
     def plan(self) -> UploadPlan:
         return UploadPlan(self.ledger, self.transfers, self.scan, self.activity)
+
+    def backlog(self) -> Backlog:
+        transfers, sizes = self.transfers, self._unsaved_sizes
+        on_the_way = transfers.bytes_on_the_way()
+        left = max(0, sum(sizes) - on_the_way)
+        return Backlog(len(sizes), left, transfers.sent_files, transfers.sent_bytes + on_the_way)
 
     def is_write_due(self) -> bool:
         return self.ledger.is_dirty and self.clock.monotonic() >= self._write_at
@@ -223,7 +231,7 @@ class Engine:
             ledger.drop(self._deletions.to_follow(gone, scan, ledger.files, newest))
 
         unsent, unsaveable = self.unsent(), transfers.unsaveable()
-        self.unsaved_bytes = sum(s.entry.size for s in unsent if s.entry.path not in unsaveable)
+        self._unsaved_sizes = [s.entry.size for s in unsent if s.entry.path not in unsaveable]
         if not scan.trees.keys().isdisjoint(FOUND):
             missing = [
                 source
@@ -266,6 +274,7 @@ class Engine:
         self.notices.of_failures(self.scan, self.transfers.failures)
         evicted = (self._eviction.paths & self.scan.sources.keys()) - self.ledger.files.keys()
         self.notices.of_no_room(self.without_room() | evicted)
+        self.notices.of_stuck_versions(self.uploader.store.stuck_bytes())
         self.notices.of_pruned(self._pruned - self.ledger.files.keys(), self.options.pruning)
         self.notices.of_unready(
             save

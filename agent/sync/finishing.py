@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import time
 from collections.abc import Callable, Collection
 from functools import partial
@@ -206,9 +205,8 @@ class Finish:
         """Returns what the store has at each key. A key whose request failed is left out."""
         store, found = self._engine.uploader.store, dict[str, "Stored | None"]()
         if len(keys) >= LIST_FROM_KEYS:
-            with contextlib.suppress(StoreError):
-                for folder in (self._ledger.outputs_folder, self._ledger.checkpoints_folder):
-                    found |= {s.key: s for s in itertools.islice(store.walk(folder), MAX_LISTED)}
+            for folder in (self._ledger.outputs_folder, self._ledger.checkpoints_folder):
+                found |= {s.key: s for s in store.glance(folder, MAX_LISTED)}
 
         def when_done(key: str, task: Task) -> None:
             if not task.error:

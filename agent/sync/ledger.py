@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from agent.core import layout
 from agent.core.clock import Clock
 from agent.core.codec import Record
+from agent.core.errors import RecordError
 from agent.core.records.run import Outcome, RunRecords
 from agent.core.results.inventory import Generation, Inventory, Kept
 from agent.core.results.manifests import (
@@ -21,6 +22,7 @@ from agent.core.results.manifests import (
 )
 from agent.core.results.places import CHECKPOINTS, parents, scope_of
 from agent.core.store.base import save
+from agent.core.transfer import key_names
 from agent.core.transfer.manifest import Entry
 from agent.core.transfer.push import plain_key
 from agent.core.transfer.scan import is_within
@@ -30,10 +32,20 @@ class Ledger:
     """Only one thread at a time may use it. Creating one reads the store."""
 
     def __init__(
-        self, records: RunRecords, model: str, clock: Clock, in_cluster: bool = False
+        self,
+        records: RunRecords,
+        model: str,
+        clock: Clock,
+        in_cluster: bool = False,
+        avoided: str = "",
     ) -> None:
+        """No key will hold a character of `avoided`."""
         self._records, self._clock, self._in_cluster = records, clock, in_cluster
-        self.outputs_folder = layout.outputs(model, records.run_id)
+        self._avoided = avoided
+        # A stopped pod can be started after its run was resumed. The later run points at this
+        # one's objects, so from then on none is deleted or replaced.
+        self._only_adds = _has_successor(records)
+        self.outputs_folder = key_names.outputs_folder(avoided, model, records.run_id)
         self.checkpoints_folder = layout.checkpoints(records.run_id)
         stored = read_inventory(records)
         self.take(stored or Inventory())
@@ -69,7 +81,8 @@ class Ledger:
         return self.checkpoints_folder if scope_of(path) == CHECKPOINTS else self.outputs_folder
 
     def plain_key_of(self, fetched_path: str) -> str:
-        return plain_key(f"{self.outputs_folder}/{fetched_path}", self.outputs_folder)
+        name = key_names.without(self._avoided, fetched_path)
+        return plain_key(f"{self.outputs_folder}/{name}", self.outputs_folder)
 
     def is_own(self, key: str) -> bool:
         """Whether the object is this run's. A resumed run also names those of the run before it."""
@@ -178,6 +191,8 @@ class Ledger:
         Give a key back with `claim` if it cannot be deleted. With `even_if_written`, keys that only
         the stored inventory still names count too.
         """
+        if self._only_adds:
+            return []
         garbage = self._owned.difference(spare, () if even_if_written else self._written)
         if garbage and self.is_dirty:
             garbage -= self.inventory().keys
@@ -185,7 +200,8 @@ class Ledger:
         return sorted(garbage)
 
     def free_keys(self, deleting: Collection[str]) -> FreeKeys:
-        return FreeKeys(self.files, self._pinned() | self._pinned_there, self._owned, deleting)
+        pinned = self._pinned() | self._pinned_there
+        return FreeKeys(self.files, pinned, self._owned, deleting, self._only_adds)
 
     def _pinned(self) -> set[str]:
         """Returns the keys that must not be overwritten, even by a newer state of their file."""
@@ -203,7 +219,9 @@ class FreeKeys:
         pinned: Collection[str],
         existing: Collection[str],
         deleting: Collection[str],
+        are_all_taken: bool,
     ) -> None:
+        self._are_all_taken = are_all_taken
         self._files, self._pinned, self._deleting = files, pinned, deleting
         self._existing = {*existing, *deleting}
 
@@ -213,7 +231,7 @@ class FreeKeys:
         `same_bytes` says that the new object begins with the bytes that are there, so that even a
         pinned key loses nothing.
         """
-        if key in self._deleting or (key in self._pinned and not same_bytes):
+        if self._are_all_taken or key in self._deleting or (key in self._pinned and not same_bytes):
             return False
         # On a volume, a key cannot be both a file and a folder.
         is_blocked = key in self._folders or any(p in self._existing for p in parents(key))
@@ -227,6 +245,14 @@ class FreeKeys:
     @cached_property
     def _users(self) -> dict[str, str]:
         return {kept.entry.key: path for path, kept in self._files.items()}
+
+
+def _has_successor(records: RunRecords) -> bool:
+    try:
+        control = records.control()
+    except RecordError:
+        return True  # in doubt, nothing is destroyed
+    return bool(control and control.successor)
 
 
 def merged(

@@ -9,6 +9,7 @@ import structlog
 from agent.core.errors import StoreFullError
 from agent.core.results.places import SHARED, is_found, shown
 from agent.core.results.saves import Save, series_of
+from agent.core.store.base import LET_VERSIONS_GO, VERSIONS_PILE_UP
 from agent.runtime.run_warnings import OUTAGE_TOPIC
 from agent.sync.finder import Scan
 from agent.sync.retention import Pruning, label
@@ -97,6 +98,10 @@ class Notices:
     def of_no_room(self, paths: Collection[str]) -> None:
         sentence = "Not saved, since the store is full: {}. `launcher rm` makes room."
         self.name("store_is_full", paths, sentence)
+
+    def of_stuck_versions(self, stuck_bytes: int) -> None:
+        if stuck_bytes:
+            self.warn("versions_pile_up", f"{VERSIONS_PILE_UP} {LET_VERSIONS_GO}")
 
     def of_pruned(self, labels: Collection[str], pruning: Pruning) -> None:
         why = "as [limits] keep_checkpoints asks"

@@ -10,6 +10,7 @@ from agent.core.results.inventory import TORN
 from agent.core.results.places import parents
 from agent.core.transfer.hashing import CHUNK_BYTES
 from agent.core.transfer.manifest import Entry
+from agent.core.transfer.push import MAX_LISTED
 from agent.core.transfer.scan import is_within
 from agent.runtime.stop import INTERRUPTED
 from agent.sync.engine import Engine
@@ -82,7 +83,7 @@ class MoveToPlainKeys:
         if self._transfers.may_have_leftovers:
             for folder in (self._ledger.outputs_folder, self._ledger.checkpoints_folder):
                 aside = f"{folder}/{layout.INTERNAL}"
-                keys = [item.key for item in self._store.walk(aside)]
+                keys = [item.key for item in self._store.glance(aside, MAX_LISTED)]
                 self._ledger.claim([k for k in keys if is_within(k, aside) and k[-1] != "/"])
 
     def _clear(self) -> None:

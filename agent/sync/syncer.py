@@ -17,6 +17,7 @@ from agent.core.results.joining import read_joined
 from agent.core.results.places import DECLARED, FOUND
 from agent.core.transfer.progress import Progress, TransferCancelledError
 from agent.runtime.background import Tolerant
+from agent.runtime.backlog import Backlog
 from agent.sync.assembly import Assembly
 from agent.sync.elsewhere import UnsavedModelSearch
 from agent.sync.engine import Engine
@@ -52,7 +53,11 @@ class Syncer:
         self._started_at_ns = time.time_ns()
         self._elsewhere: UnsavedModelSearch | None = None
         self._job_output: Callable[[], str] = str
-        self.unsaved_bytes = 0
+        self.backlog = Backlog()  # as last seen; reading it never blocks
+
+    @property
+    def unsaved_bytes(self) -> int:
+        return self.backlog.size_bytes
 
     @property
     def inventory(self) -> Inventory:
@@ -115,6 +120,7 @@ class Syncer:
         """
         with self._lock:
             unsaveable = Finish(self._engine, outcome, progress).run()
+            self._note_backlog()
             Tolerant("elsewhere", self._search_elsewhere)()
             return unsaveable
 
@@ -163,13 +169,16 @@ class Syncer:
             cpu_before = time.thread_time()
             sync()
             pause_s = next_pause_s(pause_s, time.thread_time() - cpu_before)
-            self.unsaved_bytes = self._engine.unsaved_bytes
+            locked(self._note_backlog)
             self._await_uploads(pause_s)
             record()
             moment, (least_s, most_s) = time.monotonic(), SEARCH_ELSEWHERE_S
             if moment - searched_at >= min(max(least_s, (moment - began) / 5), most_s):
                 searched_at = moment
                 watch()
+
+    def _note_backlog(self) -> None:
+        self.backlog = self._engine.backlog()
 
     def _await_uploads(self, at_most_s: float) -> None:
         """Waits briefly for uploads, so that they are recorded before the next scan is due."""

@@ -70,6 +70,7 @@ class Transfers:
         self.writing: set[str] = set()
         self.deleted: set[str] = set()
         self.may_have_leftovers = bool(ledger.files)
+        self.sent_files = self.sent_bytes = 0  # of uploads that have ended
         self._tasks: dict[str, Task] = {}
         self._moved: dict[tuple[str, str], Entry] = {}
 
@@ -82,6 +83,10 @@ class Transfers:
         failure = self.failures.get(path)
         is_waiting = failure is not None and self._clock.monotonic() < failure.retry_at
         return not (path in self.busy or is_waiting)
+
+    def bytes_on_the_way(self) -> int:
+        """What the running uploads have sent so far."""
+        return sum(task.progress.moved_bytes for task in self._tasks.values())
 
     def unsaveable(self) -> dict[str, UnsaveableError]:
         errors = {path: failure.error for path, failure in self.failures.items()}
@@ -162,7 +167,9 @@ class Transfers:
     def _sent(self, upload: Upload, batch: Batch | None, task: Task) -> None:
         path = upload.source.entry.path
         self._release(path, upload.plain_key, stays_busy=batch is not None)
+        self.sent_bytes += task.progress.moved_bytes
         if isinstance(task.result, UploadResult):
+            self.sent_files += 1
             self.failures.pop(path, None)
             self._enter(upload, task.result)
         elif task.error:

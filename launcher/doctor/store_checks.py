@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from agent.core import layout
 from agent.core.errors import StoreError
-from agent.core.store.base import put_confirmed
+from agent.core.store.base import LET_VERSIONS_GO, VERSIONS_PILE_UP, put_confirmed
 from launcher.base.errors import ConfigError, ProviderError
 from launcher.doctor.findings import Finding
+from launcher.doctor.missing_key import missing_key_finding
 from launcher.doctor.subject import Subject
 from launcher.files.store_space import FULL_STOPS_SAVES, MAKE_ROOM, SpaceProbe
 from launcher.project.project import Project
@@ -27,11 +28,21 @@ def check_store(subject: Subject) -> Iterator[Finding]:
         return
     project.prepare_store()
     store, key = project.store, f"{layout.INTERNAL}/doctor-{secrets.token_hex(8)}"
-    put_confirmed(store, key, secrets.token_bytes(1024))
-    store.delete(key)
+    for _ in range(2):  # the second write shows whether a replaced version can be freed
+        put_confirmed(store, key, secrets.token_bytes(1024))
+    keeps_versions = store.delete(key)
     if store.stat(key):
         raise StoreError(f"{store.name} still has {key} after deleting it.")
     yield Finding("store", "ok", f"Wrote, read back and deleted a file in {store.name}.")
+    if store.stuck_bytes():
+        yield Finding("store versions", "warning", VERSIONS_PILE_UP, LET_VERSIONS_GO)
+    elif keeps_versions:
+        detail = "The bucket keeps versions. A run removes those that it has itself replaced."
+        yield Finding("store versions", "ok", detail)
+
+
+def check_missing_key(subject: Subject) -> Iterator[Finding]:
+    yield missing_key_finding(subject.project.store)
 
 
 def check_space(subject: Subject) -> Iterator[Finding]:

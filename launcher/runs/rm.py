@@ -93,7 +93,7 @@ def plan_removal(fleet: Fleet, prefixes: Sequence[str], unused: bool) -> Removal
     freed = {entry.key for entry in entries}
     for folder in (layout.PACKS, layout.OBJECTS, layout.MANIFESTS):
         for item in store.walk(folder):
-            is_stale = unused and fleet.clock.time() - item.mtime >= UNUSED_AFTER_S
+            is_stale = unused and fleet.clock.now().timestamp() - item.mtime >= UNUSED_AFTER_S
             if item.key not in needed and (item.key in freed or is_stale):
                 removal.objects[item.key] = item.size
     return removal

@@ -5,13 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import click
-
 from agent.core.transfer.manifest import Entry
 from agent.core.transfer.progress import Progress
 from launcher.base.text import count, size, transfer_summary
 from launcher.files.stored_tree import clean_prefix
-from launcher.terminal.output import print_json, say
+from launcher.terminal.output import echo, print_json, say
 
 if TYPE_CHECKING:
     from launcher.api.files import FileClient
@@ -35,7 +33,7 @@ def print_transfer(verb: str, progress: Progress, as_json: bool) -> None:
                 "seconds": round(time.monotonic() - progress.started, 3),
             }
         )
-    click.echo(transfer_summary(verb, progress), err=as_json)
+    echo(transfer_summary(verb, progress), err=as_json)
 
 
 def print_dry_upload(progress: Progress, as_json: bool) -> None:
@@ -43,7 +41,7 @@ def print_dry_upload(progress: Progress, as_json: bool) -> None:
     if as_json:
         print_json([{"key": entry.path, "size": entry.size} for entry in to_send])
     else:
-        click.echo("".join(f"{size(e.size):>10}  {e.path}\n" for e in to_send), nl=False)
+        echo("".join(f"{size(e.size):>10}  {e.path}\n" for e in to_send), nl=False)
     say(
         f"Dry run: would upload {count(len(to_send), 'file')} "
         f"({size(sum(e.size for e in to_send))}) and skip {len(progress.skipped):,} unchanged."
@@ -60,7 +58,7 @@ def print_listing(client: "FileClient", prefix: str, depth: int | None, as_json:
         depth += len(prefix.split("/"))
     sizes = _sizes_down_to(depth, entries)
     lines = (f"{size(n):>10}  {k if k.isprintable() else repr(k)}\n" for k, n in sizes.items())
-    click.echo("".join(lines), nl=False)
+    echo("".join(lines), nl=False)
     say(f"{count(len(files), 'file')}, {size(sum(entry.size for entry in files))}.")
     if not prefix and (own := client.internal_bytes()):
         say(f"Packs, code and earlier inputs take {size(own)}; see `launcher rm --unused`.")

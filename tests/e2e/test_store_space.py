@@ -73,7 +73,8 @@ def test_an_upload_counts_until_it_is_stored(user, runpod, fill):
     assert "Once it is full" not in dry_run(user)
 
 
-def test_a_listing_that_breaks_off_gives_a_lower_bound(user, fill):
+def test_a_listing_that_breaks_off_gives_a_lower_bound(user, fill, monkeypatch):
+    monkeypatch.setattr("agent.core.store.s3_listing.PAUSES_S", [0])
     fill(10, is_cut_short=True)
     check = space_check(user)
     assert (check["status"], "at least 20% full" in check["detail"]) == ("warning", True)

@@ -70,6 +70,7 @@ class MemoryStore:
             self.objects.pop(key, None)
             self._folders.pop(key, None)
         self.after("delete", key)
+        return False
 
     def make_folder(self, key):
         with self._lock:
@@ -88,6 +89,15 @@ class MemoryStore:
             end = item.key.find("/", len(folder) + 1) + 1
             found[item.key[: end or None]] = Stored(item.key[:end], 0, "", 0) if end else item
         return iter(found.values())
+
+    def glance(self, folder, most):
+        return list(self.walk(folder))[:most]
+
+    def versions(self, start):
+        return []
+
+    def stuck_bytes(self):
+        return 0
 
     def begin_parts(self, key):
         with self._lock:

@@ -1,15 +1,18 @@
 """Stands in front of the real S3 server and commits the faults that RunPod's is known for.
 
-An action takes an Exchange and answers it.
+Its quirks are always on, until a test clears them. A test adds other faults as actions, each of
+which takes an Exchange and answers it.
 """
 
 import http.client
 import threading
 import time
+from email.utils import formatdate
 from urllib.parse import unquote
 
 from tests.support.faults import Faults
 from tests.support.processes import LoopbackServer
+from tests.support.s3_quirks import Quirks
 
 
 class Exchange:
@@ -18,6 +21,9 @@ class Exchange:
         self.body = request.body()
 
     def forward(self):
+        return self.proxy.quirks.answer(self.request, self.body, self._ask_server)
+
+    def _ask_server(self):
         request = self.request
         upstream = http.client.HTTPConnection("127.0.0.1", self.proxy.upstream_port)
         try:
@@ -39,6 +45,8 @@ class Exchange:
 class S3Proxy:
     def __init__(self, upstream_port):
         self.upstream_port = upstream_port
+        self.quirks = Quirks(upstream_port)
+        self.clock_offset_s = 0  # how far the store's clock is ahead, as its replies tell
         self.faults = Faults()
         self.requests = []  # ("METHOD /path?query", bytes sent)
         self.stored = []  # (when, path, body) of each record that reached the server
@@ -54,6 +62,9 @@ class S3Proxy:
         self._server.close()
 
     def _handle(self, request):
+        request.date_time_string = lambda: formatdate(
+            time.time() + self.clock_offset_s, usegmt=True
+        )
         exchange = Exchange(self, request)
         if len(exchange.body) < int(request.headers.get("Content-Length") or 0):
             return request.hang_up()

@@ -17,6 +17,14 @@ CONNECTIONS = 96
 # An object that fails its check is sent, or fetched, at most this many times.
 SEND_ATTEMPTS = 3
 FILE_VERSION = "file-"
+VERSIONS_PILE_UP = (
+    "The bucket keeps every version and does not let this key remove any, so each rewrite of a "
+    "log, a record or a save takes more space, which can come to gigabytes."
+)
+LET_VERSIONS_GO = (
+    "Allow s3:GetObjectVersion and s3:DeleteObjectVersion, or give the bucket a lifecycle rule "
+    "that expires old versions."
+)
 
 
 class Stored(NamedTuple):
@@ -39,6 +47,17 @@ class Unfinished(NamedTuple):
     key: str
     upload_id: str
     started: float
+
+
+class Version(NamedTuple):
+    """One state of a key in a bucket with versioning."""
+
+    key: str
+    id: str
+    size: int
+    version: str  # as in Stored
+    is_latest: bool
+    is_marker: bool  # it holds no bytes, and hides the older states
 
 
 class Body(Protocol):
@@ -76,8 +95,11 @@ class Store(Readable, Protocol):
     def copy(self, source: str, target: str) -> None:
         """Copy within the store; MissingObjectError when there is no source."""
 
-    def delete(self, key: str) -> None:
-        """Remove an object or an empty folder. One that is already gone is no error."""
+    def delete(self, key: str) -> bool:
+        """Remove an object or an empty folder. One that is already gone is no error.
+
+        Returns whether the store has only hidden the key, and may still keep versions of it.
+        """
 
     def make_folder(self, key: str) -> None:
         """Make a folder that other tools can see. Repeatable."""
@@ -86,7 +108,19 @@ class Store(Readable, Protocol):
         """Everything below a folder ("" is the root). Keys of folders end with "/"."""
 
     def children(self, folder: str) -> Iterator[Stored]:
-        """Like walk, one level deep."""
+        """Like walk, one level deep. It shows every file, but RunPod may omit a fresh folder."""
+
+    def glance(self, folder: str, most: int) -> list[Stored]:
+        """As much of walk as comes without waiting, for a caller that can do without the rest."""
+
+    def versions(self, start: str) -> list[Version]:
+        """Every state of the keys that begin so. None are listed if the store keeps no versions."""
+
+    def delete_version(self, version: Version) -> None:
+        """Free one state for good. Repeatable."""
+
+    def stuck_bytes(self) -> int:
+        """The size of the versions that this process wrote and replaced, and could not remove."""
 
     def begin_parts(self, key: str) -> str:
         """Start a multipart upload and return its id."""
@@ -119,9 +153,9 @@ def put_confirmed(store: Store, key: str, data: bytes) -> None:
     raise CorruptObjectError(f"{store.name} accepted {key} but does not give it back.")
 
 
-def takes_writes(store: Store) -> bool:
+def takes_writes(store: Store, key: str = f"{layout.INTERNAL}/probe") -> bool:
     with contextlib.suppress(StoreError):
-        put_bytes(store, f"{layout.INTERNAL}/probe", b"probe")
+        put_bytes(store, key, b"probe")
         return True
     return False
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import itertools
 import os
 import shutil
 import stat
@@ -21,7 +22,7 @@ from agent.core.errors import (
     StoreFullError,
     UploadGoneError,
 )
-from agent.core.store.base import BLOCK_BYTES, FILE_VERSION, Body, Stored, Unfinished
+from agent.core.store.base import BLOCK_BYTES, FILE_VERSION, Body, Stored, Unfinished, Version
 
 # Files are written here and then renamed. The folder also marks a directory as a store.
 STAGING = f"{layout.INTERNAL}/staging"
@@ -75,13 +76,14 @@ class DirectoryStore:
         with self._explained(source, missing), self._path(source).open("rb") as file:
             self.put(target, file, os.fstat(file.fileno()).st_size)
 
-    def delete(self, key: str) -> None:
+    def delete(self, key: str) -> bool:
         path = self._path(key)
         with self._explained(key):
             if not path.is_dir():
                 path.unlink(missing_ok=True)
             elif not any(path.iterdir()):
                 path.rmdir()
+        return False
 
     def make_folder(self, key: str) -> None:
         with self._explained(key):
@@ -106,6 +108,20 @@ class DirectoryStore:
                         yield _stored(key, info)
                     elif stat.S_ISDIR(info.st_mode) and key != STAGING:
                         yield Stored(f"{key}/", 0, "", info.st_mtime)
+
+    def glance(self, folder: str, most: int) -> list[Stored]:
+        with contextlib.suppress(StoreError):
+            return list(itertools.islice(self.walk(folder), most))
+        return []
+
+    def versions(self, start: str) -> list[Version]:
+        return []
+
+    def delete_version(self, version: Version) -> None:
+        raise RefusedError(f"{self.name} keeps no versions.")
+
+    def stuck_bytes(self) -> int:
+        return 0
 
     def begin_parts(self, key: str) -> str:
         upload_id = uuid.uuid4().hex

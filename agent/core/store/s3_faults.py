@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import http.client
+from collections.abc import Callable
+from typing import Any
 
 import urllib3.exceptions
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
@@ -58,14 +60,45 @@ def _code_of(error: BaseException) -> str:
     return error.response.get("Error", {}).get("Code", "") if isinstance(error, ClientError) else ""
 
 
+def is_missing(error: BaseException) -> bool:
+    """RunPod says so with InvalidArgument, a code that also has its usual meaning there."""
+    if not isinstance(error, ClientError):
+        return False
+    if _code_of(error) == "InvalidArgument":
+        return "not found" in error.response["Error"].get("Message", "").lower()
+    return status_of(error) == 404 and _code_of(error) != "NoSuchBucket"
+
+
+def may_mean_missing(error: BaseException) -> bool:
+    """Whether only a listing can tell. An answer to HEAD has a status and no code."""
+    is_vague = status_of(error) == 403 or _code_of(error) in ("400", "InvalidArgument")
+    return is_vague and not is_missing(error)
+
+
 def is_transient(error: BaseException) -> bool:
     if not isinstance(error, ClientError):
         return isinstance(error, FAULTS) and not isinstance(error, ParamValidationError)
     status, code = status_of(error), _code_of(error)
-    if code in _FINAL_ADVICE:
+    if code in _FINAL_ADVICE or is_missing(error):
         return False
     # RunPod refuses valid keys now and then, and its proxy answers 520 and 524.
-    return status >= 500 or status in (200, 401, 403, 408, 429) or code in _TRANSIENT_CODES
+    return (
+        (status >= 500 and status != 501)
+        or status in (200, 401, 403, 408, 429)
+        or code in _TRANSIENT_CODES
+    )
+
+
+def answer_to(request: Callable[[], Any]) -> str:
+    try:
+        return str(request()["ResponseMetadata"]["HTTPStatusCode"])
+    except FAULTS as error:
+        return _status_and_code(error) if status_of(error) else type(error).__name__
+
+
+def _status_and_code(error: BaseException) -> str:
+    status, code = status_of(error), _code_of(error)
+    return f"{status} {code}".strip() if code != str(status) else code
 
 
 def explain(error: BaseException, store: str, key: str) -> StoreError:
@@ -77,7 +110,7 @@ def explain(error: BaseException, store: str, key: str) -> StoreError:
     status, code = status_of(error), _code_of(error)
     if code in ("NoSuchUpload", "InvalidPart"):
         return UploadGoneError(f"{store} lost the multipart upload of {key}.")
-    if status == 404 and code != "NoSuchBucket":
+    if is_missing(error):
         return MissingObjectError(f"{key} is not in {store}.")
     if status == 416:
         return CorruptObjectError(f"{key} in {store} is shorter than expected.")
@@ -87,7 +120,7 @@ def explain(error: BaseException, store: str, key: str) -> StoreError:
             "Check the endpoint and the network, then try again."
         )
     usual = _CHECK_KEYS if status in (401, 403) else "Try again later." if status >= 500 else ""
-    answer = f"{status} {code}" if code != str(status) else code
+    answer = _status_and_code(error)
     advice = _FINAL_ADVICE.get(code, usual)
     message = f"{store} answered {answer} for {key or 'its listing'}. {advice}".strip()
     if advice == _FULL or status == 507:

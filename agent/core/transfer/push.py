@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,7 +11,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from agent.core import layout
-from agent.core.errors import MayflyError, StoreError, TransferError
+from agent.core.errors import MayflyError, TransferError
 from agent.core.store.base import Store, Stored
 from agent.core.transfer.hash_cache import HashCache
 from agent.core.transfer.hashing import combine, hash_bytes
@@ -88,9 +86,8 @@ class Push:
         found.update(self.listed)
         has_unknown_files = any(s.entry.key and s.entry.path not in self._earlier for s in files)
         if has_unknown_files and self.folder is not None and not self.force:
-            with contextlib.suppress(StoreError):  # without a listing they are just sent again
-                listing = itertools.islice(self.store.walk(self.folder), MAX_LISTED)
-                found = {**{s.key: s for s in listing}, **found}
+            listing = self.store.glance(self.folder, MAX_LISTED)  # what it lacks is sent again
+            found = {**{s.key: s for s in listing}, **found}
         return found
 
     def _start(self, files: Sequence[Source]) -> None:
@@ -134,7 +131,7 @@ class Push:
             self.progress.moved.append(entry)
             return
         old = self.known.get(entry.path)
-        if self.before_replacing and old and old.key == entry.key:
+        if self.before_replacing and old and entry.key:
             self.before_replacing(old)
         sent = self._sender.send_file(source, key)
         if not entry.key and sent.hash != digest:

@@ -154,7 +154,9 @@ def abort_abandoned(
     store: Store, older_than_s: float = ABANDONED_AFTER_S, clock: Clock = SYSTEM_CLOCK
 ) -> int:
     """Free the parts of uploads that nobody resumed: they count against a volume's size."""
-    abandoned = [u for u in store.unfinished() if clock.time() - u.started >= older_than_s]
+    abandoned = [
+        u for u in store.unfinished() if clock.now().timestamp() - u.started >= older_than_s
+    ]
     for upload in abandoned:
         store.abort_parts(upload.key, upload.upload_id)
     return len(abandoned)

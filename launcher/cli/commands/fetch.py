@@ -5,7 +5,7 @@ import click
 from launcher.api.runs import RunClient
 from launcher.cli.options import current_client, json_option, project_options
 from launcher.files.snapshot import RESULTS_DIRECTORY
-from launcher.terminal.output import print_json, say
+from launcher.terminal.output import echo, print_json, say
 
 
 @click.command()
@@ -34,5 +34,5 @@ def fetch(run: str, output: Path | None, checkpoints: bool, unproven: bool, as_j
     if as_json:
         print_json(result.fetched if result.is_group else result.fetched[0])
     else:
-        click.echo("".join(f"{each.directory}\n" for each in result.fetched), nl=False)
+        echo("".join(f"{each.directory}\n" for each in result.fetched), nl=False)
     click.get_current_context().exit(int(result.has_failed))

@@ -2,6 +2,7 @@ import click
 
 from launcher.api.files import FileClient
 from launcher.cli.options import current_client, project_options
+from launcher.terminal.output import echo
 from launcher.views.files import announce_removal, describe_removal
 
 
@@ -22,4 +23,4 @@ def rm(prefixes: tuple[str, ...], unused: bool, yes: bool) -> None:
         question = f"Delete {what} from {client.store_name}, freeing {freed}?"
         click.confirm(question, abort=True, err=True)
     removal.carry_out()
-    click.echo(f"Deleted {what}, freeing {freed}.")
+    echo(f"Deleted {what}, freeing {freed}.")
