@@ -12,6 +12,7 @@ from launcher.base.errors import ConfigError
 from launcher.project.project import Project
 from launcher.providers.base import Provider
 from launcher.providers.pod_finder import PodFinder
+from launcher.runs import catalogue
 from launcher.runs.names import RUN_ID, RunNames
 from launcher.runs.order import latest_attempts
 from launcher.runs.status import RunStatus
@@ -47,8 +48,7 @@ class Fleet:
 
     def run_ids(self) -> list[str]:
         """Every run in the store, the oldest first."""
-        folders = (item.key for item in self.store.children(layout.RUNS) if item.key.endswith("/"))
-        return sorted(folder.split("/")[1] for folder in folders)
+        return catalogue.run_ids(self.store)
 
     def launch(self, run_id: str) -> Launch:
         """The launch record as it is now. RecordError if it is missing or damaged."""

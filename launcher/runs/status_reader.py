@@ -16,6 +16,7 @@ from agent.core.store.base import Store
 from launcher.base.reporter import Reporter
 from launcher.providers.base import Pod
 from launcher.providers.pod_finder import PodFinder
+from launcher.runs.catalogue import with_removals
 from launcher.runs.derive import (
     Records,
     derive_member_status,
@@ -57,7 +58,7 @@ class StatusReader:
         return {run_id: found[run_id] for run_id in run_ids if run_id in found}
 
     def status(self, run_id: str) -> RunStatus:
-        return for_user(self._read_afresh(run_id))
+        return with_removals(self._store, [for_user(self._read_afresh(run_id))])[0]
 
     def statuses(self, run_ids: Sequence[str], ask_providers: bool) -> list[RunStatus]:
         since = self._pods.mark()
@@ -67,7 +68,8 @@ class StatusReader:
 
         found = self._read_many(run_ids, find_in_list if ask_providers else None)
         self._cache.save()
-        return [for_user(found[run_id]) for run_id in run_ids if run_id in found]
+        runs = [for_user(found[run_id]) for run_id in run_ids if run_id in found]
+        return with_removals(self._store, runs)
 
     def _read_afresh(self, run_id: str) -> RunStatus:
         launch = self.launch(run_id)
