@@ -25,13 +25,14 @@ class CostMeter:
         self._clock = clock = pod.clock
         self._born = clock.monotonic() - (clock.now() - born_at).total_seconds()
         self.price_per_hour = float(pod.env.get(pod_env.PRICE) or 0)
+        self.traffic_cost = 0.0
         self._real_price = real_price if self.price_per_hour else None
 
     def age_s(self) -> float:
         return self._clock.monotonic() - self._born
 
     def cost(self) -> float:
-        return round(self.price_per_hour * self.age_s() / 3600, 6)
+        return round(self.price_per_hour * self.age_s() / 3600 + self.traffic_cost, 6)
 
     def learn_price(self) -> None:
         """May block, and may raise. Does nothing once it has succeeded."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 
 import structlog
@@ -10,7 +11,6 @@ from msgspec.structs import replace
 from agent.core.errors import MayflyError, is_outage
 from agent.core.placeholders import LAST_SAVE, as_line
 from agent.core.records import pod_env
-from agent.core.records.budget import Usage, over_budget
 from agent.core.records.model import Phase, Reason, Status
 from agent.core.records.pod_layout import BIN
 from agent.core.records.run import Outcome, Result, Spec, State
@@ -29,9 +29,9 @@ from agent.run.heartbeat import Heartbeat
 from agent.run.job import Job
 from agent.run.role import Role
 from agent.run.save import Saver
-from agent.runtime.backlog import Backlog
+from agent.run.spending import MEASURE_EVERY_S, Spending
 from agent.runtime.retry import retry_store
-from agent.runtime.stop import Guard, RunStoppedError
+from agent.runtime.stop import RESUME_ADVICE, Guard, RunStoppedError
 from agent.sync.assembly import Assembly
 from agent.sync.restoring import Restored
 from agent.sync.syncer import Syncer
@@ -66,9 +66,18 @@ class Run:
         self._warn = self._heartbeat.warnings.set
         env = job_environment(pod.env, spec, pod.workspace)
         self._syncer = Syncer(Assembly(records, spec, pod.env, pod.workspace, env, self._warn))
+        self._spending = Spending(pod, spec, self._heartbeat, lambda: self._syncer.backlog)
 
     def execute(self) -> Result:
         """Do the work, unless an earlier agent saw it end, and save what it has left."""
+        saved = threading.Event()
+        self._pod.scheduler.repeat("spending", self._spending.measure, MEASURE_EVERY_S, saved)
+        try:
+            return self._work_and_save()
+        finally:
+            saved.set()
+
+    def _work_and_save(self) -> Result:
         outcome = self._earlier_outcome() or self._attempt()
         if self._spec.interactive and outcome.reason == Reason.STALL:
             outcome = Outcome(Status.SUCCEEDED, detail=f"Idle for {self._limits.stall_s:g} s.")
@@ -76,7 +85,7 @@ class Run:
         self._heartbeat.enter(Phase.SAVING, outcome)
         self._heartbeat.start()
         records = self._history.records
-        saver = Saver(self._pod, self._role, records, self._limits, self._syncer, self._heartbeat)
+        saver = Saver(self._pod, self._role, records, self._spending, self._syncer, self._heartbeat)
         return saver.save(outcome)
 
     def _earlier_outcome(self) -> Outcome | None:
@@ -87,18 +96,23 @@ class Run:
 
     def _attempt(self) -> Outcome:
         """Never raises: however the work ends, that is an outcome to be saved."""
+        restored = None
         try:
             self._begin()
             self._check_host()
-            return self._set_up_and_train(self._pull())
+            restored = self._pull()
+            return self._set_up_and_train(restored)
         except RunStoppedError as stopped:
             return stopped.outcome
         except (MayflyError, OSError) as error:
             if is_disk_full(error):
                 return Outcome.failed(Reason.DISK_FULL, DISK_FULL)
+            said = self._pod.log.masker.mask(str(error))
+            if restored is not None and isinstance(error, OSError):
+                detail = f"The pod's system failed the agent: {said}. {RESUME_ADVICE}"
+                return Outcome.failed(Reason.SYSTEM_ERROR, detail)
             at_start = self._heartbeat.state.phase == Phase.STARTING
-            reason = Reason.STORE_UNWRITABLE if at_start else Reason.PULL_FAILED
-            return Outcome.failed(reason, self._pod.log.masker.mask(str(error)))
+            return Outcome.failed(Reason.STORE_UNWRITABLE if at_start else Reason.PULL_FAILED, said)
         except Exception as error:
             log.exception("agent_error")
             return Outcome.failed(Reason.AGENT_CRASHED, f"A bug in Mayfly: {type(error).__name__}.")
@@ -117,14 +131,9 @@ class Run:
             # The first beat proves the store writable, and counts this attempt before it can die.
             stop.unless_stopped(lambda: retry_store(heartbeat.beat, clock, patience_s))
             stop.unless_stopped(lambda: retry_store(heartbeat.read_control, clock, patience_s))
-        stop.guard(self._check_budget)  # only now, since `launcher extend` may have raised it
+        stop.guard(self._spending.check)  # only now, since `launcher extend` may have raised it
         stop.guard(self._role.check_others)
         heartbeat.start()
-
-    def _check_budget(self) -> Outcome | None:
-        limits, meter = self._heartbeat.control.applied_to(self._limits), self._heartbeat.meter
-        upload_s = Backlog(size_bytes=self._syncer.unsaved_bytes).guessed_s
-        return over_budget(limits, meter.price_per_hour, Usage(meter.age_s(), upload_s))
 
     def _check_host(self) -> None:
         env = self._pod.env
@@ -152,6 +161,7 @@ class Run:
     def _download(self, task: Callable[[Progress], Restored]) -> Restored:
         """Run a download under its deadlines. After an outage it goes on from where it was."""
         progress, stop, clock = Progress(), self._stop, self._pod.clock
+        self._spending.downloads.append(progress)
         watch = TransferWatch(progress, self._limits.stall_s, clock)
 
         def attempt() -> Restored:

@@ -10,15 +10,16 @@ import structlog
 from msgspec.structs import asdict, replace
 
 from agent.core.records import pod_env
-from agent.core.records.budget import hold_s
 from agent.core.records.model import Reason, Status, traits_of
-from agent.core.records.run import Limits, Outcome, Result, RunRecords, with_run_id
+from agent.core.records.run import RUN_PLACEHOLDER, Outcome, Result, RunRecords, with_run_id
 from agent.core.results.places import CHECKPOINTS, scope_of
 from agent.core.transfer.progress import Progress
 from agent.guards.deadlines import TransferWatch
 from agent.pod.services import PodServices
 from agent.run.heartbeat import Heartbeat
 from agent.run.role import Role
+from agent.run.spending import Spending
+from agent.runtime.background import Tolerant
 from agent.runtime.retry import growing_pauses_s
 from agent.sync.syncer import Syncer
 
@@ -36,7 +37,7 @@ class Saver:
     pod: PodServices
     role: Role
     records: RunRecords
-    limits: Limits
+    spending: Spending
     syncer: Syncer
     heartbeat: Heartbeat
 
@@ -109,8 +110,7 @@ class Saver:
             return None
         if not (self.role.decides_hold and traits_of(outcome.reason).may_hold):
             return None
-        limits, meter = self.heartbeat.control.applied_to(self.limits), self.heartbeat.meter
-        seconds = hold_s(limits, meter.price_per_hour, meter.age_s())
+        seconds = self.spending.hold_s()
         return self.pod.clock.now() + timedelta(seconds=seconds) if seconds else None
 
     def _give_up(self, outcome: Outcome, problem: str) -> Result:
@@ -132,11 +132,14 @@ class Saver:
         if not self.pod.env.get(pod_env.KEEPS_DISK):
             return "The pod is terminated and the rest is lost; --volume-size would have kept it."
         if self.pod.env.is_rented:
-            return "The pod is stopped with its disk: start it again and it saves them."
+            return (
+                f"The pod is stopped with its disk: `launcher start {RUN_PLACEHOLDER}` saves them."
+            )
         return f"They are kept in {self.pod.workspace.job_root}."
 
     def _result(self, outcome: Outcome, complete: bool) -> Result:
         heartbeat, run_log = self.heartbeat, self.pod.log
+        Tolerant("spending", self.spending.take_stock)()
         detail = run_log.masker.mask(with_run_id(outcome.detail, self.pod.env.run_id))
         return Result(
             **asdict(replace(outcome, detail=detail)),
@@ -144,6 +147,7 @@ class Saver:
             finished_at=self.pod.clock.now(),
             attempts=heartbeat.state.attempt,
             cost=heartbeat.meter.cost(),
+            traffic_cost=heartbeat.meter.traffic_cost,
             log_tail=run_log.tail(),
             warnings=heartbeat.warnings.sentences,
             phases=heartbeat.state.phases,

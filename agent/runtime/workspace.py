@@ -39,6 +39,7 @@ class Workspace:
         self.metrics = self.root / "metrics.jsonl"
         self.logs = self.root / "logs"
         self.transfers = self.root / "transfers"
+        self.backlog = self.transfers / "backlog"  # a member's, for its pod's own agent
         self.baseline = self.root / "baseline"
         self.shell_report = self.root / "shell-report"
         self._setup_warnings = (shared_project or self.project).with_name("setup-warnings")

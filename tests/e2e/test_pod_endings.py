@@ -218,7 +218,7 @@ def test_down_waits_for_a_pod_that_is_saving_again(user, runpod, proxy):
     user.write("launcher.toml", "limits.upload_timeout = 0")
     proxy.faults.add("PUT .*/models/", FULL)
     pod = run_to_the_end(user, runpod, TRAIN, "--volume-size", "20")
-    assert "start it again" in user.status()["detail"]
+    assert "launcher start" in user.status()["detail"]
     proxy.faults.clear()
     proxy.faults.add("PUT .*/models/", s3_proxy.stall)
     pod.start()

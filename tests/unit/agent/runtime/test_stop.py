@@ -18,3 +18,9 @@ def test_the_first_reason_stands_and_a_later_signal_still_cuts_a_sleep_short(sch
     scheduler.clock.after(20, stop.on_signal)
     stop.sleep(60)
     assert (stop.outcome, scheduler.clock.monotonic()) == (CANCELLED, 20)
+
+
+def test_a_signal_during_a_guards_check_stops_the_run():
+    stop = Stop()
+    stop.guard(stop.on_signal)
+    assert stop.outcome.reason == Reason.INTERRUPTED
