@@ -13,7 +13,7 @@ from launcher.image.daemon import connect, daemon_errors
 from launcher.image.inspection import inspect_image
 from launcher.image.older_agent import OLD_AGENT
 from launcher.image.record import image_for
-from launcher.image.registry import RemoteImage
+from launcher.image.registry import DENIED, RemoteImage
 from launcher.providers.registry import clouds_with_keys
 
 _SILENT_FIX = "Check the name and the network, and try again."
@@ -84,7 +84,7 @@ def _has_image(subject: Subject) -> bool:
 def _pullable(subject: Subject, image: str) -> Finding:
     remote, credential = RemoteImage(subject.project, image), subject.settings.image.registry_auth
     try:
-        status = remote.ask("HEAD", remote.manifest, remote.login).status_code
+        status = remote.look("HEAD", remote.manifest).status_code
     except requests.RequestException:
         return Finding("image", "warning", f"The registry of {image} does not answer.", _SILENT_FIX)
     if status == 200:
@@ -94,10 +94,10 @@ def _pullable(subject: Subject, image: str) -> Finding:
             return Finding("image", "warning", detail, "Run `launcher build-push`.")
         how = "It has the agent." if facts.has_agent else "It needs Python 3.9+, pip and bash."
         return Finding("image", "ok", f"{image} can be pulled. {how}")
-    if status in (401, 403) and credential:
+    if status in DENIED and credential:
         detail = f"{image} is private, and only RunPod can try the credential {credential}."
         return Finding("image", "warning", detail, "Try it with `launcher doctor --live`.")
     detail = f"The registry answers {status} for {image}."
-    if status in (401, 403, 404):
-        return Finding("image", "failed", detail, "Check its name; if private, `docker login`.")
+    if status in (*DENIED, 404):
+        return Finding("image", "failed", detail, f"Check its name. {remote.login_advice}")
     return Finding("image", "warning", detail, _SILENT_FIX)

@@ -15,6 +15,7 @@ from launcher.base.errors import ConfigError
 from launcher.base.reporter import Reporter
 from launcher.image.context import DOCKERFILE, build_context, pip_passwords
 from launcher.image.daemon import PLATFORM
+from launcher.image.pulling import pull, without_logins
 
 CHECK_TIMEOUT_S = 300  # an ARM Mac runs the image under emulation, which is slow
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")  # Docker keeps these out of images
@@ -32,21 +33,22 @@ def split_repository(text: str) -> tuple[str, str | None]:
     return repository, tag
 
 
-def build(client: DockerClient, base: str, pull: bool, reporter: Reporter) -> str:
-    """Returns the image's id."""
-    arguments = {"BASE_IMAGE": base, "BASE_USER": _user_of_base(client, base, pull, reporter)}
+def build(client: DockerClient, base: str, renew: bool, reporter: Reporter) -> str:
+    """Returns the image's id. With `renew`, the base is pulled even if the daemon has it."""
+    arguments = {"BASE_IMAGE": base, "BASE_USER": _user_of_base(client, base, renew, reporter)}
     arguments |= {n: v for n, v in os.environ.items() if n.lower() in _PROXY_VARIABLES}
-    events = client.api.build(
-        fileobj=build_context(),
-        custom_context=True,
-        dockerfile=DOCKERFILE,
-        buildargs=arguments,
-        platform=PLATFORM,
-        network_mode="host",
-        rm=True,
-        forcerm=True,
-        decode=True,
-    )
+    with without_logins(client):  # the base is here by now
+        events = client.api.build(
+            fileobj=build_context(),
+            custom_context=True,
+            dockerfile=DOCKERFILE,
+            buildargs=arguments,
+            platform=PLATFORM,
+            network_mode="host",
+            rm=True,
+            forcerm=True,
+            decode=True,
+        )
     ids = [aux["ID"] for aux in _follow(events, reporter, "The build") if "ID" in aux]
     if not ids:
         raise MayflyError("The build ended without an image. Check the Docker daemon's log.")
@@ -83,7 +85,7 @@ def push(client: DockerClient, repository: str, tag: str, reporter: Reporter) ->
     return f"{repository}@{digests[-1]}"
 
 
-def _user_of_base(client: DockerClient, base: str, pull: bool, reporter: Reporter) -> str:
+def _user_of_base(client: DockerClient, base: str, renew: bool, reporter: Reporter) -> str:
     def inspect() -> dict[str, Any]:
         try:
             return dict(client.api.inspect_image(base))
@@ -91,10 +93,10 @@ def _user_of_base(client: DockerClient, base: str, pull: bool, reporter: Reporte
             return {}
 
     found = inspect()
-    if pull or found.get("Architecture") != "amd64":
-        if found and not pull:
+    if renew or found.get("Architecture") != "amd64":
+        if found and not renew:
             reporter.say(f"The local {base} is {found['Architecture']}; pods need {PLATFORM}.")
-        events = client.api.pull(base, stream=True, decode=True, platform=PLATFORM)
+        events = pull(client, base)
         list(_follow(events, reporter, f"Pulling {base}", " Check [image] base."))
         found = inspect()
     if found.get("Architecture") != "amd64":

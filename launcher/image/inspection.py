@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import requests
@@ -49,22 +50,12 @@ def facts_of(config: Mapping[str, Any]) -> ImageFacts:
 
 def inspect_image(project: Project, image: str, provider_has_login: bool) -> ImageFacts:
     """ConfigError if the image is missing or not amd64, but not if its registry is silent."""
+    if image.endswith("@vastai-automatic-tag"):  # Vast picks the real tag for each host
+        return ImageFacts()
     if (built := last_build(project)) and built.reference == image:
         return ImageFacts(built.cuda, has_agent=True, agent_format=built.agent_format)
     remote = RemoteImage(project, image)
-
-    def read(path: str) -> Any:
-        reply = remote.ask("GET", path, remote.login)
-        from_a_registry = "Docker-Distribution-Api-Version" in reply.headers
-        is_hidden = reply.status_code == 401 and not provider_has_login
-        if from_a_registry and (reply.status_code == 404 or is_hidden):
-            raise ConfigError(
-                f"The registry does not show {image}. Check its name; if it is private, run "
-                "`docker login` or set [image] registry_auth."
-            )
-        reply.raise_for_status()
-        return reply.json()
-
+    read = partial(remote.read, provider_has_login=provider_has_login)
     try:
         manifest = read(remote.manifest)
         if listed := manifest.get("manifests"):

@@ -1,19 +1,23 @@
-"""Reading an image in its registry, with the user's login where that is needed."""
+"""Reads an image in its registry: anonymously, and with the user's login only if that fails."""
 
 import contextlib
-from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
+from urllib.parse import urlsplit
 
 import requests
 from docker import auth
-from docker.errors import DockerException
 from docker.utils import parse_repository_tag
+from requests.auth import HTTPBasicAuth
 
 from agent import USER_AGENT
 from launcher.base.errors import ConfigError
+from launcher.image.logins import Login as Login
+from launcher.image.logins import LoginSearch, find_login, split_name
 from launcher.project.project import Project
 
 TIMEOUT_S = (3, 10)
+DENIED = (401, 403)
 _MANIFEST_TYPES = (
     "application/vnd.docker.distribution.manifest.v2+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
@@ -22,64 +26,100 @@ _MANIFEST_TYPES = (
 )
 
 
-@dataclass(frozen=True)
-class Login:
-    host: str
-    username: str
-    password: str = field(repr=False)
-
-
 class RemoteImage:
     """An image in its registry, read over HTTP with no Docker daemon."""
 
     def __init__(self, project: Project, image: str) -> None:
-        repository, version = parse_repository_tag(image)
-        try:
-            host, name = auth.resolve_repository_name(repository)
-            self.login = _from_variables(project, host) or _from_docker(host)
-        except DockerException as error:
-            raise ConfigError(f"No login can be looked up for {image}: {error}") from None
-        name = name.partition(":")[0]
+        self._project, self._image = project, image
+        host, name = split_name(image)
         if host == auth.INDEX_NAME:
-            host, name = "registry-1.docker.io", name if "/" in name else f"library/{name}"
+            host = "registry-1.docker.io"
         scheme = "http" if host.partition(":")[0] in ("localhost", "127.0.0.1") else "https"
         self._url = f"{scheme}://{host}/v2/{name}"
-        self.manifest = f"manifests/{version or 'latest'}"
+        self.manifest = f"manifests/{parse_repository_tag(image)[1] or 'latest'}"
+
+    @cached_property
+    def _search(self) -> LoginSearch:
+        """Made only when a login is needed, since a credential helper can be slow or gone."""
+        return find_login(self._project, self._image)
+
+    @property
+    def login(self) -> Login | None:
+        return self._search.login
+
+    @property
+    def login_advice(self) -> str:
+        """What to do if the image is private."""
+        return self._search.advice
 
     def login_if_private(self) -> Login | None:
-        """A password goes to the provider only when the image cannot be pulled without it."""
+        """A password goes to the provider only when the image cannot be pulled without it.
+
+        ConfigError if the registry refuses that login too.
+        """
         with contextlib.suppress(requests.RequestException):
-            if not self.login or self.ask("HEAD", self.manifest, None).ok:
+            if not self._needs_login(self.ask("HEAD", self.manifest, None)):
                 return None
+            reply = self.ask("HEAD", self.manifest, self.login)
+            if reply.status_code in DENIED and _is_final(reply):
+                raise self._not_shown(reply)
         return self.login
 
+    def look(self, method: str, path: str) -> requests.Response:
+        reply = self.ask(method, path, None)
+        return self.ask(method, path, self.login) if self._needs_login(reply) else reply
+
+    def read(self, path: str, provider_has_login: bool) -> Any:
+        """ConfigError if no pod could pull the image, and RequestException if that is not known."""
+        reply = self.look("GET", path)
+        status = reply.status_code
+        if (status == 404 or (status in DENIED and not provider_has_login)) and _is_final(reply):
+            raise self._not_shown(reply)
+        reply.raise_for_status()
+        return reply.json()
+
     def ask(self, method: str, path: str, login: Login | None) -> requests.Response:
-        basic = (login.username, login.password) if login else None
+        basic = HTTPBasicAuth(login.username, login.password) if login else _as_it_is
         headers = {"Accept": ", ".join(_MANIFEST_TYPES), "User-Agent": USER_AGENT}
         send = partial(requests.request, method, f"{self._url}/{path}", timeout=TIMEOUT_S)
-        reply = send(headers=headers)
+        reply = send(headers=headers, auth=_as_it_is)
         kind, _, challenge = reply.headers.get("WWW-Authenticate", "").partition(" ")
         query = requests.utils.parse_dict_header(challenge)
-        if reply.status_code != 401:
+        if reply.status_code not in DENIED:
             return reply
-        if kind.lower() != "bearer" or "realm" not in query:
-            return send(headers=headers, auth=basic) if basic else reply
+        if kind.lower() != "bearer" or not (realm := query.pop("realm", None)):
+            return send(headers=headers, auth=basic) if login else reply
+        if login and urlsplit(realm).scheme not in ("https", urlsplit(self._url).scheme):
+            return reply  # the password would travel in the clear
         # Even an anonymous pull needs a token.
-        grant = requests.get(query.pop("realm"), params=query, auth=basic, timeout=TIMEOUT_S).json()
-        token = grant.get("token") or grant.get("access_token")
-        return send(headers=headers | {"Authorization": f"Bearer {token}"})
+        granted = requests.get(realm, params=query, auth=basic, timeout=TIMEOUT_S)
+        if granted.status_code in DENIED:
+            return granted
+        granted.raise_for_status()
+        token = granted.json().get("token") or granted.json().get("access_token")
+        return send(headers=headers | {"Authorization": f"Bearer {token}"}, auth=_as_it_is)
+
+    def _not_shown(self, refusal: requests.Response) -> ConfigError:
+        return ConfigError(
+            f"The registry does not show {self._image}: it answers {refusal.status_code}. "
+            f"Check its name. {self.login_advice}"
+        )
+
+    def _needs_login(self, anonymous: requests.Response) -> bool:
+        """A login that may be another registry's is not spent on a wrong tag or a rate limit."""
+        if anonymous.ok or not self.login:
+            return False
+        return anonymous.status_code in DENIED or not self._search.is_guess
 
 
-def _from_variables(project: Project, host: str) -> Login | None:
-    names = ("MAYFLY_REGISTRY_USERNAME", "MAYFLY_REGISTRY_PASSWORD")
-    username, password = map(project.variable, names)
-    if bool(username) != bool(password):
-        raise ConfigError(f"Set both {' and '.join(names)}, or neither.")
-    return Login(host, username, password) if username else None
+def _as_it_is(request: requests.PreparedRequest) -> requests.PreparedRequest:
+    """Without an `auth`, requests would put a login from ~/.netrc in place of ours."""
+    return request
 
 
-def _from_docker(host: str) -> Login | None:
-    found = {k.lower(): v for k, v in (auth.load_config().resolve_authconfig(host) or {}).items()}
-    if found.get("username") and found.get("password"):
-        return Login(host, found["username"], found["password"])
-    return None
+def _is_final(refusal: requests.Response) -> bool:
+    """Whether the registry itself refused, and not a proxy that a pod would never meet."""
+    if "Docker-Distribution-Api-Version" in refusal.headers:
+        return True
+    kind = refusal.headers.get("Content-Type", "")
+    return "html" not in kind if refusal.status_code in DENIED else "json" in kind
