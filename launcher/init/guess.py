@@ -10,7 +10,8 @@ from launcher.base.reporter import Reporter
 
 PYTHON_VERSION = 12  # of 3.x, unless the project wants another
 PLAIN_IMAGE = f"python:3.{PYTHON_VERSION}-slim"
-TORCH_IMAGE, TORCH_IMAGE_PYTHON = "runpod/pytorch:2.4.0-py3.11-cuda12.4.1-devel-ubuntu22.04", 11
+# CUDA 12.8 is the first that Blackwell cards run, and most hosts have a driver for it.
+TORCH_IMAGE, TORCH_IMAGE_PYTHON = "runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404", 12
 MAX_READ_CHARACTERS = 1_000_000
 
 

@@ -35,7 +35,8 @@ def guess_python(root: Path, read: FileReader) -> Guess | None:
     uses_uv = (root / "uv.lock").is_file()
     listed = str(at(pyproject, "project", "dependencies") or "").replace("'", "\n")
     listed += "\n" + (read.text(root / requirements) if requirements else "")
-    uses_torch = bool(re.search(rf"(?im)^\s*{_TORCH}(?![\w-])", listed)) or any(
+    lists_torch = bool(re.search(rf"(?im)^\s*{_TORCH}(?![\w-])", listed))
+    uses_torch = lists_torch or any(
         re.search(rf"(?m)^\s*(?:import (?:[\w. ]+, *)*|from ){_TORCH}\b", text)
         for text in sources.values()
     )
@@ -48,6 +49,8 @@ def guess_python(root: Path, read: FileReader) -> Guess | None:
         base=_image(_python_version(root, pyproject, read), uses_torch, uses_uv),
         setup=_setup(root, pyproject, requirements, uses_uv),
     )
+    if uses_torch and not (lists_torch or uses_uv or found.base == guess.TORCH_IMAGE):
+        found.to_do.append(f"{found.base} has no PyTorch. See that `setup` installs it.")
     if script is None:
         found.to_do.append("No script was found. Set `command`.")
         return found

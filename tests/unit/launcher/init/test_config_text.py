@@ -63,6 +63,14 @@ def test_a_pyproject_for_tools_does_not_make_a_cargo_project_python(world):
     assert binary.endswith("release/model")
 
 
+def test_an_image_without_the_torch_that_the_script_imports_is_pointed_out(world):
+    world.write(".python-version", "3.11")
+    world.write("train.py", "import torch")
+    assert "python:3.11 has no PyTorch" in " ".join(guess_project(world.root, world.reporter).to_do)
+    world.write("requirements.txt", "torch")
+    assert "no PyTorch" not in " ".join(guess_project(world.root, world.reporter).to_do)
+
+
 def test_a_file_that_cannot_be_read_is_named(world):
     config_for(world, {"pyproject.toml": "[broken"})
     assert "pyproject.toml is left out of the guess" in world.reporter.text
