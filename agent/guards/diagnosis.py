@@ -36,6 +36,13 @@ _SYMPTOMS = (
         r"CUDA_ERROR_UNSUPPORTED_PTX_VERSION|PTX was compiled with an unsupported toolchain",
         "The host's driver is too old for the job's CUDA. Set [pod] min_cuda to that version.",
     ),
+    (
+        Reason.UNSUPPORTED_GPU,
+        r"no kernel image is available|CUDA_ERROR_NO_BINARY_FOR_GPU|"
+        r"cudaErrorNoKernelImageForDevice",
+        "The job's CUDA build has no code for this GPU. Blackwell cards need CUDA 12.8 and torch "
+        "2.7 or later, and cards before Turing need an older build. Change the image or --gpu.",
+    ),
     (Reason.DISK_FULL, r"No space left on device|Disk quota exceeded", DISK_FULL),
     (
         Reason.MISSING_LIBRARY,
@@ -46,6 +53,12 @@ _SYMPTOMS = (
         Reason.MISSING_MODULE,
         r"No module named '?([\w.]+)",
         "The Python module {} is missing. Install it in `setup` or in the base image.",
+    ),
+    (
+        Reason.SETUP_FAILED,
+        r"error: externally-managed-environment",
+        "pip may not install into this machine's own Python. Activate a virtual environment "
+        'before you spawn, or set PIP_BREAK_SYSTEM_PACKAGES = "1" under [env].',
     ),
 )
 

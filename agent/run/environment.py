@@ -8,14 +8,14 @@ from agent.core.placeholders import LAST_SAVE, variable_of
 from agent.core.records.pod_env import PodEnv
 from agent.core.records.pod_layout import BIN
 from agent.core.records.run import Spec
-from agent.run import torchrun
+from agent.run import image_defaults, torchrun
 from agent.runtime.workspace import Workspace
 
 
 def job_environment(
     pod: PodEnv, spec: Spec, workspace: Workspace, resumed: bool = False
 ) -> dict[str, str]:
-    """The pod's own variables without its keys, then the spec's, then Mayfly's."""
+    """The pod's own variables, mended and without its keys, then the spec's, then Mayfly's."""
     inherited = {
         name: value
         for name, value in pod.variables.items()
@@ -24,7 +24,8 @@ def job_environment(
     for name in ("MAYFLY_RESUMED", LAST_SAVE):
         inherited.pop(name, None)
     distributed = torchrun.variables(pod, spec.processes) if spec.processes else {}
-    env = {"PYTHONUNBUFFERED": "1", **distributed, **inherited, **spec.env}
+    mended = {n: v for n, v in image_defaults.mended(pod).items() if n not in spec.secrets}
+    env = {"PYTHONUNBUFFERED": "1", **distributed, **inherited, **mended, **spec.env}
     return {
         **env,
         "PATH": f"{workspace.project / BIN}{os.pathsep}{env.get('PATH', os.defpath)}",
