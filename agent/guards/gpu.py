@@ -101,3 +101,19 @@ class GpuMeter:
                 rates = nvml.nvmlDeviceGetUtilizationRates(device)
                 loads.append(GpuLoad(rates.gpu, rates.memory, share, watts, memory_bytes))
         return loads
+
+    def allocated_bytes(self) -> int | None:
+        """The most memory that programs hold on one GPU, or None unless every GPU tells."""
+        try:
+            return max(map(self._allocated_on, self._devices), default=None)
+        except self._nvml.NVMLError:
+            return None
+
+    def _allocated_on(self, device: object) -> int:
+        nvml = self._nvml
+        try:
+            memory = nvml.nvmlDeviceGetMemoryInfo(device, nvml.nvmlMemory_v2)
+        except nvml.NVMLError_FunctionNotFound:  # such a driver counts no reserve of its own
+            return int(nvml.nvmlDeviceGetMemoryInfo(device).used)
+        # NVIDIA's manuals disagree on whether `used` includes the driver's reserve.
+        return int(memory.total - memory.free - memory.reserved)

@@ -1,4 +1,4 @@
-"""Tells a webhook how a run ended, from inside the pod."""
+"""Tells a webhook how a run ended, or what cannot wait for its end, from inside the pod."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import tenacity
 
 from agent import USER_AGENT
 from agent.core.records import pod_env
+from agent.core.records.model import Status
 from agent.core.records.run import Result
 from agent.pod.services import PodServices
 from agent.runtime.run_warnings import shortened
@@ -39,7 +40,8 @@ class Notice(NamedTuple):
     def text(self) -> str:
         why = f" ({self.reason})" if self.reason not in (None, self.status) else ""
         cost = "" if self.cost is None else f", cost ${self.cost:.2f}"
-        headline = f"{self.model or 'A run'} {self.status}{why}{cost}. Run {self.run_id}."
+        status = "is running" if self.status == Status.RUNNING else self.status
+        headline = f"{self.model or 'A run'} {status}{why}{cost}. Run {self.run_id}."
         parts = [f"{headline} {self.detail}".strip(), *(f"Warning: {w}" for w in self.warnings)]
         room = MAX_TEXT
         # The short ones first, so that a long one takes only the room that they leave.
@@ -51,8 +53,6 @@ class Notice(NamedTuple):
 
 def notify(pod: PodServices, model: str, result: Result) -> None:
     """Send the result to the pod's webhook, if it has one. A failure is only logged."""
-    if not (url := pod.env.get(pod_env.WEBHOOK)):
-        return
     notice = Notice(
         run_id=pod.env.run_id,
         model=model,
@@ -64,8 +64,20 @@ def notify(pod: PodServices, model: str, result: Result) -> None:
         outputs_complete=result.outputs_complete,
         warnings=result.warnings or [],
     )
-    kind = pod.env.get(pod_env.WEBHOOK_FORMAT)
-    pod.scheduler.wait(pod.scheduler.submit(lambda: send(url, kind, notice)), GIVE_UP_AFTER_S)
+    _deliver(pod, notice)
+
+
+def alert(pod: PodServices, model: str, warning: str) -> None:
+    """Likewise, send a warning of a run that goes on."""
+    _deliver(
+        pod, Notice(pod.env.run_id, model, Status.RUNNING, None, "", None, None, False, [warning])
+    )
+
+
+def _deliver(pod: PodServices, notice: Notice) -> None:
+    if url := pod.env.get(pod_env.WEBHOOK):
+        kind = pod.env.get(pod_env.WEBHOOK_FORMAT)
+        pod.scheduler.wait(pod.scheduler.submit(lambda: send(url, kind, notice)), GIVE_UP_AFTER_S)
 
 
 def format_of(url: str) -> str:

@@ -28,6 +28,7 @@ from agent.guards.stacks import dump_stacks
 from agent.guards.stall import StallWatch, total_usage
 from agent.pod.services import PodServices
 from agent.run import torchrun
+from agent.run.gpu_use import watching_gpu_use
 from agent.run.shell_watch import ShellWatch, watch, without_watch
 from agent.runtime.background import Tolerant
 from agent.runtime.cgroup import read_memory
@@ -123,7 +124,8 @@ class Job:
         env: Mapping[str, str] = self.env
         if spec.processes and not spec.interactive:
             argv, env = torchrun.wrap(spec.command, argv, env)
-        exit_code = self._run(argv, env, when_frozen)
+        with watching_gpu_use(self._pod, spec, self._warn):
+            exit_code = self._run(argv, env, when_frozen)
         at_exit()
         return self._final_exit_code(exit_code)
 

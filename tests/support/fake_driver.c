@@ -14,12 +14,30 @@ int cuDriverGetVersion(int *version) { *version = setting("FAKE_CUDA", 12080); r
 int nvmlInitWithFlags(unsigned flags) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = setting("FAKE_GPUS", 1); return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, size_t *device) { *device = index + 1; return 0; }
-/* GPU 0 holds 1 GiB, GPU 1 holds 2 GiB, and so on. */
+
+/* Programs hold 1 GiB on GPU 0, 2 GiB on GPU 1, and so on. FAKE_MIB is for the last GPU alone. */
+static const unsigned long long TOTAL = 48ULL << 30;
+static unsigned long long reserved(void) {
+  return (unsigned long long)setting("FAKE_RESERVED_MIB", 0) << 20;
+}
+static unsigned long long allocated(size_t device) {
+  int mib = setting("FAKE_MIB", -1);
+  if (mib < 0) return (unsigned long long)device << 30;
+  return device == setting("FAKE_GPUS", 1) ? (unsigned long long)mib << 20 : 0;
+}
 int nvmlDeviceGetMemoryInfo(size_t device, unsigned long long total_free_used[3]) {
-  total_free_used[0] = 48ULL << 30;
-  total_free_used[2] = (unsigned long long)device << 30;
-  total_free_used[1] = total_free_used[0] - total_free_used[2];
-  return 0;
+  total_free_used[0] = TOTAL;
+  total_free_used[2] = reserved() + allocated(device);
+  total_free_used[1] = TOTAL - total_free_used[2];
+  return setting("FAKE_MEMORY_ERROR", 0);
+}
+struct memory { unsigned version; unsigned long long total, reserved, free, used; };
+int nvmlDeviceGetMemoryInfo_v2(size_t device, struct memory *memory) {
+  memory->total = TOTAL;
+  memory->reserved = reserved();
+  memory->used = allocated(device);
+  memory->free = TOTAL - reserved() - allocated(device);
+  return setting("FAKE_MEMORY_V2_ERROR", setting("FAKE_MEMORY_ERROR", 0));
 }
 int nvmlDeviceGetEnforcedPowerLimit(void *device, unsigned *mw) { *mw = 300000; return 0; }
 int nvmlDeviceGetPowerUsage(void *device, unsigned *mw) {
