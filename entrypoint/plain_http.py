@@ -7,6 +7,7 @@ It keeps to Python 3.6, so that an image which is too old for the agent can stil
 """
 
 import contextlib
+import functools
 import hashlib
 import hmac
 import os
@@ -74,7 +75,17 @@ def _sha256(data: bytes) -> str:
 
 
 def _setting(name: str) -> str:
-    return os.environ.get(f"MAYFLY_STORE_{name}", "")
+    return variables().get(f"MAYFLY_STORE_{name}", "")
+
+
+@functools.lru_cache(maxsize=None)
+def variables() -> "dict[str, str]":
+    """The environment, and the keys that the entrypoint offers. See agent/core/handover.py."""
+    if not os.environ.get("MAYFLY_KEYS_FD"):
+        return dict(os.environ)
+    with open(int(os.environ["MAYFLY_KEYS_FD"]), "rb") as pipe:
+        pairs = [os.fsdecode(item).partition("=") for item in pipe.read().split(b"\0")]
+    return {**{name: value for name, _, value in pairs if name}, **os.environ}
 
 
 def _call(method: str, url: str, body: str = "") -> str:

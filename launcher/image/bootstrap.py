@@ -44,7 +44,8 @@ def put_agent(store: Store) -> None:
 @cache
 def _agent() -> bytes:
     files = agent_files("agent") | {
-        "requirements.txt": asset("docker/requirements.txt").read_bytes()
+        "requirements.txt": asset("docker/requirements.lock").read_bytes(),
+        "bounds.txt": asset("docker/requirements.txt").read_bytes(),
     }
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as bundle:

@@ -15,7 +15,7 @@ _PIP_SETTINGS = ("index-url", "extra-index-url", "trusted-host", "proxy")
 
 
 def build_context() -> io.BytesIO:
-    paths = (DOCKERFILE, "docker/install-system.sh", "docker/requirements.txt")
+    paths = (DOCKERFILE, "docker/install-system.sh", "docker/requirements.lock")
     files = {path: read_source(asset(path)) for path in paths}
     return io.BytesIO(as_tar(files | agent_files("agent", "entrypoint") | _pip_files()))
 
