@@ -166,7 +166,10 @@ class Recorder:
                 self._gpu, self._gpu_at = readings, self._clock.monotonic()
             with self._data:
                 if readings and self._collector and not self._finished.is_set():
-                    system, moment = self._collector.metrics.system, round(self._clock.time(), 1)
+                    system, moment = (
+                        self._collector.metrics.system,
+                        round(self._clock.now().timestamp(), 1),
+                    )
                     for name, value in readings.items():
                         system.setdefault(name, Series("time")).add(moment, value)
                     self._changes += 1

@@ -57,8 +57,8 @@ def plan_hello(subject: Subject, folder: Path) -> Spawn:
         min_vram=1,
         sort="price",
         ssh=False,
-        start_timeout=float(settings.limits.start_timeout),
-        max_runtime=settings.limits.start_timeout + WORKING_S,
+        start_timeout=float(settings.limits.start_timeout_s),
+        max_runtime=settings.limits.start_timeout_s + WORKING_S,
         max_cost=MAX_COST,
     )
     launch.pods[0].env[pod_env.TRACE_ENDING] = "1"

@@ -78,8 +78,7 @@ def _show_price(launch: Spawn) -> None:
     launch.fleet.reporter.say(
         f"The cheapest pod is {first.gpu} on {first.place}, at {dollars(first.price_per_hour)}/h, "
         f"with the image {pod.settings.image.reference}. Worst case "
-        f"{dollars(guess.worst + guess.beyond)}: the dearest fallback for "
-        f"{duration((pod.limits.max_runtime or 0) + UPLOAD_S)}. "
+        f"{dollars(guess.worst + guess.beyond)}, at the dearest fallback. "
         "Keep this running until it is done. It tries this one provider; --provider names another."
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import click
 
 from launcher.doctor.findings import Finding
+from launcher.terminal.output import echo
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
@@ -12,6 +13,6 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 def print_findings(findings: Iterable[Finding], err: bool) -> None:
     for finding in findings:
         status = click.style(f"{finding.status:8}", fg=_COLOURS[finding.status])
-        click.echo(f"{status} {finding.name:15} {finding.detail}", err=err)
+        echo(f"{status} {finding.name:15} {finding.detail}", err=err)
         if finding.fix:
-            click.echo(f"{'':24} Fix: {finding.fix}", err=err)
+            echo(f"{'':24} Fix: {finding.fix}", err=err)

@@ -2,7 +2,7 @@ import click
 
 from launcher.cli.options import current_project, json_option, project_options
 from launcher.image.publish import publish_image
-from launcher.terminal.output import print_json
+from launcher.terminal.output import echo, print_json
 
 
 @click.command("build-push")
@@ -22,4 +22,4 @@ def build_push(tag: str | None, pull: bool, no_push: bool, as_json: bool, **flag
     if as_json:
         print_json(published)
     else:
-        click.echo(published.image)
+        echo(published.image)
