@@ -4,6 +4,14 @@
 # the provider would start the container again and go on billing.
 set -u
 
+# Values that are too long for the cloud arrive in pieces: see launcher/providers/long_values.py.
+if [ -n "${MAYFLY_LONG_000:-}" ]; then
+  while IFS= read -r -d '' entry; do export "${entry?}"; done < <(
+    for piece in "${!MAYFLY_LONG_@}"; do printf %s "${!piece}"; done | base64 -d
+  )
+  unset entry "${!MAYFLY_LONG_@}"
+fi
+
 readonly AGENT_DONE=86 NO_AGENT=87
 readonly ROUNDS_BEFORE_STOP=6
 readonly REFUSALS_BEFORE_LOSS=3
@@ -51,15 +59,16 @@ end'
 
 value_of() { if [[ $1 =~ ^[A-Za-z_][A-Za-z0-9_]*$ ]]; then echo "${!1:-}"; fi; }
 
-# Sets $is_rented, $pod, $pod_key and $api, and sorts the cloud's ways by their effect.
+# Sets $is_rented, $pod, $pod_key, $api and $cloud_keys, and sorts the cloud's ways by their effect.
 read_cloud() {
-  local line id_variable key_variable api_variable default_api
-  is_rented='' ways_to_terminate=() ways_to_stop=() ways_to_delete_cluster=()
+  local line id_variable key_variable api_variable default_api others
+  is_rented='' cloud_keys='' ways_to_terminate=() ways_to_stop=() ways_to_delete_cluster=()
   case $provider in local | docker) return ;; esac
   while IFS= read -r line; do
     case $line in
       'cloud|'*)
-        IFS='|' read -r _ _ id_variable key_variable api_variable default_api _ < <(echo "$line")
+        IFS='|' read -r _ _ id_variable key_variable api_variable default_api others _ < <(echo "$line")
+        cloud_keys="$key_variable $others"
         is_rented=1 pod=$(value_of "${id_variable:-MAYFLY_POD_NAME}")
         pod_key=$(value_of "$key_variable") api=$(value_of "$api_variable")
         api=${api:-$default_api}
@@ -71,6 +80,36 @@ read_cloud() {
     esac
   done < <(describe_cloud)
 }
+
+# agent/core/records/pod_env.py has the same names.
+is_key() {
+  case $1 in
+    MAYFLY_STORE_ACCESS_KEY | MAYFLY_STORE_SECRET_KEY | MAYFLY_STORE_SESSION_TOKEN) ;;
+    MAYFLY_STORE_POD_KEY | MAYFLY_STORE_AGENT_URL | MAYFLY_SIGNED_URL_*) ;;
+    MAYFLY_ACCOUNT_KEY | MAYFLY_WEBHOOK | MAYFLY_REGISTRY_PASSWORD) ;;
+    AWS_ACCESS_KEY_ID | AWS_SECRET_ACCESS_KEY | AWS_SESSION_TOKEN) ;;
+    RUNPOD_API_KEY | RUNPOD_S3_ACCESS_KEY | RUNPOD_S3_SECRET | CONTAINER_API_KEY | VAST_API_KEY) ;;
+    *) [[ " $cloud_keys " == *" $1 "* ]] ;;
+  esac
+}
+
+# Puts the keys in a pipe for the next child. agent/core/handover.py defines the format.
+offer_keys() { exec 8< <(printf '%s\0' ${our_keys[@]+"${our_keys[@]}"}); }
+
+# A job can read the environment with which any process began, whatever was unset since. So this
+# script starts again without the keys, and takes them back as variables that no child inherits.
+our_keys=()
+if [ -z "${MAYFLY_KEYS_FD:-}" ]; then
+  read_cloud
+  for our_key in $(compgen -e); do
+    if is_key "$our_key"; then our_keys+=("$our_key=${!our_key}") && unset "$our_key"; fi
+  done
+  offer_keys
+  MAYFLY_KEYS_FD=8 exec "$BASH" "${BASH_SOURCE[0]}" "$@"
+fi
+while IFS= read -r -d '' -u 8 our_key; do
+  if [ -n "$our_key" ]; then our_keys+=("$our_key") && printf -v "${our_key%%=*}" %s "${our_key#*=}"; fi
+done
 read_cloud
 
 # shellcheck disable=SC2317,SC2329 # called by the traps
@@ -99,6 +138,7 @@ supervise() {
 
 plain_http() {
   local python
+  offer_keys
   python=$(command -v python3 || command -v python) && "$python" -E "$here/plain_http.py" "$@"
 }
 
@@ -147,8 +187,11 @@ run_command() {
   local words variables
   read -r -a words < <(echo "$1")
   read -r -a variables < <(echo "$2")
-  command -v "${words[0]}" >/dev/null &&
+  command -v "${words[0]}" >/dev/null && (
+    # shellcheck disable=SC2086,SC2163 # the cloud's own program looks for the cloud's keys there
+    export PATH $cloud_keys
     env ${variables[@]+"${variables[@]}"} timeout 15 "${words[@]}" >/dev/null 2>&1
+  )
 }
 
 # Tries one way, which is a line of the cloud's description. Succeeds if the cloud accepted it.
@@ -264,6 +307,7 @@ kill_when_silent() {
 exec 9> >(kill_when_silent >/dev/null 2>&1)
 
 run_agent() {
+  offer_keys
   MAYFLY_PULSE_FD=9 supervise bash "$here/entrypoint-generic.sh"
   status=$?
   echo >&9

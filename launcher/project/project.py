@@ -138,7 +138,7 @@ class Project:
 
     @cached_property
     def store(self) -> Store:
-        return open_store(self.address)
+        return open_store(self.address, notify=self.reporter.say)
 
     def state_directory(self) -> Path:
         """Returns .mayfly/, which is created on first use and hidden from git."""
