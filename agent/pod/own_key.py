@@ -12,6 +12,7 @@ import requests
 from agent import USER_AGENT
 from agent.core import codec
 from agent.core.errors import RecordError, StoreError
+from agent.core.keyed_store import KeyedStore
 from agent.core.records.model import Reason
 from agent.core.records.pod_key import (
     Key,
@@ -26,7 +27,6 @@ from agent.core.records.pod_key import (
 from agent.core.records.run import Outcome
 from agent.core.store.address import POD_KEY
 from agent.core.store.base import Store, save
-from agent.core.store.keyed import KeyedStore
 from agent.pod.services import PodServices
 from agent.runtime.stop import RESUME_ADVICE
 

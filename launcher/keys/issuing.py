@@ -11,9 +11,9 @@ import msgspec
 from agent.core import layout
 from agent.core.clock import Clock
 from agent.core.errors import StoreError
+from agent.core.keyed_store import KeyedStore
 from agent.core.records.pod_key import Access, KeyRecord, KeyRing, Ticket, key_record, seal
 from agent.core.store.base import put_confirmed
-from agent.core.store.keyed import KeyedStore
 from launcher.keys.mints import CannotMintError, mint_of
 from launcher.project.project import Project
 from launcher.project.store_location import is_aws

@@ -84,8 +84,9 @@ class _StsMint:
     def _mint(
         self, access: Access, most: int, ask: Callable[..., Any], advice: str, partition: str = ""
     ) -> tuple[list[Key], datetime]:
-        from botocore.exceptions import BotoCoreError, ClientError
-        from botocore.parsers import ResponseParserError
+        from botocore.exceptions import ClientError
+
+        from agent.core.store.s3_faults import status_of
 
         def policy(part: Access) -> str:
             return policy_text(part, self._address, partition)
@@ -97,8 +98,9 @@ class _StsMint:
                 key = Key(part, got["AccessKeyId"], got["SecretAccessKey"], got["SessionToken"])
                 return key, got["Expiration"]
             except ClientError as error:  # its message can quote the access key
-                raise _StsError(call, error.response["Error"].get("Code", ""), advice) from None
-            except (BotoCoreError, ResponseParserError, KeyError) as error:
+                code = error.response.get("Error", {}).get("Code") or str(status_of(error))
+                raise _StsError(call, code, advice) from None
+            except Exception as error:  # a store that has no STS may answer anything
                 raise _StsError(call, type(error).__name__, advice) from None
 
         first, *others = divided(access, lambda part: len(policy(part)) <= most)

@@ -76,11 +76,12 @@ def test_a_secret_in_the_settings_reaches_the_job_and_nothing_else(user, runpod,
     assert (user.scratch / "setup").read_text() == f"{TOKEN}\n"
     (run,) = user.json("status")
     said += [user.run(command, run["run_id"]) for command in ("status", "logs")]
-    said.append(user.run("resume", run["run_id"], "--wait"))
+    said.append(user.run("resume", run["run_id"], "--unproven", "--wait"))
     assert got().splitlines() == [TOKEN, PASSWORD, PASSWORD, f"Bearer {TOKEN}"]
 
     shown = "".join(done.stdout + done.stderr for done in said)
     assert "HF_TOKEN=***" in shown
+    assert "keeps the `resume_args`" not in shown
     assert "\x9b" not in shown
     everything = (shown + repr(s3.contents(volume))).lower()
     assert TOKEN[3:].lower() not in everything

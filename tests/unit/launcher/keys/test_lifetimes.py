@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from agent.core import keyed_store
 from agent.core.records.pod_env import PodEnv
 from agent.core.records.pod_key import KeyRecord, key_record
-from agent.core.store import keyed
 from agent.core.store.base import load, save
 from agent.pod import own_key
 from launcher.base.errors import ConfigError
@@ -23,7 +23,7 @@ DAY = timedelta(days=1)
 @pytest.fixture
 def bucket_with(world, monkeypatch):
     """Gives the project these variables. Whatever the keys, the store is the one in memory."""
-    monkeypatch.setattr(keyed, "open_store", lambda *_: world.store)
+    monkeypatch.setattr(keyed_store, "open_store", lambda *_: world.store)
     monkeypatch.setattr(own_key, "_download", lambda url: None)
 
     def configure(toml="", **variables):

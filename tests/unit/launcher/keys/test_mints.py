@@ -10,9 +10,9 @@ from urllib.parse import parse_qsl
 
 import pytest
 
+from agent.core import keyed_store
 from agent.core.errors import RecordError
 from agent.core.records.pod_key import Access, Key, KeyRing, seal, unseal
-from agent.core.store import keyed
 from agent.core.store.address import StoreAddress
 from agent.core.store.base import put_bytes
 from launcher.keys.access import RunOnPod, access_of
@@ -141,8 +141,8 @@ def test_a_copy_between_two_keys_goes_through_the_pod(monkeypatch, size):
     memory, data = MemoryStore(FakeClock()), bytes(range(size))
     put_bytes(memory, "old/file", data)
     monkeypatch.setattr(memory, "copy", lambda *_: pytest.fail("no one key may do this"))
-    monkeypatch.setattr(keyed, "open_store", lambda *_: memory)
-    monkeypatch.setattr(keyed, "RELAY_BYTES", 10)
+    monkeypatch.setattr(keyed_store, "open_store", lambda *_: memory)
+    monkeypatch.setattr(keyed_store, "RELAY_BYTES", 10)
     keys = [Key(Access(writes=("new/*",)), "w", "", ""), Key(Access(reads=("old/*",)), "r", "", "")]
-    keyed.KeyedStore(address(), lambda: keys, FakeClock()).copy("old/file", "new/file")
+    keyed_store.KeyedStore(address(), lambda: keys, FakeClock()).copy("old/file", "new/file")
     assert memory.get("new/file") == data
