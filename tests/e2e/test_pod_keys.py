@@ -85,7 +85,7 @@ def test_a_pods_key_opens_its_run_and_reads_its_lineage_and_no_other(user, vast,
         "spawn", "--models", "B", "--wait", "--", "echo b > {output}/b; echo 1 > {checkpoints}/c"
     )
     first = user.spawn("sh count.sh", "--wait", code=1)
-    (second,) = user.json("resume", "A", "--wait")
+    (second,) = user.json("resume", "A", "--unproven", "--wait")
     assert user.outputs()["from"] == b"7\n"
     assert (user.outputs()["rows"], user.status()["warnings"]) == (b"1 2", [])
 
