@@ -138,8 +138,7 @@ supervise() {
 
 plain_http() {
   local python
-  offer_keys
-  python=$(command -v python3 || command -v python) && "$python" -E "$here/plain_http.py" "$@"
+  python=$(command -v python3 || command -v python) && offer_keys && "$python" -E "$here/plain_http.py" "$@"
 }
 
 # Installs curl in a bare image, which has nothing that speaks HTTPS.

@@ -29,6 +29,7 @@ _FEEDERS = {"cat", "zcat", "echo", "printf", "yes", "seq"}
 _QUESTIONS = {"test", "[", "[[", "grep", "which", "type", "command", "hash", "read", "pgrep"}
 _QUESTIONS |= {"cmp", "diff", "false"}
 _WRAPPERS = {"env", "stdbuf", "sudo", "nice", "nohup", "unbuffer"}
+_NOTED_CHARACTERS = 400  # of a command; shell_watch.sh cuts it there
 _BROKEN_PIPE_CODES = (141, 120)  # by the signal, and of Python
 _LEAVES_EARLY = re.compile(r"head\b|[ef]?grep\b.* (-[a-zA-Z]*[qm]|--quiet|--max-count)|sed\b.*q\b")
 # With any of these, the script looks after its background jobs itself.
@@ -155,7 +156,13 @@ class ShellWatch:
         with contextlib.suppress(OSError):
             self._stopping.touch()
 
-    def conclude(self, exit_code: int, output: str, warn: Callable[[str, str], None]) -> int:
+    def conclude(
+        self,
+        exit_code: int,
+        output: str,
+        warn: Callable[[str, str], None],
+        mask: Callable[[str], str] = str,
+    ) -> int:
         """Warn of ignored failures, and return the run's exit code. `output` is the log's end."""
         notes = list(self._notes())
         if notes and (notes[-1].kind == "last" or exit_code) and exit_code in notes[-1].codes:
@@ -165,7 +172,7 @@ class ShellWatch:
             while exit_code and notes and notes[-1][1:] == last[1:]:
                 notes.pop()  # the run's own failure needs no warning
         sentences = (
-            self._sentence(note, n) for note in notes for n in _failed_members(note, output)
+            self._sentence(note, n, mask) for note in notes for n in _failed_members(note, output)
         )
         for sentence in list(dict.fromkeys(sentences))[:MAX_WARNINGS]:
             warn(sentence, sentence)
@@ -178,9 +185,12 @@ class ShellWatch:
         fatal = (n for n in failed if self._strict or is_cut_short or _is_main(commands, n))
         return next((note.codes[n] for n in fatal), 0)
 
-    def _sentence(self, note: _Note, n: int) -> str:
+    def _sentence(self, note: _Note, n: int, mask: Callable[[str], str]) -> str:
         where = f"Line {note.line} of {'`setup`' if self._step == 'setup' else 'the command'}"
-        command = " ".join(note.commands[n].replace("\\\n", "").split())[:MAX_SHOWN_CHARACTERS]
+        words = mask(note.commands[n]).replace("\\\n", "").split()
+        if note.kind == "alone" and len(note.commands[n].encode()) >= _NOTED_CHARACTERS:
+            words.pop()  # it may be the start of a secret, which no mask would know
+        command = " ".join(words)[:MAX_SHOWN_CHARACTERS]
         advice = "" if self._strict else " With strict = true, that ends the run."
         if note.kind == "job":
             return f"{where}: a job in the background exited with code {note.codes[n]}.{advice}"

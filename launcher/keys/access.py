@@ -8,7 +8,8 @@ from typing import NamedTuple
 from agent.core import layout
 from agent.core.records.pod_key import Access
 
-AGENTS = posixpath.dirname(layout.agent_bundle(""))
+_AGENTS = posixpath.dirname(layout.agent_bundle(""))  # first, as a stock image has only one key
+_BY_HASH = tuple(f"{f}/" for f in (_AGENTS, layout.MANIFESTS, layout.PACKS, layout.OBJECTS))
 MAX_NAMED_SIBLINGS = 8
 _ID_TIME = len("YYYYMMDD-HHMMSS-")
 # How many levels of a key name one run's folder. Any other input is told by its first level.
@@ -28,9 +29,9 @@ def access_of(
     writes = [folder for run in runs for folder in _folders(run.run_id, run.model)]
     if nodes > 1:  # by this a node tells a silent node from a store that takes no writes
         writes.append(f"{layout.INTERNAL}/probe")
-    reads = [f"{folder}/*" for folder in (AGENTS, layout.MANIFESTS, layout.PACKS, layout.OBJECTS)]
+    reads = [f"{folder}*" for folder in _BY_HASH]
     reads += [f for run in runs for old in run.earlier for f in _folders(old, run.model)[:-1]]
-    reads += _covering(key for key in input_keys if not key.startswith(f"{layout.INTERNAL}/"))
+    reads += _covering(key for key in input_keys if not key.startswith(_BY_HASH))
     if len(siblings) <= MAX_NAMED_SIBLINGS:
         reads += [f"{layout.RUNS}/{run_id}/*" for run_id in sorted(siblings)]
     else:  # the ids of one launch begin with the same few seconds

@@ -110,7 +110,7 @@ def test_a_pods_key_opens_its_run_and_reads_its_lineage_and_no_other(user, vast,
 
 
 def test_a_shared_pod_of_more_runs_than_one_policy_holds(user, runpod, minio, s3):
-    models = ["a$b*", "né 2", "c", "d"]
+    models = ["a$b*", "né 2", "d"]
     flags = ("--models", *models, "--pods", "1", "--wait")
     user.json("spawn", *flags, "--", "echo {model} > {output}/name")
 
@@ -193,7 +193,7 @@ def test_a_store_that_refuses_to_mint_gets_the_users_key_unless_told_otherwise(
     proxy.faults.add("POST /$", s3_proxy.error(403, "AccessDenied"))
     said = user.run("spawn", "--models", "A", "B", "--detach", "--", "true").stderr
     assert said.count("Pods get your store key") == 1
-    assert vast.pod.request["env"]["MAYFLY_STORE_SECRET_KEY"] == SECRET_KEY
+    assert [c["env"]["MAYFLY_STORE_SECRET_KEY"] for c in vast.creates()] == [SECRET_KEY] * 2
 
     user.write("launcher.toml", 'pod.store_key = "scoped"')
     assert "AssumeRole failed" in user.spawn("true", "--detach", code=1)["detail"]

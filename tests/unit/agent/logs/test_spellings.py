@@ -5,6 +5,7 @@ import html
 import json
 import re
 import shlex
+import subprocess
 from urllib.parse import quote, quote_plus
 
 import pytest
@@ -15,6 +16,7 @@ from agent.core.hidden_secrets import hide, reveal
 from agent.core.masking import Masker
 from agent.logs.run_log import RunLog
 from agent.metrics.parsing import Parser
+from agent.run.shell_watch import watch
 from agent.runtime.run_warnings import Warnings
 from tests.support.clock import FakeClock
 from tests.support.memory_store import MemoryStore
@@ -100,3 +102,15 @@ def test_a_hidden_secret_comes_back_exactly(words):
         assert reveal(hidden, secrets) == [command]
         assert hidden[0].count("{model}") == command.count("{model}")
         assert not re.search("b(\\$|%24)c", hidden[0])
+
+
+@pytest.mark.parametrize("secret", [TOKEN, "eyJ" + "a1B2" * 150])
+def test_a_warning_that_quotes_a_command_cuts_no_secret_in_two(tmp_path, secret):
+    line = f"ls /absent/{'x' * 90} {secret}\ntrue"
+    argv, shell = watch("command", line, {}, (), False, tmp_path / "report")
+    subprocess.run(argv, capture_output=True, check=True)
+    warnings = {}
+    shell.conclude(0, "", warnings.__setitem__, Masker([secret]).mask)
+    (warning,) = warnings.values()
+    assert "ls /absent" in warning
+    assert secret[:5] not in warning
