@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from agent.core.records import pod_env
-from agent.core.records.budget import allowance, latest_start_s, longest_life_s
+from agent.core.records.budget import GIVING_UP_S, allowance, latest_start_s, longest_life_s
 from launcher.base.errors import ConfigError
 from launcher.base.text import count, dollars, duration
 from launcher.launch.past_runs import PastRuns
@@ -36,7 +36,7 @@ def estimate(
     dearest = highest_price(pod, requests)
     price = requests[0].price_per_hour if requests else dearest
     worst = worst_case(pod, requests, is_detached)
-    guess = Estimate(price, worst, dearest * pod.limits.upload_timeout / 3600)
+    guess = Estimate(price, worst, dearest * (pod.limits.upload_timeout + GIVING_UP_S) / 3600)
 
     total_s, basis = 0.0, ""
     for run in pod.members or [pod]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from agent.core.records.budget import GIVING_UP_S
 from agent.core.records.log import last_lines
 from agent.core.records.model import LaunchRole, Phase, PodState, Reason, Status
 from agent.core.records.pod_env import DEFAULT_UPLOAD_TIMEOUT_S
@@ -16,8 +17,6 @@ from agent.core.records.run import RUN_PLACEHOLDER, Launch, Outcome, Result, Sta
 from launcher.image.older_agent import OLD_AGENT
 from launcher.runs.liveness import is_lost
 from launcher.runs.status import RunStatus
-
-GIVING_UP_S = 120  # an agent's last tries at a store that is down, and ending its pod
 
 
 class Records(NamedTuple):

@@ -14,6 +14,7 @@ from agent.core.records.run import RUN_PLACEHOLDER, Limits, Outcome
 DEFAULT_MAX_RUNTIME_S = 24 * 3600.0
 SAVING_S = 30.0  # for the records, what the job writes as it stops, and ending the pod
 DELETING_S = 10.0  # from the end of a hold until the provider stops billing
+GIVING_UP_S = 180.0  # on top of `upload_timeout`: the first and last tries at a store that is down
 MAX_RESERVE = 0.1  # the largest share of a limit that is set aside on a guess
 # A byte on the disk was downloaded once, or is uploaded once and then read back.
 TRAFFIC_PER_DISK = 2

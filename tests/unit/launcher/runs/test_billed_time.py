@@ -25,7 +25,7 @@ def test_a_loss_that_is_seen_late_costs_no_more_than_the_agent_would_have_retrie
     run = world.spawn()
     world.pod(run).delete()
     world.clock.sleep(86400)
-    assert billed_s(world, run) == pytest.approx(420, abs=1)
+    assert billed_s(world, run) == pytest.approx(480, abs=1)
 
 
 def test_a_pod_that_never_started_costs_until_its_deadline(world):
