@@ -12,6 +12,7 @@ from tests.support import campaign, simulated_campaign
 def test_both_promises_hold_on_each_kind_of_pod(s3, tmp_path, seed):
     report = campaign.Case(seed, s3, tmp_path).run()
     assert (report.left_billing, report.lost, report.broken) == (0, [], []), report
+    assert not report.overspent
 
 
 def test_the_judge_of_real_processes_notices_a_lost_result(s3, tmp_path, monkeypatch):

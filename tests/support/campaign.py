@@ -1,6 +1,7 @@
 """One seeded case with real processes: generated jobs, faults at random points, and a resume."""
 
 import contextlib
+import json
 import random
 import shutil
 import signal
@@ -13,6 +14,7 @@ import psutil
 from tests.jobs.generated import SOURCE
 from tests.support import runpod_stand_in, s3_proxy, vast_stand_in
 from tests.support.campaign_judge import Judge
+from tests.support.clock import wrong_laptop_clock, wrong_pod_clock
 from tests.support.faults import Faults
 from tests.support.processes import REPOSITORY
 from tests.support.s3_server import ACCESS_KEY, SECRET_KEY
@@ -73,6 +75,12 @@ class Report:
     lost: list = field(default_factory=list)
     broken: list = field(default_factory=list)  # other promises
     was_half_a_first_save: bool = False
+    stated: float = 0  # the worst cases of its launches, in dollars
+    billed: float = 0
+
+    @property
+    def overspent(self):
+        return self.billed > self.stated
 
 
 class Case:
@@ -89,29 +97,55 @@ class Case:
             Judge(model, self.dice, self.user, self.report, is_shared=runs > 1)
             for model in "AB"[:runs]
         ]
+        self._clock_dice = random.Random(f"clocks {seed}")
         self._journal_events, self._is_armed = Faults(), True
 
     def run(self):
         faults = self.dice.choices(*zip(*FAULTS.items(), strict=True), k=self.dice.randint(1, 3))
         plan = [(self.dice.choice(list(PHASES)), fault) for fault in faults]
-        try:
+        with self._closing(), self._clocks(is_skewed=self._clock_dice.random() < 0.25):
             self._write_project(10 if "store down for good" in faults else 120)
             self._spawn(plan)
             self._await_end()
             self._calm_down()
             self.report.endings = [judge.of_first_pod(self.proxy.stored) for judge in self.judges]
             if any(ending != "succeeded" for ending in self.report.endings):
+                self._note_worst_case("resume", "case", "--detach")
                 self.user.ask("resume", "case", "--detach")
                 self._await_end()
             lost_a_disk = any(fault in LOSE_THE_DISK for _, fault in self.report.faults)
             for judge in self.judges:
                 judge.of_the_end(self.proxy.stored, lost_a_disk)
+            self._note_bill()
+        return self.report
+
+    @contextlib.contextmanager
+    def _closing(self):
+        try:
+            yield
             self.report.broken += self.cloud.violations
         finally:
             self.cloud.close()
             self.proxy.close()
             self.user.close()
-        return self.report
+
+    def _clocks(self, is_skewed):
+        if not is_skewed:
+            return contextlib.nullcontext()
+        whose, ahead_s = map(self._clock_dice.choice, (["laptop", "pod"], [-600, 720]))
+        self.report.faults.append(("whole run", f"wrong {whose} clock"))
+        if whose == "pod":
+            return wrong_pod_clock(self.user, self.proxy, ahead_s)
+        return wrong_laptop_clock(self.user, ahead_s)
+
+    def _note_worst_case(self, *command):
+        """The runs of a shared pod each show the pod's figure."""
+        first, *_ = json.loads(self.user.ask(*command, "--dry-run", "--json"))
+        self.report.stated += first["worst_case_cost"]
+
+    def _note_bill(self):
+        pods = self.cloud.pods.values()
+        self.report.billed = sum(pod.billed_s * pod.price_per_hour / 3600 for pod in pods)
 
     def _open_account(self, directory):
         if self.provider == "runpod":
@@ -151,13 +185,15 @@ class Case:
         self.user.write("launcher.toml", "\n".join([*lines, own]))
 
     def _spawn(self, plan):
+        models = [judge.model for judge in self.judges]
+        spawn = ("spawn", "--models", *models, "--group", "case", "--detach")
+        self._note_worst_case(*spawn)
         # Armed as the pod is created, so that the launcher's own requests set no fault off.
         self.cloud.vet = lambda request: [self._arm(*planned) for planned in plan]
         if self.dice.random() < 0.1:
             self.cloud.faults.add("(POST /v2/pods|PUT .*/asks/.*) by", "lose reply", times=1)
             self.report.faults.append(("creating", "api loses replies"))
-        models = [judge.model for judge in self.judges]
-        self.user.ask("spawn", "--models", *models, "--group", "case", "--detach")
+        self.user.ask(*spawn)
         self.cloud.vet = lambda request: None
         self._journal_events.take("created")
         self.report.broken += ["two pods"] * (len(self.cloud.pods) > 1)

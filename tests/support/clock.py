@@ -1,11 +1,13 @@
-"""A clock that moves only when somebody sleeps on it."""
+"""A clock that moves only when somebody sleeps on it, and clocks that are wrong."""
 
+import contextlib
 import heapq
 import itertools
 import threading
 import time
+from unittest import mock
 
-from agent.core.clock import Clock
+from agent.core.clock import SYSTEM_CLOCK, Clock
 
 
 class FakeClock(Clock):
@@ -33,3 +35,24 @@ class FakeClock(Clock):
     def after(self, seconds, event):
         with self._lock:
             heapq.heappush(self._planned, (self.elapsed_s + seconds, next(self._order), event))
+
+
+@contextlib.contextmanager
+def wrong_laptop_clock(user, ahead_s):
+    """Each of the user's commands that runs in this process starts with a clock that is off."""
+    invoke = user._invoke
+
+    def invoke_with_wrong_clock(args):
+        wrong = {"time": lambda: time.time() + ahead_s, "behind_s": 0.0}
+        with mock.patch.multiple(SYSTEM_CLOCK, **wrong):
+            return invoke(args)
+
+    with mock.patch.object(user, "_invoke", invoke_with_wrong_clock):
+        yield
+
+
+@contextlib.contextmanager
+def wrong_pod_clock(user, proxy, ahead_s):
+    """A pod has this machine's clock, so the store's and the laptop's are moved instead."""
+    with mock.patch.object(proxy, "clock_offset_s", -ahead_s), wrong_laptop_clock(user, -ahead_s):
+        yield
