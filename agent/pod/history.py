@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -12,15 +13,18 @@ from agent.core import layout
 from agent.core.claims import Claim
 from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.errors import RecordError, RefusedError, StoreError, StoreFullError
+from agent.core.hidden_secrets import revealed
 from agent.core.records import pod_env
 from agent.core.records.model import Reason
 from agent.core.records.pod_env import PodEnv
 from agent.core.records.run import RUN_PLACEHOLDER, Outcome, Result, RunRecords, Spec, State
 from agent.core.results.manifests import read_inventory
+from agent.core.store.address import POD_KEY
 from agent.core.store.base import Store
 from agent.core.store.directory import DirectoryStore
 from agent.core.store.opening import open_store
 from agent.core.store.store_time import ask_folder
+from agent.pod.own_key import open_pod_store
 from agent.pod.services import PodServices
 from agent.runtime.retry import retry_store
 from agent.runtime.stop import RESUME_ADVICE
@@ -39,7 +43,8 @@ class History:
     spec: Spec | RecordError
     # A create whose reply was lost, or two launchers, can make two pods. Only one gets the run.
     is_of_another_pod: bool = False
-    saved_outcome: Outcome | None = None  # set if an earlier agent stored all the job's files
+    # Set if an earlier agent stored all the job's files, or if the run cannot be claimed.
+    known_outcome: Outcome | None = None
 
 
 def start_patience_s(env: PodEnv) -> float:
@@ -53,13 +58,19 @@ def load_history(pod: PodServices) -> History:
     patience_s = env.upload_timeout_s if pod.workspace.is_unsaved else start_patience_s(env)
 
     def read() -> History:
-        records = RunRecords(store_of(env), layout.node(env.run_id, env.node))
-        return retry_store(lambda: _read(records, env.pod_id, pod.clock), pod.clock, patience_s)
+        store = open_pod_store(pod) if env.get(POD_KEY) else store_of(env)
+        records = RunRecords(store, layout.node(env.run_id, env.node))
+        history = retry_store(lambda: _read(records, env.pod_id), pod.clock, patience_s)
+        is_unclaimed = isinstance(history.spec, Spec) and not (history.state or history.result)
+        return _after_claiming(history, pod) if is_unclaimed else history
 
     reading = pod.scheduler.submit(read)
     if not pod.scheduler.wait(reading, patience_s + START_PATIENCE_S):
         raise StoreError("The store has stopped answering.")
-    return reading.result()
+    history = reading.result()
+    if isinstance(history.spec, RecordError):
+        return history
+    return replace(history, spec=revealed(history.spec, env.variables))
 
 
 def claim_run(records: RunRecords, pod_id: str, clock: Clock) -> bool:
@@ -71,18 +82,26 @@ def claim_run(records: RunRecords, pod_id: str, clock: Clock) -> bool:
         return True  # the first heartbeat will find out, and say, if nothing can be written
 
 
-def _read(records: RunRecords, pod_id: str, clock: Clock) -> History:
+def _after_claiming(history: History, pod: PodServices) -> History:
+    claim = partial(claim_run, history.records, pod.env.pod_id, pod.clock)
+    try:
+        has_won = retry_store(claim, pod.clock, start_patience_s(pod.env))
+    except StoreError as error:
+        detail = pod.log.masker.mask(str(error))
+        return replace(history, known_outcome=Outcome.failed(Reason.STORE_UNWRITABLE, detail))
+    return replace(history, is_of_another_pod=not has_won)
+
+
+def _read(records: RunRecords, pod_id: str) -> History:
     result, state = records.result(), records.state()
-    is_of_another_pod = (
-        state.pod_id != pod_id if state else not (result or claim_run(records, pod_id, clock))
-    )
+    is_of_another_pod = state is not None and state.pod_id != pod_id
     try:
         spec = records.spec() or RecordError(f"{records.key('spec')} is not in the store.")
     except RecordError as error:
         return History(records, result, state, error, is_of_another_pod)
     inventory = read_inventory(records) if state and not result else None
-    saved_outcome = inventory.outcome if inventory else None
-    return History(records, result, state, spec, is_of_another_pod, saved_outcome)
+    known_outcome = inventory.outcome if inventory else None
+    return History(records, result, state, spec, is_of_another_pod, known_outcome)
 
 
 def store_of(env: PodEnv) -> Store:
@@ -101,7 +120,7 @@ def ending_of_earlier_attempt(
 ) -> Outcome | None:
     """How the run has ended already, or None if the job is to be started, or started again."""
     state = history.state
-    known = on_disk or history.saved_outcome or (state.outcome if state else None)
+    known = on_disk or history.known_outcome or (state.outcome if state else None)
     # A restart begins with the same SIGTERM as a stop, so an interrupted run may go on.
     if known and (known.reason != Reason.INTERRUPTED or agent_exit or history.result):
         return known

@@ -6,6 +6,7 @@ import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -24,8 +25,10 @@ from launcher.base.text import dollars, duration
 from launcher.launch.placement import Placement
 from launcher.launch.plan import FilesOf, PlannedRun
 from launcher.launch.record import describe_request, new_launch
+from launcher.launch.store_keys import StoreKeys
 from launcher.providers.base import Pod, Provider, Request
 from launcher.providers.http_api import ApiError
+from launcher.runs import catalogue
 from launcher.runs.down import remove_pod
 from launcher.runs.fleet import Fleet
 from launcher.runs.status_reader import READERS
@@ -60,11 +63,12 @@ class Creation:
         self,
         fleet: Fleet,
         placement: Placement,
+        keys: StoreKeys,
         run: PlannedRun,
         files_of: FilesOf,
         interrupted: threading.Event,
     ) -> None:
-        self.fleet, self.run = fleet, run
+        self.fleet, self.run, self._keys = fleet, run, keys
         self.pod: Pod | None = None
         self.records: RunRecords = fleet.records(run.run_id)
         self.launch = new_launch(fleet, run)
@@ -82,6 +86,7 @@ class Creation:
         """Leaves either `pod` or `launch.ended` set."""
         launch = self.launch
         try:
+            self._enter_in_catalogue()
             self._write_members()
             self.pod = self._create_or_wait()
         except MayflyError as error:
@@ -139,6 +144,11 @@ class Creation:
         if keep != self.pod.id:
             self.pod, self.launch.pod_id = Pod(keep, self.launch.pod_name, PodState.RUNNING), keep
             self.save()
+
+    def _enter_in_catalogue(self) -> None:
+        ids = [run.run_id for run in (self.run, *self.run.members) if not run.follows]
+        with ThreadPoolExecutor(READERS) as pool:  # `take_over` has entered the others
+            list(pool.map(partial(catalogue.enter, self.fleet.store), ids))
 
     def _write_members(self) -> None:
         """Point each member's record at this pod, after the pod's own record exists."""
@@ -204,7 +214,7 @@ class Creation:
                     continue
                 self._write_records(request)
                 try:
-                    return self._create_once(request)
+                    return self._create_once(self._keys.equip(self.run, request, self._files_of))
                 except NoCapacityError as error:
                     self._placement.release(request)
                     tried.append(f"{request.gpu} on {request.place}")

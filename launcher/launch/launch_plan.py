@@ -7,10 +7,12 @@ from typing import Protocol
 from launcher.base.errors import ConfigError
 from launcher.files.store_space import SpaceProbe
 from launcher.launch.assign import deal_out, group_name
+from launcher.launch.costs import require_covered
 from launcher.launch.past_runs import PastRuns
 from launcher.launch.placement import Placement, highest_price
 from launcher.launch.plan import FilesOf, PlannedRun
 from launcher.launch.repeats import finish_launch
+from launcher.launch.store_keys import StoreKeys
 from launcher.providers.base import Request
 from launcher.providers.registry import LOCAL_PROVIDERS
 from launcher.runs.fleet import Fleet
@@ -62,6 +64,7 @@ class LaunchPlan:
         self.runs = [dataclasses.replace(r, group=self.group) for r in left]
         self.pods = deal_out(self.runs, len(runs), fleet.clock)
         self.placement = Placement(fleet, self.past_runs.failed_machines())
+        self.store_keys = StoreKeys(fleet)
         self.requests: dict[str, list[Request]] = {}  # by the pod's name, in the order of trying
         self.is_detached = False  # whether nobody will wait for the pods to start
         self.plan()
@@ -74,6 +77,8 @@ class LaunchPlan:
         for pod in self.pods:
             requests, settings = self.requests[pod.name], pod.settings
             self.placement.ceilings[pod.name] = highest_price(pod, requests)
+            self.store_keys.check(pod, requests)
+            require_covered(pod, requests, self.is_detached)
             if settings.limits.wait_for_capacity and not (requests or settings.pod.max_price):
                 raise ConfigError(
                     f"Nothing is on offer for {pod.name} now, so there is no price to show. "
@@ -88,3 +93,5 @@ class LaunchPlan:
                 "A cluster takes no stopAt, so nothing would end one that never starts. "
                 "Drop --detach."
             )
+        for pod in self.pods:
+            require_covered(pod, self.requests[pod.name], is_detached=True)

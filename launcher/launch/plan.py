@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.codec import FORMAT
+from agent.core.hidden_secrets import has_hidden_secrets
 from agent.core.placeholders import Command
 from agent.core.records import pod_env
 from agent.core.records.run import (
@@ -91,6 +92,9 @@ class PlannedRun:
             "[outputs]": settings.outputs != OutputSettings(),
             "isolate": self.members and settings.group.isolate,
             "saves outside {checkpoints}": self.resumes_found_saves,
+            "a secret's value in the command (write '$NAME' in its place)": has_hidden_secrets(
+                self.command, settings.setup, settings.resume_args, settings.env, self.params
+            ),
         }
         own = [name for name, is_asked in asked.items() if is_asked]
         return list(dict.fromkeys(own + [name for m in self.members for name in m.new_settings]))

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from agent.core import layout
 from agent.core.errors import MayflyError
+from agent.core.hidden_secrets import hide
 from agent.core.records.model import LaunchRole, PodState, Status
 from agent.core.records.run import Launch, OutputRules, Resumes, Spec
 from agent.core.results.inventory import Inventory
@@ -30,6 +31,7 @@ from launcher.launch.stopped_pods import destroy_if_outbid, plan_for_stopped_pod
 from launcher.launch.succession import as_successor, require_ended
 from launcher.launch.sweeps import Variant
 from launcher.project.config_file import Table
+from launcher.project.project import Project
 from launcher.project.schema import SAVES_KEPT, Config, Image, OutputSettings
 from launcher.runs.fleet import Fleet
 from launcher.runs.lineage import lineages
@@ -154,7 +156,7 @@ def _continuation(
         stock = {"image": earlier["image"]} if _has_no_image(fleet, launch.model) else {}
         earlier = {"pod": earlier["pod"], "group": earlier["group"], **stock}
     settings = fleet.project.settings(flags, launch.model, earlier)
-    _warn_of_unused_edits(in_file, settings, fleet.reporter)
+    _warn_of_unused_edits(in_file, settings, fleet.project)
     command = settings.command or spec.command
     variant = Variant(launch.model, spec.params)
     run = plan_run(fleet.project, variant, settings, command, launch.position, fleet.clock)
@@ -170,14 +172,16 @@ def _continuation(
     return run, scopes
 
 
-def _warn_of_unused_edits(in_file: Config, used: Config, reporter: Reporter) -> None:
+def _warn_of_unused_edits(in_file: Config, used: Config, project: Project) -> None:
     """A user often edits these two for a resume, and would expect the edit to apply."""
+    secrets = project.secret_values(used.secrets)
+    in_file_args, used_args = (hide(as_shell_text(c.resume_args), secrets) for c in (in_file, used))
     for name, edited, kept, unset in (
-        ("`resume_args`", as_shell_text(in_file.resume_args), as_shell_text(used.resume_args), ""),
+        ("`resume_args`", in_file_args, used_args, ""),
         ("[outputs]", in_file.outputs, used.outputs, OutputSettings()),
     ):
         if edited not in (kept, unset):
-            reporter.warn(
+            project.reporter.warn(
                 f"The run keeps the {name} that it had. --update would use the project's."
             )
 

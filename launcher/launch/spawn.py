@@ -15,7 +15,9 @@ from agent.core.records.model import PodState
 from agent.core.records.run import Outcome
 from launcher.base.errors import ConfigError
 from launcher.base.signals import on_signals
+from launcher.files.holds import holding
 from launcher.launch.await_start import await_first_heartbeat
+from launcher.launch.costs import funded
 from launcher.launch.create import Creation
 from launcher.launch.launch_plan import LaunchFiles, LaunchPlan
 from launcher.launch.manifest import PodManifest
@@ -63,16 +65,10 @@ class Spawn(LaunchPlan):
             self.check_detachable()
         self._has_waited = await_start
         self.fleet.project.prepare_store()
-        files_of = self.payload.upload()
-        for pod in self.pods:
-            self.placement.prepare(pod, self.requests[pod.name])
-        warn_of_edits(self.fleet, self.skipped, self.runs, files_of)
-        with on_signals(self._note_interrupt):
-            self._keep_only(self._take_over_all())
-            for step in self.before_creating:
-                step()
-            with ThreadPoolExecutor(len(self.pods)) as pool:
-                list(pool.map(lambda pod: self._place(pod, files_of, await_start), self.pods))
+        with holding(self.fleet.store, self.fleet.clock, self.fleet.reporter) as hold:
+            files_of = self.payload.upload()
+            hold.narrow_to(key for run in self.runs for key in files_of(run).manifests)
+            self._start_pods(files_of, await_start)
         self._write_manifest()
 
     def statuses(self) -> list[RunStatus]:
@@ -85,6 +81,17 @@ class Spawn(LaunchPlan):
         with contextlib.suppress(MayflyError):
             known = {status.run_id: status for status in self.fleet.statuses(ids)}
         return [known.get(run.run_id) or _as_created(run, c, moment) for run, c in runs]
+
+    def _start_pods(self, files_of: FilesOf, await_start: bool) -> None:
+        for pod in self.pods:
+            self.placement.prepare(pod, self.requests[pod.name])
+        warn_of_edits(self.fleet, self.skipped, self.runs, files_of)
+        with on_signals(self._note_interrupt):
+            self._keep_only(self._take_over_all())
+            for step in self.before_creating:
+                step()
+            with ThreadPoolExecutor(len(self.pods)) as pool:
+                list(pool.map(lambda pod: self._place(pod, files_of, await_start), self.pods))
 
     def _take_over_all(self) -> list[PlannedRun]:
         """Returns the runs that are this launcher's to start. Raises if there is none."""
@@ -120,8 +127,12 @@ class Spawn(LaunchPlan):
 
     def _place(self, run: PlannedRun, files_of: FilesOf, await_start: bool) -> None:
         """Get the run a pod, and another each time that the host is to blame for a failure."""
+        price, spent = self.placement.ceilings[run.name], 0.0
+        run = funded(run, price) or run
         for replacements_left in range(run.settings.limits.max_replacements, -1, -1):
-            creation = Creation(self.fleet, self.placement, run, files_of, self.interrupted)
+            creation = Creation(
+                self.fleet, self.placement, self.store_keys, run, files_of, self.interrupted
+            )
             self._latest[run.name], launch = creation, creation.launch
             try:
                 self._start(creation, await_start)
@@ -131,16 +142,16 @@ class Spawn(LaunchPlan):
             if not launch.ended:
                 return
             detail = launch.ended.detail
-            left = run.budget and run.budget - (launch.cost_until(self.fleet.clock.now()) or 0)
-            may_replace = replacements_left and (left is None or left > 0) and not launch.site
+            spent += launch.cost_until(self.fleet.clock.now()) or 0
+            left = funded(run, price, spent) if replacements_left and not launch.site else None
             blames_host = self._note_if_host_failed(creation, launch.ended)
-            if not (blames_host and may_replace) or self.interrupted.is_set():
+            if not (blames_host and left) or self.interrupted.is_set():
                 self.problems[run.name] = detail
                 return
             first_sentence = detail.partition(". ")[0]
             self.fleet.reporter.say(f"{run.name}: {first_sentence}. Replacing the pod.")
             try:
-                run = self._replacement(dataclasses.replace(run, budget=left))
+                run = self._replacement(left)
             except MayflyError as error:
                 self.problems[run.name] = f"{detail} {error}"
                 return

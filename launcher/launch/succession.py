@@ -15,6 +15,7 @@ from agent.core.records.wishes import Wish
 from launcher.base.errors import ConfigError
 from launcher.launch.plan import PlannedRun
 from launcher.launch.record import new_launch
+from launcher.runs import catalogue
 from launcher.runs.fleet import Fleet
 from launcher.runs.lineage import id_after, next_id
 from launcher.runs.wishes import state_wish
@@ -62,6 +63,7 @@ def take_over(fleet: Fleet, run: PlannedRun) -> None:
     def is_taken() -> bool:
         return records.launch() is not None
 
+    catalogue.enter(fleet.store, run.run_id)
     try:
         while True:
             began = clock.time()  # unlike the monotonic clock, it goes on while a laptop sleeps

@@ -156,6 +156,7 @@ class Launch(Record, kw_only=True):
     keeps_disk: bool = False
     stop_at: datetime | None = None  # the provider's own deadline, if it took one
     held_until: datetime | None = None  # once `extend` has moved the end of a hold
+    stops: list[tuple[datetime, datetime]] = []  # from and until when, once `start` has ended one
     start_timeout_s: float = 600
     lineage: str = ""  # the first run, if this one resumes another
     settings: dict[str, Any] = {}  # tables of launcher.toml as they applied, for `resume`
@@ -183,7 +184,10 @@ class Launch(Record, kw_only=True):
     def cost_until(self, moment: datetime) -> float | None:
         if self.price_per_hour is None:
             return None
-        hours = max(0, (moment - self.created_at).total_seconds()) / 3600
+        hours, since = 0.0, self.created_at
+        for stopped_at, started_at in (*sorted(self.stops), (moment, moment)):
+            hours += max(0, (min(stopped_at, moment) - since).total_seconds()) / 3600
+            since = max(since, started_at)
         return round(self.price_per_hour * hours, 6)
 
 

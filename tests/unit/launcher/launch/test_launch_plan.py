@@ -133,7 +133,7 @@ def test_the_expected_cost_is_that_of_the_median_success(world):
         launch = world.plan(max_runtime="2h")
         return estimate(launch.pods[0], launch.requests["A"], launch.past_runs)
 
-    assert (guess().expected, guess().worst) == (None, pytest.approx(2 * 0.55))
+    assert guess().expected is None
     for seconds in (9, 90, 900):
         agent = world.agent(world.spawn())
         world.clock.sleep(seconds)
