@@ -5,17 +5,18 @@ from agent.core.errors import MayflyError, StoreError
 from agent.core.records.model import LaunchRole, Phase, PodState, Reason, Status
 from agent.core.records.run import Launch, Outcome, State
 from agent.core.records.wishes import Wish
-from agent.core.results.joining import node_records
 from launcher.base.errors import ProviderError
 from launcher.base.text import duration
 from launcher.providers.base import Provider
 from launcher.runs.fleet import Fleet
-from launcher.runs.liveness import Stage, is_silent
+from launcher.runs.liveness import Stage
+from launcher.runs.pod_agents import at_work, unfinished_agents
 from launcher.runs.status import RunStatus, may_hold_only_copy
-from launcher.runs.wishes import state_wish
+from launcher.runs.wishes import read_wishes, state_wish
 
 CONFIRM_TIMEOUT_S = 30.0
 POLL_S = 0.5
+RESTATE_EVERY_S = 15.0
 # A pod on this machine removes its own work directory, if it is given the time to end itself.
 TIDY_UP_S = 6.0
 FORCED = Outcome(
@@ -33,7 +34,7 @@ def bring_down(fleet: Fleet, run_id: str, force: bool, timeout_s: float) -> None
     is deleted with the last of its members.
     """
     launch = fleet.launch(run_id)
-    run, outcome = _stop_job(fleet, fleet.status(run_id), force, timeout_s)
+    run, outcome = _stop_job(fleet, fleet.status(run_id), launch, force, timeout_s)
     if launch.role is LaunchRole.MEMBER:
         if outcome:
             record_ending(fleet, run_id, launch, outcome)
@@ -50,7 +51,7 @@ def remove_pod(
         ids = [pod_id] if pod_id else [pod.id for pod in provider.pods() if pod.name == pod_name]
         for each in ids:
             provider.terminate(each)
-        if not _gone_within(provider, ids, CONFIRM_TIMEOUT_S, clock):
+        if not gone_within(provider, ids, CONFIRM_TIMEOUT_S, clock):
             raise ProviderError("The provider accepted the deletion but still shows the pod.")
     except ProviderError as error:
         raise ProviderError(
@@ -64,34 +65,26 @@ def record_ending(fleet: Fleet, run_id: str, launch: Launch, outcome: Outcome | 
     state_wish(fleet.records(run_id), Wish(ended=outcome, ended_at=fleet.clock.now()))
 
 
-def nodes_at_work(fleet: Fleet, run: RunStatus) -> list[State]:
-    """The heartbeats of a cluster's other nodes, which can go on after node 0 has ended."""
-    if run.role is not LaunchRole.CLUSTER or run.outputs_complete:
-        return []
-    others = node_records(fleet.records(run.run_id), run.nodes)[1:]
-    states = filter(None, (records.state() for records in others if not records.result()))
-    return [state for state in states if not is_silent(state.heartbeat_at, fleet.clock.now())]
-
-
 def _stop_job(
-    fleet: Fleet, run: RunStatus, force: bool, timeout_s: float
+    fleet: Fleet, run: RunStatus, launch: Launch, force: bool, timeout_s: float
 ) -> tuple[RunStatus, Outcome | None]:
     """Returns the run as it then stands, and the outcome to record if no agent will write one."""
     records, outcome = fleet.records(run.run_id), None
     if not run.is_over:
         outcome = FORCED if force else NEVER_STARTED
-    has_busy_nodes = run.is_over and run.has_live_pod and not force and nodes_at_work(fleet, run)
-    has_hold = run.held_until and run.role is not LaunchRole.MEMBER
-    if outcome or has_busy_nodes or has_hold:
+    is_busy = run.is_over and not force and at_work(fleet, unfinished_agents(fleet, run, launch))
+    is_in_use = outcome or is_busy or (run.held_until and run.role is not LaunchRole.MEMBER)
+    # A pod that has not started may escape deletion, and a stopped one may start again by itself.
+    if is_in_use or not (run.outputs_complete or run.pod_state == PodState.GONE):
         try:
-            # Also for a pod that has not started: if it escapes deletion, it ends itself.
             state_wish(records, Wish(cancel=True))
-        except StoreError:
-            if not force:
+        except StoreError as error:
+            if is_in_use and not force:
                 raise
-    if has_busy_nodes or (outcome and not force and records.state()):
-        _wait_until_saved(fleet, run.run_id, timeout_s)
-        return fleet.status(run.run_id), None
+            if not force and may_hold_only_copy(run, fleet.launch(run.pod_run_id)):
+                fleet.reporter.warn(f"{run.run_id} could not be told to end. {error}")
+    if is_busy or (outcome and not force and records.state()):
+        return _wait_until_saved(fleet, run.run_id, launch, timeout_s), None
     return run, outcome
 
 
@@ -99,16 +92,16 @@ def _end_own_pod(
     fleet: Fleet, run: RunStatus, launch: Launch, outcome: Outcome | None, force: bool
 ) -> None:
     may_exist = run.pod_state != PodState.GONE
-    if may_exist and may_hold_only_copy(run, launch) and not force:
-        raise MayflyError(
-            f"The pod {run.pod_id} may hold the only copy of the results. Start it again and it "
-            f"saves them and ends, or discard them with `launcher down --force {run.run_id}`."
-        )
+    is_precious = may_hold_only_copy(run, launch) and not force
+    if may_exist and is_precious:
+        raise _only_copy(run, run.run_id)
     if run.liveness(fleet.clock.now()).stage is Stage.LOST:
         fleet.reporter.warn(f"{run.run_id} was lost. {run.detail}")
+    if is_precious and not launch.site:
+        return  # if the provider is wrong to say that it is gone, a deletion would make it so
     provider = fleet.provider_of(launch)
     if launch.site and run.outputs_complete and run.pod_id:
-        _gone_within(provider, [run.pod_id], TIDY_UP_S, fleet.clock)
+        gone_within(provider, [run.pod_id], TIDY_UP_S, fleet.clock)
     remove_pod(provider, launch.pod_name, run.pod_id, fleet.clock)
     if outcome or (run.held_until and may_exist):  # the end of a hold is the end of its cost
         try:
@@ -117,35 +110,64 @@ def _end_own_pod(
             fleet.reporter.warn(f"The pod is gone, but the store could not be told. {error}")
 
 
+def _only_copy(pod: RunStatus, run_id: str) -> MayflyError:
+    way_on = f"`launcher start {run_id}` has it save them and end"
+    if pod.has_live_pod:
+        way_on = f"It saves them and ends if it can; see `launcher status {run_id}`"
+    return MayflyError(
+        f"The pod {pod.pod_id} may hold the only copy of the results, so it was left. {way_on}. "
+        f"`launcher down --force {pod.run_id}` discards them."
+    )
+
+
 def _end_shared_pod_if_unused(
     fleet: Fleet, run_id: str, shared_pod: str, force: bool, timeout_s: float
 ) -> None:
-    others = fleet.statuses([i for i in fleet.launch(shared_pod).members if i != run_id])
-    if all(other.is_over for other in others):
-        # Forcing one member must not discard the results of another.
-        has_unsaved = any(
-            other.phases and not other.outputs_complete and other.reason != Reason.FORCED
-            for other in others
+    launch = fleet.launch(shared_pod)
+    other_ids = [i for i in launch.members if i != run_id]
+    others = fleet.statuses(other_ids)
+    if not all(other.is_over for other in others):
+        return
+    if unreadable := sorted({*other_ids} - {other.run_id for other in others}):
+        raise MayflyError(
+            f"{run_id} has ended, but its pod was left: {unreadable[0]} cannot be read, and may "
+            f"still work there. `launcher down {shared_pod}` ends all of the pod's runs."
         )
-        bring_down(fleet, shared_pod, force and not has_unsaved, timeout_s)
+    # Forcing one member must not discard the results of another.
+    force = force and not any(
+        other.phases and not other.outputs_complete and other.reason != Reason.FORCED
+        for other in others
+    )
+    # Outbid members go on when the pod gets its GPU back, unless they too were told to end.
+    outbid = (other.run_id for other in others if other.reason == Reason.OUTBID)
+    if not (force or all(read_wishes(fleet.records(i)).cancel for i in outbid)):
+        pod = fleet.status(shared_pod)
+        if pod.pod_state == PodState.STOPPED and may_hold_only_copy(pod, launch):
+            raise _only_copy(pod, run_id)
+    bring_down(fleet, shared_pod, force, timeout_s)
 
 
-def _wait_until_saved(fleet: Fleet, run_id: str, timeout_s: float) -> None:
+def _wait_until_saved(fleet: Fleet, run_id: str, launch: Launch, timeout_s: float) -> RunStatus:
     """The timeout starts again at each heartbeat of an agent that is saving."""
     fleet.reporter.say(f"{run_id}: stopping the job and saving its outputs")
-    clock, members = fleet.clock, fleet.launch(run_id).members
-    deadline, last_beats = clock.monotonic() + timeout_s, None
+    clock, members = fleet.clock, launch.members
+    deadline, last_beats, stated_at = clock.monotonic() + timeout_s, None, clock.monotonic()
     while True:
-        run = fleet.status(run_id)
-        nodes = nodes_at_work(fleet, run) if run.has_live_pod else []
-        if run.is_over and not nodes:
-            return
+        run, others = fleet.status(run_id), []
+        if run.is_over or run.role is LaunchRole.CLUSTER:
+            others = at_work(fleet, unfinished_agents(fleet, run, launch))
+        if run.is_over and not others:
+            return run
         going = [member for member in fleet.statuses(members) if not member.is_over]
         members = [member.run_id for member in going]
-        agents: list[RunStatus | State] = [run, *going, *nodes]
+        agents: list[RunStatus | State] = [run, *going, *others]
         beats = [agent.heartbeat_at for agent in agents if agent.phase == Phase.SAVING]
         if beats and beats != last_beats:
             deadline, last_beats = clock.monotonic() + timeout_s, beats
+        if not beats and clock.monotonic() - stated_at > RESTATE_EVERY_S:
+            # An old launcher, or one that died while writing, may have overwritten the wish.
+            state_wish(fleet.records(run_id), Wish(cancel=True))
+            stated_at = clock.monotonic()
         if clock.monotonic() > deadline:
             raise MayflyError(
                 f"No result came within {duration(timeout_s)}, so the pod {run.pod_id} was left "
@@ -154,7 +176,7 @@ def _wait_until_saved(fleet: Fleet, run_id: str, timeout_s: float) -> None:
         clock.sleep(2 * POLL_S)
 
 
-def _gone_within(provider: Provider, pod_ids: list[str], seconds: float, clock: Clock) -> bool:
+def gone_within(provider: Provider, pod_ids: list[str], seconds: float, clock: Clock) -> bool:
     deadline = clock.monotonic() + seconds
     while any(provider.get(pod_id) for pod_id in pod_ids):
         if clock.monotonic() > deadline:

@@ -13,11 +13,20 @@ from launcher.runs.status import RunStatus
 
 def spelt_out(fleet: Fleet, names: tuple[str, ...]) -> list[str]:
     """Replace each group's name with the ids of the runs that end it. Other names stay."""
-    spelt: list[str] = []
+    spelt, has_group = list[str](), False
     for name in names:
         run_ids = fleet.group(name, this_project=True) if name else []
         spelt += _targets_in_group(fleet, run_ids) if run_ids else [name]
+        has_group = has_group or bool(run_ids)
+    if has_group:
+        _warn_of_runs_of_no_known_group(fleet)
     return list(dict.fromkeys(spelt))
+
+
+def _warn_of_runs_of_no_known_group(fleet: Fleet) -> None:
+    run_ids = fleet.run_ids()
+    for run_id in sorted({*run_ids} - fleet.launches(run_ids).keys()):
+        fleet.reporter.warn(f"Leaving {run_id}: it cannot be read, and may be of this group.")
 
 
 def with_pods(fleet: Fleet, every_project: bool) -> tuple[list[str], list[str]]:
@@ -39,8 +48,9 @@ def _targets_in_group(fleet: Fleet, run_ids: list[str]) -> list[str]:
     pods = fleet.launches(sorted({x.shared_pod or i for i, x in launches.items()}))
     whole = [i for i, pod in pods.items() if {*pod.members} <= {*run_ids}]
     members = {i: x.shared_pod for i, x in launches.items() if x.role is LaunchRole.MEMBER}
+    ended = {run.run_id for run in fleet.statuses(whole) if not _needs_ending(fleet, run)}
     return [
-        *(run.run_id for run in fleet.statuses(whole) if _needs_ending(fleet, run)),
+        *(run_id for run_id in whole if run_id not in ended),  # one that cannot be read is reported
         *(run_id for run_id, shared_pod in members.items() if shared_pod not in whole),
     ]
 
@@ -69,17 +79,15 @@ def end_without_store(fleet: Fleet, names: tuple[str, ...], problem: MayflyError
             unknown += f"\nThere may be more at {name}, which cannot be asked. {error}"
     if not answered:
         raise problem from None
-    by_name = {
-        n: pod for pod in pods for n in (pod.id, pod.name, pod.name.removeprefix(POD_PREFIX))
-    }
-    if not names or not set(names) <= by_name.keys():
+    words = {pod: {pod.id, pod.name, pod.name.removeprefix(POD_PREFIX)} for pod in pods}
+    if not names or not set(names) <= set().union(*words.values()):
         listed = "".join(f"\n  {pod.id}  {pod.name}" for pod in pods) or " none"
         raise MayflyError(
             f"{problem} `launcher down --force POD_ID` needs no store. The pods are:{listed}"
             + unknown
         ) from None
     fleet.reporter.warn(str(problem))
-    for pod in {by_name[name] for name in names}:
+    for pod in (pod for pod in pods if words[pod].intersection(names)):
         remove_pod(pods[pod], pod.name, pod.id, fleet.clock)
         fleet.reporter.say(f"{pod.name}: the pod is gone.")
 

@@ -1,24 +1,29 @@
 """Finds pods that bill for nothing, and ends those that it safely can."""
 
 import math
-from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import msgspec
 
 from agent.core.errors import MayflyError
-from agent.core.records.model import OpenEnum, Phase, PodState, Reason
-from agent.core.records.run import Launch, Outcome
+from agent.core.records.model import LaunchRole, OpenEnum, Phase, PodState, Reason, Status
+from agent.core.records.run import Launch, Outcome, State
 from agent.core.store.base import takes_writes
-from launcher.providers.base import POD_PREFIX, Pod, Provider
+from launcher.base.errors import ProviderError
+from launcher.providers.base import POD_PREFIX, ClusterProvider, Pod, Provider
 from launcher.providers.pod_finder import is_visible_here
 from launcher.providers.registry import provider_for
-from launcher.runs.derive import reported_pod_id
-from launcher.runs.down import nodes_at_work, record_ending, remove_pod
+from launcher.runs.down import record_ending, remove_pod
 from launcher.runs.fleet import Fleet
-from launcher.runs.liveness import Stage
+from launcher.runs.lineage import successor_of
+from launcher.runs.liveness import SILENT_AFTER_S, Stage
 from launcher.runs.names import RUN_ID
+from launcher.runs.pod_agents import at_work, unfinished_agents
 from launcher.runs.status import RunStatus, may_hold_only_copy
+from launcher.runs.wishes import read_wishes
+
+# Longer than an agent takes between two heartbeats, for one whose store has only just come back.
+LOOK_AGAIN_AFTER_S = 15.0
 
 Action = Literal["remove", "stop", "keep"]
 
@@ -47,10 +52,17 @@ class Judgement(NamedTuple):
     action: Action
 
 
+class _Suspect(NamedTuple):
+    provider: Provider
+    pod: Pod
+    run: RunStatus
+    launch: Launch
+    judgement: Judgement
+
+
 class _Options(NamedTuple):
     silent_after_s: float
     force: bool
-    dry_run: bool
 
 
 class Reaped(msgspec.Struct, kw_only=True):
@@ -72,16 +84,47 @@ def reap_pods(
 ) -> tuple[list[Reaped], list[str]]:
     """Returns the pods that bill for nothing, and a sentence for each thing that failed.
 
-    Only a pod that is named after a run in this store is touched.
+    Only a pod that is named after a run in this store is touched, and only if a second look,
+    just before, finds the same.
     """
-    run_ids, reaped, problems = set(fleet.run_ids()), list[Reaped](), []
+    run_ids, problems = set(fleet.run_ids()), list[str]()
     if run_ids and not (force or dry_run or takes_writes(fleet.store)):
         fleet.reporter.warn(
             "The store takes no writes, so a silent pod may well be working and is left."
         )
         silent_after_s = math.inf
-    options = _Options(silent_after_s, force, dry_run)
-    for name in _providers_in_use(fleet, run_ids):
+    options = _Options(silent_after_s, force)
+
+    def look(provider: Provider, pod: Pod, run_id: str) -> _Suspect | None:
+        try:
+            return _examine(fleet, provider, pod, run_id, options)
+        except MayflyError as error:
+            problems.append(f"Leaving {pod.id}: {error}")
+            return None
+
+    suspects = list(filter(None, (look(*found) for found in _pods_of(fleet, run_ids, problems))))
+    if dry_run:
+        return [_item(suspect) for suspect in suspects], problems
+    if any(_rests_on_heartbeat(suspect.judgement) for suspect in suspects):
+        fleet.clock.sleep(min(LOOK_AGAIN_AFTER_S, silent_after_s))
+    reaped = []
+    for first in suspects:
+        if first.judgement.action == "keep":
+            reaped.append(_item(first))
+        elif (second := look(first.provider, first.pod, first.run.run_id)) and (
+            second.judgement.why is first.judgement.why
+        ):
+            reaped.append(_act(fleet, second))
+    return reaped, problems + [f"{item.run_id}: {item.error}" for item in reaped if item.error]
+
+
+def _pods_of(
+    fleet: Fleet, run_ids: set[str], problems: list[str]
+) -> list[tuple[Provider, Pod, str]]:
+    launches = filter(is_visible_here, fleet.launches(sorted(run_ids)).values())
+    names = {provider_for(launch.provider, launch.nodes) for launch in launches}
+    found = []
+    for name in sorted(names.union(fleet.pods.clouds_with_keys())):
         try:
             provider = fleet.provider(name)
             pods = provider.pods()
@@ -91,35 +134,62 @@ def reap_pods(
         for pod in pods:
             run_id = pod.name.removeprefix(POD_PREFIX)
             if run_id in run_ids:
-                try:
-                    if item := _reap(fleet, provider, run_id, pod, options):
-                        reaped.append(item)
-                except MayflyError as error:
-                    problems.append(f"Leaving {pod.id}: {error}")
+                found.append((provider, pod, run_id))
             elif RUN_ID.fullmatch(run_id) and not provider.site:
                 fleet.reporter.warn(f"Leaving {pod.name} ({pod.id}): its run is not in this store.")
-    return reaped, problems + [f"{item.run_id}: {item.error}" for item in reaped if item.error]
+    return found
 
 
-def judge(
-    run: RunStatus, launch: Launch, silent_after_s: float, force: bool, moment: datetime
-) -> Judgement | None:
+def _examine(
+    fleet: Fleet, provider: Provider, pod: Pod, run_id: str, options: _Options
+) -> _Suspect | None:
     """None for a pod that is doing its work, is held, or of which too little is known."""
-    if not (why := _waste(run, launch, silent_after_s, moment)):
+    launch, run = fleet.launch(run_id), fleet.status(run_id)
+    if run.pod_state == PodState.UNKNOWN:
+        raise ProviderError(f"{run.provider} did not say how the pod of {run_id} stands.")
+    state = fleet.records(run_id).state()
+    if state and not _reports_from(provider, pod, launch, state):
+        judgement: Judgement | None = _judge_twin(pod, run, launch, options.force)
+    else:
+        judgement = _judge(fleet, run, launch, options)
+    return judgement and _Suspect(provider, pod, run, launch, judgement)
+
+
+def _reports_from(provider: Provider, pod: Pod, launch: Launch, state: State) -> bool:
+    if launch.role is not LaunchRole.CLUSTER:
+        # A docker pod does not know its container's id, so its agent reports the name.
+        return state.pod_id in (pod.id, pod.name)
+    if pod.id == launch.pod_id:
+        return True
+    nodes = cast(ClusterProvider, provider).members(pod.id).values()
+    return any(node.id == state.pod_id for node in nodes)
+
+
+def _judge_twin(pod: Pod, run: RunStatus, launch: Launch, force: bool) -> Judgement:
+    """Old agents on twin pods can both train, and then each stops if the store fails it."""
+    may_have_trained = pod.state == PodState.STOPPED and may_hold_only_copy(run, launch)
+    return Judgement(Waste.DUPLICATE, "keep" if may_have_trained and not force else "remove")
+
+
+def _judge(fleet: Fleet, run: RunStatus, launch: Launch, options: _Options) -> Judgement | None:
+    if not (why := _waste(fleet, run, launch, options.silent_after_s)):
         return None
-    if force:
+    if options.force:
         return Judgement(why, "remove")
-    if may_hold_only_copy(run, launch):
+    agents = unfinished_agents(fleet, run, launch)
+    if at_work(fleet, agents, min(SILENT_AFTER_S, options.silent_after_s)):
+        return None
+    if _is_wanted(fleet, run, launch):
+        return None
+    if may_hold_only_copy(run, launch) and not _is_superseded(fleet, run, launch):
         return Judgement(why, "keep" if why is Waste.STOPPED else "stop")
-    if why is Waste.SILENT and run.phase == Phase.SAVING:
-        return Judgement(why, "keep")  # its agent is still trying to reach the store
+    if any(agent.phase == Phase.SAVING for agent in agents):
+        return Judgement(why, "keep")  # it is still trying to reach the store
     return Judgement(why, "remove")
 
 
-def _waste(run: RunStatus, launch: Launch, silent_after_s: float, moment: datetime) -> Waste | None:
-    life = run.liveness(moment, silent_after_s)
-    if run.pod_state == PodState.UNKNOWN:
-        return None
+def _waste(fleet: Fleet, run: RunStatus, launch: Launch, silent_after_s: float) -> Waste | None:
+    life = run.liveness(fleet.clock.now(), silent_after_s)
     if run.pod_state == PodState.GONE and not run.outputs_complete:
         return None  # the provider has just listed the pod, so its two answers disagree
     if run.pod_state == PodState.STOPPED:
@@ -131,29 +201,39 @@ def _waste(run: RunStatus, launch: Launch, silent_after_s: float, moment: dateti
     return Waste.SILENT if life.stage is Stage.SILENT else None
 
 
-def _providers_in_use(fleet: Fleet, run_ids: set[str]) -> list[str]:
-    launches = filter(is_visible_here, fleet.launches(sorted(run_ids)).values())
-    names = {provider_for(launch.provider, launch.nodes) for launch in launches}
-    return sorted(names.union(fleet.pods.clouds_with_keys()))
+def _is_wanted(fleet: Fleet, run: RunStatus, launch: Launch) -> bool:
+    """Whether the pod is up by a wish: it has just been started to save, or is held for longer."""
+    if not run.has_live_pod:
+        return False
+    wishes, moment = read_wishes(fleet.records(run.run_id)), fleet.clock.now()
+    if wishes.started_at and not run.outputs_complete:
+        return (moment - wishes.started_at).total_seconds() < launch.start_timeout_s
+    return bool(wishes.hold_until and wishes.hold_until > moment and not wishes.cancel)
 
 
-def _reap(
-    fleet: Fleet, provider: Provider, run_id: str, pod: Pod, options: _Options
-) -> Reaped | None:
-    launch, run = fleet.launch(run_id), fleet.status(run_id)
-    state = fleet.records(run_id).state()
-    working_pod_id = state and (reported_pod_id(launch, state) or run.pod_id)
-    # A docker pod does not know its container's id, so its agent reports the name.
-    if working_pod_id and working_pod_id not in (pod.id, pod.name):
-        judgement: Judgement | None = Judgement(Waste.DUPLICATE, "remove")
-    else:
-        judgement = judge(run, launch, options.silent_after_s, options.force, fleet.clock.now())
-        if judgement and not options.force and nodes_at_work(fleet, run):
-            judgement = None
-    if judgement is None:
-        return None
-    item = Reaped(
-        run_id=run_id,
+def _is_superseded(fleet: Fleet, run: RunStatus, launch: Launch) -> bool:
+    """Whether each job that was outbid on this pod has since been resumed, and has succeeded."""
+    if run.reason != Reason.OUTBID:
+        return False
+    jobs = map(fleet.status, launch.members or [run.run_id])
+    return all(job.outputs_complete or _was_done_again(fleet, job) for job in jobs)
+
+
+def _was_done_again(fleet: Fleet, job: RunStatus) -> bool:
+    if job.was_saving or not (run_id := successor_of(fleet, job.run_id)):
+        return False
+    successor = fleet.status(run_id)
+    return successor.status == Status.SUCCEEDED and successor.outputs_complete
+
+
+def _rests_on_heartbeat(judgement: Judgement) -> bool:
+    return judgement.action != "keep" and judgement.why in (Waste.SILENT, Waste.DUPLICATE)
+
+
+def _item(suspect: _Suspect) -> Reaped:
+    _, pod, run, _, judgement = suspect
+    return Reaped(
+        run_id=run.run_id,
         model=run.model,
         provider=run.provider,
         pod_id=pod.id,
@@ -162,20 +242,17 @@ def _reap(
         price_per_hour=pod.price_per_hour,
         cost=run.cost,
     )
+
+
+def _act(fleet: Fleet, suspect: _Suspect) -> Reaped:
+    (provider, pod, run, launch, judgement), item = suspect, _item(suspect)
     try:
-        if not options.dry_run:
-            _act(fleet, provider, run_id, launch, pod, judgement)
+        if judgement.action == "stop":
+            provider.stop(pod.id)
+        elif judgement.action == "remove":
+            remove_pod(provider, pod.name, pod.id, fleet.clock)
+            if outcome := _OUTCOMES.get(judgement.why):
+                record_ending(fleet, run.run_id, launch, outcome)
     except MayflyError as error:
         item.error = str(error)
     return item
-
-
-def _act(
-    fleet: Fleet, provider: Provider, run_id: str, launch: Launch, pod: Pod, judgement: Judgement
-) -> None:
-    if judgement.action == "stop":
-        provider.stop(pod.id)
-    elif judgement.action == "remove":
-        remove_pod(provider, pod.name, pod.id, fleet.clock)
-        if outcome := _OUTCOMES.get(judgement.why):
-            record_ending(fleet, run_id, launch, outcome)

@@ -1,9 +1,12 @@
 import pytest
 
-from agent.core.errors import MayflyError, StoreError
+from agent.core.errors import MayflyError, RecordError, StoreError
+from agent.core.records.run import Control
+from agent.core.store.base import put_bytes
 from launcher.base.errors import ConfigError, ProviderError
-from launcher.runs.down import bring_down
+from launcher.runs.down import bring_down, record_ending
 from launcher.runs.down_targets import end_without_store, spelt_out, with_pods
+from launcher.runs.wishes import read_wishes
 from tests.support.simulated_agent import FAILED
 
 
@@ -155,3 +158,100 @@ def test_a_clusters_other_nodes_may_save_after_node_0_has_given_up(world):
     world.agent(run).finish(FAILED, outputs_complete=False)
     down(world, run)
     assert (other.records.result().outputs_complete, world.clusters.billing()) == (True, [])
+
+
+UNREADABLE = pytest.mark.parametrize("text", [b"{", b'{"format": 99}'], ids=["damaged", "newer"])
+
+
+def overwrite(world, run_id, name, text):
+    put_bytes(world.store, world.fleet.records(run_id).key(name), text)
+
+
+def test_an_outbid_run_that_gets_its_gpu_back_after_down_saves_and_ends(world):
+    run = world.spawn(provider="vast", volume_size=10)
+    world.pod(run).stop()
+    with pytest.raises(MayflyError, match=f"only copy.*`launcher start {run.run_id}`"):
+        down(world, run)
+    world.pod(run).start()
+    world.clock.sleep(10)
+    assert (world.status(run).outputs_complete, world.vast.billing()) == (True, [])
+
+
+def test_ending_one_outbid_member_lets_the_others_go_on_until_they_too_are_ended(world):
+    world.vast.on_offer = [world.vast.offer("A40", 0.2, bid_per_hour=0.2)]
+    first, second = world.spawn_all("A", "B", provider="vast", pods=1)
+    world.pod(first).stop()
+    for member, pod_ends in ((first, False), (second, True)):
+        with pytest.raises(MayflyError, match="only copy"):
+            down(world, member)
+        assert read_wishes(world.fleet.records(member.run_id)).cancel
+        assert read_wishes(world.fleet.records(member.shared_pod)).cancel == pod_ends
+
+
+@UNREADABLE
+@pytest.mark.parametrize("name", ["launch", "state", "result"])
+def test_a_run_that_cannot_be_read_keeps_its_pod(world, name, text):
+    run = world.spawn()
+    overwrite(world, run.run_id, name, text)
+    with pytest.raises(RecordError):
+        down(world, run)
+    assert world.pod(run).state == "running"
+
+
+@UNREADABLE
+def test_a_run_whose_wishes_cannot_be_read_can_still_be_ended(world, text):
+    run = world.spawn()
+    for name in ("control", "wishes/other"):
+        overwrite(world, run.run_id, name, text)
+    assert down(world, run).outputs_complete
+
+
+@UNREADABLE
+@pytest.mark.parametrize("force", [False, True])
+def test_a_shared_pod_stays_for_a_member_that_cannot_be_read(world, text, force):
+    working, queued = world.spawn_all("A", "B", pods=1)
+    overwrite(world, working.run_id, "launch", text)
+    with pytest.raises(MayflyError, match=f"{working.run_id} cannot be read"):
+        down(world, queued, force)
+    world.clock.sleep(10)
+    assert (world.pod(working).state, world.agent(working).result) == ("running", None)
+
+
+def test_a_groups_run_that_cannot_be_read_is_not_passed_over_in_silence(world):
+    first, second = world.spawn_all("A", "B", group="g")
+    overwrite(world, first.run_id, "state", b"{")
+    overwrite(world, second.run_id, "launch", b"{")
+    assert spelt_out(world.fleet, ("g",)) == [first.run_id]
+    assert f"Leaving {second.run_id}" in world.reporter.text
+
+
+def test_a_clusters_nodes_may_save_although_the_provider_cannot_be_asked(world):
+    run = world.spawn(nodes=2)
+    (other,) = world.agent(run).others.values()
+    other.saving_s = 300
+    world.agent(run).finish(FAILED, outputs_complete=False)
+    world.clusters.fail("get", ProviderError("It is busy."), times=3)
+    down(world, run)
+    assert other.records.result().outputs_complete
+
+
+def test_a_pod_that_works_although_its_launcher_gave_it_up_saves_before_it_goes(world):
+    run = world.spawn()
+    record_ending(world.fleet, run.run_id, world.fleet.launch(run.run_id), FAILED)
+    assert down(world, run).outputs_complete
+
+
+def test_a_disk_that_the_provider_wrongly_calls_gone_is_not_deleted(world, monkeypatch):
+    run = world.spawn(volume_size=10)
+    world.pod(run).stop()
+    monkeypatch.setattr(world.cloud, "get", lambda pod_id: None)
+    down(world, run)
+    assert world.pod(run).state == "stopped"
+
+
+def test_a_cancellation_that_an_old_launcher_overwrites_is_made_again(world):
+    run = world.spawn()
+    records = world.fleet.records(run.run_id)
+    world.clock.after(0.1, lambda: records.write(Control(max_runtime_s=9e4)))
+    assert down(world, run).outputs_complete
+    assert records.control() == Control(cancel=True, max_runtime_s=9e4)

@@ -3,7 +3,10 @@ from msgspec.structs import replace
 
 from agent.core.errors import StoreError
 from agent.core.records.model import Phase
+from agent.core.store.base import put_bytes
 from launcher.base.errors import ProviderError
+from launcher.launch.resume import plan_resume
+from launcher.runs.down import record_ending
 from launcher.runs.reap import reap_pods
 from tests.support.simulated_agent import FAILED
 
@@ -33,7 +36,7 @@ def test_it_ends_what_bills_for_nothing_and_nothing_else(world):
     runs["disk"] = world.spawn("disk", volume_size=10)
     world.cloud.start_no_pods()
     runs["never"] = world.spawn("never", detach=True, start_timeout=200)
-    runs["slow"] = world.spawn("slow", detach=True, start_timeout=300)
+    runs["slow"] = world.spawn("slow", detach=True, start_timeout=900)
     pods = {model: world.pod(run) for model, run in runs.items()}
     pods |= {name: world.cloud.add_pod(name) for name in (THEIRS, "jupyter")}
     pods["finished"].agent.finish()
@@ -140,3 +143,95 @@ def test_a_provider_that_fails_is_reported_and_hides_no_other(world, method):
     _, (problem,) = reap_pods(world.fleet, 200, False, False)
     assert "It is down." in problem
     assert (world.pod(at_runpod).state, world.pod(at_vast).state) == ("running", "gone")
+
+
+def test_a_silent_pod_that_speaks_before_the_second_look_is_left(world):
+    run = silent(world)
+    world.clock.after(1, lambda: setattr(world.agent(run), "is_frozen", False))
+    assert (reap(world), world.pod(run).state) == ({}, "running")
+
+
+def test_a_stopped_pod_that_starts_while_another_is_removed_is_left(world, monkeypatch):
+    runs, terminate = world.spawn_all("A", "B"), world.cloud.terminate
+    first, second = sorted(map(world.pod, runs), key=world.cloud.made.index)
+    first.stop()
+    second.stop()
+    monkeypatch.setattr(world.cloud, "terminate", lambda pod: (terminate(pod), second.start()))
+    reap(world)
+    assert world.cloud.billing() == [second]
+
+
+@pytest.mark.parametrize("text", [b"{", b'{"format": 99}'], ids=["damaged", "newer"])
+@pytest.mark.parametrize("name", ["launch", "state", "result", "control", "wishes/other"])
+def test_a_record_that_cannot_be_read_keeps_its_pod_and_is_reported(world, name, text):
+    run = silent(world)
+    put_bytes(world.store, world.fleet.records(run.run_id).key(name), text)
+    reaped, (problem,) = reap_pods(world.fleet, 200, False, False)
+    assert (reaped, world.pod(run).state) == ([], "running")
+    assert f"{name}.json" in problem
+
+
+def test_no_twin_goes_while_the_provider_does_not_answer_for_the_run(world):
+    world.cloud.add_pod(world.pod(world.spawn()).request)
+    world.cloud.fail("get", ProviderError("It is busy."))
+    reaped, problems = reap_pods(world.fleet, 200, False, False)
+    assert (reaped, len(problems), len(world.cloud.billing())) == ([], 2, 2)
+
+
+def test_a_stopped_twin_keeps_its_disk_until_the_runs_results_are_stored(world):
+    run = world.spawn(volume_size=10)
+    world.cloud.add_pod(world.pod(run).request).stop()
+    assert reap(world) == {"A": ("duplicate", "keep")}
+    world.agent(run).finish()
+    assert reap(world) == {"A": ("duplicate", "remove")}
+
+
+def test_of_twin_clusters_the_one_whose_node_reports_stays(world):
+    run = world.spawn(nodes=2)
+    records, clusters = world.fleet.records(run.run_id), world.clusters
+    records.write(replace(records.launch(), pod_id=None))
+    clusters.add_pod(world.pod(run).request)
+    clusters.made.reverse()
+    clusters.members = lambda cluster_id: {0: clusters.get(cluster_id)}
+    assert reap(world) == {"A": ("duplicate", "remove")}
+    assert clusters.billing() == [world.pod(run)]
+
+
+def test_a_shared_pod_is_left_while_a_member_works_saves_or_cannot_be_read(world):
+    member, _ = world.spawn_all("A", "B", pods=1)
+    pod = world.pod(member)
+    pod.agent.is_frozen = True
+    world.clock.sleep(201)
+    assert reap(world) == {}
+
+    world.agent(member).enter(Phase.SAVING)
+    world.agent(member).is_frozen = True
+    world.clock.sleep(201)
+    assert list(reap(world).values()) == [("silent", "keep")]
+
+    put_bytes(world.store, world.fleet.records(member.run_id).key("state"), b"{")
+    assert reap_pods(world.fleet, 200, False, False)[1]
+    assert pod.state == "running"
+
+
+def test_a_pod_that_works_although_its_launcher_gave_it_up_is_left(world):
+    run = world.spawn()
+    record_ending(world.fleet, run.run_id, world.fleet.launch(run.run_id), FAILED)
+    assert reap(world) == {}
+
+
+@pytest.mark.parametrize(("phase", "action"), [(Phase.TRAINING, "remove"), (Phase.SAVING, "keep")])
+def test_an_outbid_disk_goes_only_once_its_unfinished_job_has_succeeded_elsewhere(
+    world, phase, action
+):
+    world.vast.on_offer = [world.vast.offer("A40", 0.2, bid_per_hour=0.2)]
+    run = world.spawn(provider="vast")
+    records, pod = world.fleet.records(run.run_id), world.pod(run)
+    pod.stop()
+    world.clock.sleep(7200)
+    launch = plan_resume(world.fleet, run.run_id, {}, False, False, None)
+    launch.go(await_start=True)
+    world.agent(run).enter(phase)
+    assert (records.state().phase, reap(world)) == (phase, {"A": ("stopped", "keep")})
+    world.agent(launch.statuses()[0]).finish()
+    assert reap(world) == {"A": ("stopped", action)}
