@@ -16,6 +16,7 @@ from functools import partial
 import msgspec
 import structlog
 
+from agent.core import handover
 from agent.core.errors import StoreError
 from agent.core.records import pod_env
 from agent.core.records.model import Reason, Status
@@ -40,6 +41,7 @@ class MemberAgents:
         self._store, self._spec, self._env = store, spec, pod.env
         self._workspace, self._stop, self._scheduler = pod.workspace, pod.stop, pod.scheduler
         self._agents: set[subprocess.Popen[bytes]] = set()
+        self._begun: set[str] = set()  # the members that were started since the pod last did
         self._failed: list[str] = []
         self._halt: Outcome | None = None  # why no further run starts
         self._lock = threading.Lock()
@@ -72,7 +74,10 @@ class MemberAgents:
     def save_leftovers(self, keep_alive: Callable[[], object]) -> None:
         """Try again to save the runs whose agent died or gave up. StoreError if any is left."""
         for member in self._spec.members:
-            if self.workspace_of(member).is_unsaved:
+            if (workspace := self.workspace_of(member)).is_unsaved:
+                is_cut_off = member.run_id not in self._begun and not workspace.recall_outcome()
+                if is_cut_off and (reason := self._stop.outcome):  # its agent did not crash
+                    workspace.remember_outcome(reason)
                 env = {pod_env.AGENT_EXIT: "137", pod_env.UPLOAD_TIMEOUT: str(LAST_TRY_S)}
                 self._run_agent(member, env, keep_alive)
         if left := [m.run_id for m in self._spec.members if self.workspace_of(m).is_unsaved]:
@@ -102,6 +107,7 @@ class MemberAgents:
             result = self._result_of(member)
             if result is None or workspace.is_unsaved:  # else it ended before a restart
                 log.info("run_started", run=member.run_id)
+                self._begun.add(member.run_id)
                 code = self._run_agent(member, env)
                 for _ in range(MAX_RESTARTS):
                     if code not in (None, EXIT_DONE):
@@ -109,6 +115,9 @@ class MemberAgents:
                 if code is None:
                     return
                 result = None if workspace.is_unsaved else self._result_of(member)
+                if not (result or workspace.is_unsaved) and self._is_of_another_pod(member):
+                    log.warning("run_skipped", run=member.run_id, why="another pod has it")
+                    return
         except StoreError:
             result = None
         log.info("run_ended", run=member.run_id, status=result.status if result else "unsaved")
@@ -130,13 +139,18 @@ class MemberAgents:
         records = RunRecords(self._store, member.run_id)
         return retry_store(records.result, self._scheduler.clock, start_patience_s(self._env))
 
+    def _is_of_another_pod(self, member: Member) -> bool:
+        records = RunRecords(self._store, member.run_id)
+        state = retry_store(records.state, self._scheduler.clock, start_patience_s(self._env))
+        return state is not None and state.pod_id != self._env.pod_id
+
     def _run_agent(
         self, member: Member, env: dict[str, str], keep_alive: Callable[[], object] = lambda: 0
     ) -> int | None:
         """Return the agent's exit code, or None if the pod starts no more runs."""
         pulse, pulse_to = os.pipe()
         variables = {
-            **self._env.variables,
+            **self._env.without_keys,
             pod_env.RUN_ID: member.run_id,
             pod_env.LINEAGE: member.lineage,
             pod_env.SHARED_PROJECT: str(self._workspace.project),
@@ -154,9 +168,15 @@ class MemberAgents:
             with open(pulse_to, "wb"), self._lock:
                 if self._halt and pod_env.AGENT_EXIT not in env:
                     return None
-                agent = subprocess.Popen(
-                    argv, env=variables, stdin=subprocess.PIPE, bufsize=0, pass_fds=[pulse_to]
-                )
+                with handover.pipe_of(self._env.key_variables) as keys:
+                    variables[handover.VARIABLE] = str(keys)
+                    agent = subprocess.Popen(
+                        argv,
+                        env=variables,
+                        stdin=subprocess.PIPE,
+                        bufsize=0,
+                        pass_fds=[pulse_to, keys],
+                    )
                 self._agents.add(agent)
             while select.select([signs_of_life], [], [], FROZEN_AFTER_S)[0]:
                 if not signs_of_life.read(4096):

@@ -129,7 +129,7 @@ class SshServer:
         # sshd wipes its own environment, so a shell above it carries the mark of the run.
         process = subprocess.Popen(
             ["sh", "-c", '"$@"; exit', "sh", *argv],
-            env={**self._env.variables, "MAYFLY_OUTPUT_DIR": str(self._workspace.output)},
+            env={**self._env.without_keys, "MAYFLY_OUTPUT_DIR": str(self._workspace.output)},
             stdin=subprocess.DEVNULL,
             start_new_session=True,
         )
@@ -148,7 +148,7 @@ class SshServer:
         if not shutil.which("sshd", path=path) and self._env.provider != "local":
             log.info("installing_sshd")
             # RUNLEVEL keeps the package from starting a server with its own settings.
-            env = {**self._env.variables, "DEBIAN_FRONTEND": "noninteractive", "RUNLEVEL": "1"}
+            env = {**self._env.without_keys, "DEBIAN_FRONTEND": "noninteractive", "RUNLEVEL": "1"}
             argv = ["sh", "-c", f"{_INSTALL} --no-install-recommends"]
             subprocess.run(argv, env=env, capture_output=True, timeout=SSHD_INSTALL_S, check=False)
         if not (sshd := shutil.which("sshd", path=path)):

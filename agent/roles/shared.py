@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from agent.core.hidden_secrets import revealed
 from agent.core.records.model import Phase, Reason
 from agent.core.records.run import Outcome, Result, RunRecords, Spec
 from agent.core.store.base import Store
@@ -25,6 +26,7 @@ class SharedRole(Role):
     def session_environment(self, spec: Spec, run_id: str) -> dict[str, str]:
         for member in spec.members:
             if member.run_id == run_id and (its_spec := RunRecords(self._store, run_id).spec()):
+                its_spec = revealed(its_spec, self._pod.env.variables)
                 return job_environment(self._pod.env, its_spec, self._agents.workspace_of(member))
         return super().session_environment(spec, run_id)
 
