@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 
 from agent.core.errors import StoreError
-from agent.core.records.run import Control, RunRecords
-from agent.core.records.wishes import StatedWishes, merged
+from agent.core.records.run import RunRecords
+from agent.core.records.wishes import StatedWishes, Wish, copied_wishes, merged
 
 LIST_EVERY = 24  # looks, which makes about a minute
 
@@ -20,16 +20,16 @@ class WishReader:
 
     def __init__(self, records: RunRecords) -> None:
         self._records, self._stated = records, StatedWishes(records)
-        self._known: Control | None = None
+        self._known: Wish | None = None
         self._looks = 0
 
-    def read(self) -> Control:
+    def read(self) -> Wish:
         is_first, self._looks = self._known is None, self._looks + 1
         is_time_to_list = self._looks % LIST_EVERY == 0
-        if (is_first or not is_time_to_list) and (control := self._records.control()):
-            self._known = merged(self._known, control).control
+        if (is_first or not is_time_to_list) and (control := copied_wishes(self._records)):
+            self._known = merged(self._known, control)
         if self._known and (is_first or is_time_to_list):
             with contextlib.suppress(StoreError):  # the pod's key may not be allowed to list
                 self._stated.refresh(skip_unreadable=True)
-            self._known = merged(self._known, self._stated.whole).control
-        return self._known or Control()
+            self._known = merged(self._known, self._stated.whole)
+        return self._known or Wish()

@@ -8,16 +8,18 @@ import threading
 from collections.abc import Callable, Iterable
 
 import structlog
+from msgspec.structs import replace
 
 from agent.core.records.model import Phase
-from agent.core.records.run import Control, Outcome, PhaseStart, RunRecords, SshRequest, State
+from agent.core.records.run import Outcome, PhaseStart, RunRecords, SshRequest, State
+from agent.core.records.wishes import Wish
 from agent.metrics.recorder import Recorder
 from agent.pod.services import PodServices
 from agent.pod.wish_reader import WishReader
 from agent.run.cost import CostMeter
 from agent.runtime.background import Tolerant
 from agent.runtime.run_warnings import Warnings
-from agent.runtime.stop import CANCELLED
+from agent.runtime.stop import CANCELLED, RESUME_ADVICE
 
 log = structlog.get_logger()
 
@@ -46,7 +48,7 @@ class Heartbeat:
         if pod.workspace.is_unsaved:  # what had not reached the store is on the disk to send again
             earlier = [each for each in earlier if each not in state.passing_warnings]
         self.warnings = Warnings(earlier, pod.log.masker, self._beat_soon, warnings_of_others)
-        self.control, self._wishes = Control(), WishReader(records)
+        self.control, self._wishes = Wish(), WishReader(records)
         self._beat_due = -math.inf
         self._is_started = False
         self._hurry, self._closed = threading.Event(), threading.Event()
@@ -101,7 +103,7 @@ class Heartbeat:
         """Act on what `launcher down`, `extend` and `ssh` have asked for."""
         self.control = self._wishes.read()
         if self.control.cancel:
-            self._pod.stop.request(CANCELLED)
+            self._pod.stop.request(_cancellation(self.control))
         self._on_ssh_request(self.control.ssh)
 
     def finish_metrics(self) -> None:
@@ -128,3 +130,12 @@ class Heartbeat:
 
     def _send_log(self, final: bool = False) -> None:
         self._pod.log.upload(self._records.store, self._records.run_id, final)
+
+
+def _cancellation(wishes: Wish) -> Outcome:
+    if wishes.successor:
+        return replace(CANCELLED, detail=f"Stopped because {wishes.successor} took its place.")
+    if wishes.started_at:
+        detail = f"Its pod was stopped, and `launcher start` saved what it held. {RESUME_ADVICE}"
+        return replace(CANCELLED, detail=detail)
+    return CANCELLED

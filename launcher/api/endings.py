@@ -1,5 +1,7 @@
-"""Ending pods: down and reap."""
+"""Ending pods: down, reap, and start, which lets a stopped pod save and end."""
 
+import contextlib
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,6 +14,7 @@ from launcher.runs.down import bring_down
 from launcher.runs.down_targets import end_without_store, spelt_out, with_pods
 from launcher.runs.fleet import Fleet
 from launcher.runs.reap import Reaped, reap_pods
+from launcher.runs.start import Started, await_saved, pods_to_start, start_pod
 from launcher.runs.status import RunStatus
 from launcher.runs.status_reader import READERS
 
@@ -39,6 +42,21 @@ class Endings:
         return self.fleet.statuses(
             [member for run_id, launch in launches.items() for member in launch.members or [run_id]]
         )
+
+    def statuses_unless_failed(self) -> list[RunStatus]:
+        if self.only_error:
+            raise self.only_error
+        if self.errors:
+            lines = (f"{name}: {error}" for name, error in self.errors.items())
+            raise MayflyError("\n".join(lines)) from next(iter(self.errors.values()))
+        return self.statuses()
+
+    @contextlib.contextmanager
+    def noting_error(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except MayflyError as error:
+            self.errors[name] = error
 
 
 class Reaping(NamedTuple):
@@ -68,12 +86,7 @@ class EndingClient(Client):
             force=force,
             timeout_s=timeout_s,
         )
-        if endings.only_error:
-            raise endings.only_error
-        if endings.errors:
-            lines = (f"{name}: {error}" for name, error in endings.errors.items())
-            raise MayflyError("\n".join(lines)) from next(iter(endings.errors.values()))
-        return endings.statuses()
+        return endings.statuses_unless_failed()
 
     def try_down(
         self,
@@ -112,6 +125,40 @@ class EndingClient(Client):
         if not (targets or unreadable):
             whose = ", ".join(words) or self.project.name
             self.reporter.say(f"No run of {whose} in {fleet.store.name} has a pod.")
+        return endings
+
+    def start(
+        self, *names: Names, wait: bool = True, timeout_s: float | None = None
+    ) -> list[RunStatus]:
+        """Starts stopped pods, so that they save what their disks hold and end themselves.
+
+        No job goes on. `timeout_s` is how long an agent may take to respond, by default its run's
+        `start_timeout`. If a pod did not save, this raises after trying the rest.
+        """
+        return self.try_start(*names, wait=wait, timeout_s=timeout_s).statuses_unless_failed()
+
+    def try_start(
+        self, *names: Names, wait: bool = True, timeout_s: float | None = None
+    ) -> Endings:
+        """Like `start`, but returns the error of each run that was not saved."""
+        words = [word_for(name) for name in flattened(names)]
+        if not names or "" in words:
+            raise ConfigError("Name the runs whose pods are to start.")
+        fleet, endings = self.fleet, Endings(self.fleet)
+        run_ids: list[str] = []
+        for word in words:
+            with endings.noting_error(word):
+                run_ids += pods_to_start(fleet, word)
+        started: dict[str, Started | None] = {}
+        for run_id in dict.fromkeys(run_ids):
+            with endings.noting_error(run_id):
+                started[run_id] = start_pod(fleet, run_id)
+        for run_id, pod in started.items():
+            with endings.noting_error(run_id):
+                if pod and wait:
+                    await_saved(fleet, pod, timeout_s)
+                    self.reporter.say(f"{run_id}: its results are saved, and its pod is gone.")
+                endings.run_ids.append(run_id)
         return endings
 
     def reap(

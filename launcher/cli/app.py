@@ -34,6 +34,7 @@ COMMANDS = {
     "fetch": "Download the outputs of a run or a group.",
     "report": "Write an HTML or CSV comparison of a group's runs.",
     "down": "Save a run's outputs and end its pod.",
+    "start": "Start a stopped pod, so that it saves its results and ends.",
     "extend": "Give a live run more time or money.",
     "resume": "Continue a run, or a group's unfinished runs, on new pods.",
     "reap": "Remove pods that are finished, never started, silent or stopped.",

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from agent.core import codec
 from agent.core.errors import RecordError, StoreError
-from agent.core.records.run import Control, Launch, RunRecords
-from agent.core.records.wishes import StatedWishes, Wish, merged
+from agent.core.records.run import Launch, RunRecords
+from agent.core.records.wishes import StatedWishes, Wish, copied_wishes, merged
 from agent.core.store.base import put_bytes, save
 
 MAX_ROUNDS = 20
@@ -21,7 +21,7 @@ MAX_ROUNDS = 20
 
 def read_wishes(records: RunRecords) -> Wish:
     """All that has been asked of the run. RecordError if some of it cannot be read."""
-    control, stated = records.control(), StatedWishes(records)
+    control, stated = copied_wishes(records), StatedWishes(records)
     stated.refresh(skip_unreadable=False)
     return merged(control, stated.whole)
 
@@ -55,10 +55,11 @@ def _copy_until_settled(records: RunRecords, stated: StatedWishes) -> Wish:
     for _ in range(MAX_ROUNDS):
         control = _control(records)
         whole = merged(stated.whole, control)
-        stale: dict[str, Control | Launch] = {}
-        if whole.control != merged(control).control:
-            stale["control"] = whole.control
-        launch = _launch(records) if whole.stop_at or whole.hold_until or whole.ended_at else None
+        stale: dict[str, Wish | Launch] = {}
+        if whole != merged(control):
+            stale["control"] = whole
+        concerns_launch = whole.stop_at or whole.hold_until or whole.stops or whole.ended_at
+        launch = _launch(records) if concerns_launch else None
         if launch and (granted := _granted(launch, whole)) != launch:
             stale["launch"] = granted
         if not stale:
@@ -74,14 +75,15 @@ def _granted(launch: Launch, wish: Wish) -> Launch:
         launch,
         stop_at=max(filter(None, (launch.stop_at, wish.stop_at)), default=None),
         held_until=max(filter(None, (launch.held_until, wish.hold_until)), default=None),
+        stops=sorted({*launch.stops, *wish.stops}),
         ended=launch.ended or wish.ended,
         ended_at=max(filter(None, (launch.ended_at, wish.ended_at)), default=None),
     )
 
 
-def _control(records: RunRecords) -> Control | None:
+def _control(records: RunRecords) -> Wish | None:
     with contextlib.suppress(RecordError):
-        return records.control()
+        return copied_wishes(records)
     return None
 
 

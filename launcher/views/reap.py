@@ -19,7 +19,10 @@ def print_reaping(reaping: Reaping, dry_run: bool, as_json: bool) -> None:
     if not (pods or problems):
         say("No pod needs reaping.")
     if any(pod.action != "remove" for pod in pods):
-        say("A pod that is kept may hold the only copy of results. Start it again, or use --force.")
+        say(
+            "A pod that is kept may hold the only copy of results. `launcher start RUN` has a "
+            "stopped one save them, and --force discards them."
+        )
     for problem in problems:
         say(f"Error: {problem}")
 

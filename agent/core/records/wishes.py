@@ -26,23 +26,18 @@ class Wish(Control, kw_only=True):
     spare_s: float | None = None  # how long after the run's limit that deadline is to lie
     members_s: dict[str, float] = {}  # the time that a shared pod was given for each member
     started_at: datetime | None = None  # `launcher start` asked for the stopped pod
+    stops: list[tuple[datetime, datetime]] = []  # from and until when the pod was stopped
     ended: Outcome | None = None
     ended_at: datetime | None = None
 
-    @property
-    def control(self) -> Control:
-        """The part that is for the agent."""
-        return Control(**{name: getattr(self, name) for name in Control.__struct_fields__})
-
 
 def merged(*parts: Control | None) -> Wish:
-    """The least wish that grants all of these. Of several endings, the first stands."""
+    """The least wish that grants all of these."""
     wishes = [Wish(**asdict(part)) for part in parts if part]
 
     def most(name: str) -> Any:
         return max(filter(None, (getattr(wish, name) for wish in wishes)), default=None)
 
-    endings = sorted((w for w in wishes if w.ended), key=lambda w: (w.ended_at, str(w.ended)))
     return Wish(
         cancel=any(wish.cancel for wish in wishes),
         max_runtime_s=most("max_runtime_s"),
@@ -54,7 +49,8 @@ def merged(*parts: Control | None) -> Wish:
         spare_s=most("spare_s"),
         members_s=dict(sorted(pair for wish in wishes for pair in wish.members_s.items())),
         started_at=most("started_at"),
-        ended=endings[0].ended if endings else None,
+        stops=sorted({stop for wish in wishes for stop in wish.stops}),
+        ended=min((wish.ended for wish in wishes if wish.ended), key=str, default=None),
         ended_at=most("ended_at"),
     )
 
@@ -67,6 +63,11 @@ def _merged_ssh(requests: list[SshRequest]) -> SshRequest | None:
         members=sorted({member for request in requests for member in request.members}),
         attempt=max(request.attempt for request in requests),
     )
+
+
+def copied_wishes(records: RunRecords) -> Wish | None:
+    """What control.json holds."""
+    return load(records.store, records.key("control"), Wish)
 
 
 class StatedWishes:

@@ -1,9 +1,8 @@
 import click
 
-from agent.core.errors import MayflyError
 from launcher.api.endings import EndingClient
 from launcher.cli.options import DURATION, current_client, json_option, project_options
-from launcher.terminal.output import print_json, say
+from launcher.views.endings import print_endings
 
 
 @click.command()
@@ -30,12 +29,5 @@ def down(
     endings = current_client(EndingClient).try_down(
         *runs, everything=everything, every_project=every_project, force=force, timeout_s=timeout
     )
-    if as_json:
-        print_json(endings.statuses())
-    if len(runs) == 1 and endings.only_error:
-        raise endings.only_error
-    for name, error in endings.errors.items():
-        if not isinstance(error, MayflyError):
-            raise error
-        say(f"Error: {name}: {error}")
+    print_endings(endings, len(runs), as_json)
     click.get_current_context().exit(int(bool(endings.errors)))
