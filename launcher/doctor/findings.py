@@ -1,14 +1,18 @@
 """What a check found."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Literal
 
 import msgspec
 
 from agent.core.errors import MayflyError
-from agent.core.masking import Masker
+from agent.core.masking import MASK, Masker
 
 Verdict = Literal["ok", "warning", "failed"]
+
+_LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]+(?=@)")
+_QUERY = re.compile(r"(?<=\S\?)[\w.%-]+=[^\s'\"`]*")  # it may be a signature
 
 
 class Finding(msgspec.Struct):
@@ -18,6 +22,9 @@ class Finding(msgspec.Struct):
     status: Verdict
     detail: str
     fix: str | None = None
+
+    def rewritten(self, change: Callable[[str], str]) -> "Finding":
+        return Finding(self.name, self.status, change(self.detail), self.fix and change(self.fix))
 
 
 def guarded(name: str, check: Callable[[], Iterable[Finding]], fix: str) -> list[Finding]:
@@ -33,10 +40,10 @@ def guarded(name: str, check: Callable[[], Iterable[Finding]], fix: str) -> list
 
 
 def masked(findings: Iterable[Finding], masker: Masker) -> list[Finding]:
-    return [
-        Finding(f.name, f.status, masker.mask(f.detail), f.fix and masker.mask(f.fix))
-        for f in findings
-    ]
+    def mask(text: str) -> str:
+        return _QUERY.sub(MASK, _LOGIN_IN_URL.sub(MASK, masker.mask(text)))
+
+    return [finding.rewritten(mask) for finding in findings]
 
 
 def all_pass(findings: Iterable[Finding]) -> bool:

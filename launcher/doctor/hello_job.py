@@ -4,6 +4,27 @@ import ctypes
 import json
 import os
 
+ODD_CHARACTERS = " ,$&+=:;@#%"
+NAMES_FOLDER = ".mayfly/doctor-names"
+
+
+def name_with(character: str) -> str:
+    return f"a{character}b"
+
+
+def write_names(mount: str, run_id: str) -> bool:
+    """Writes straight on the mount, if that is the store. The plain name comes last."""
+    if not (mount and os.path.exists(os.path.join(mount, "runs", run_id, "spec.json"))):
+        return False
+    try:
+        os.makedirs(os.path.join(mount, NAMES_FOLDER), exist_ok=True)
+        for character in (*ODD_CHARACTERS, ""):
+            with open(os.path.join(mount, NAMES_FOLDER, name_with(character)), "w") as file:
+                file.write(run_id)
+    except OSError:
+        return False
+    return True
+
 
 def look_for_gpus() -> "dict[str, object]":
     try:
@@ -18,6 +39,8 @@ def look_for_gpus() -> "dict[str, object]":
 
 
 if __name__ == "__main__":
+    run = os.environ["MAYFLY_RUN_ID"]
+    wrote_names = write_names(os.environ.get("MAYFLY_MOUNT", ""), run)
     with open(os.path.join(os.environ["MAYFLY_OUTPUT_DIR"], "hello.json"), "w") as report:
-        json.dump({"run_id": os.environ["MAYFLY_RUN_ID"], **look_for_gpus()}, report)
+        json.dump({"run_id": run, "wrote_names": wrote_names, **look_for_gpus()}, report)
     print("hello from Mayfly")

@@ -1,4 +1,4 @@
-"""Plans the hello job as a project of its own, which shares only the store and the accounts."""
+"""Plans doctor's pods in a project of their own, which shares only the store and the accounts."""
 
 import json
 import shutil
@@ -21,10 +21,25 @@ MAX_COST = 0.5
 STOCK_DISK_GB = 10
 
 _COMMAND = '"${MAYFLY_PYTHON:-$(command -v python3 || command -v python)}" hello.py'
+_IDLE = "sleep 86400"  # until its limit, if nothing else ends it
 _NOT_INHERITED = {pod_env.WEBHOOK, *(f"MAYFLY_{name.upper()}" for name in SETTINGS)}
 
 
 def plan_hello(subject: Subject, folder: Path) -> Spawn:
+    clouds = subject.providers & {*CLOUDS, ANY}
+    launch = _plan(subject, folder, "hello", _COMMAND, clouds.pop() if len(clouds) == 1 else ANY)
+    launch.pods[0].env[pod_env.TRACE_ENDING] = "1"
+    return launch
+
+
+def plan_idler(subject: Subject, folder: Path, hello: Spawn) -> Spawn | None:
+    """A pod can end only once, so a cloud's deadline is tried on a second one."""
+    clouds = (CLOUDS[request.provider] for request in hello.requests[hello.pods[0].name])
+    cloud = next((cloud for cloud in clouds if cloud.has_deadline), None)
+    return _plan(subject, folder, "deadline", _IDLE, cloud.name) if cloud else None
+
+
+def _plan(subject: Subject, folder: Path, name: str, command: str, provider: str) -> Spawn:
     theirs, settings = subject.project, subject.settings
     built = record.last_build(theirs)
     own_image = settings.image.reference or (built and built.reference)
@@ -44,12 +59,11 @@ def plan_hello(subject: Subject, folder: Path) -> Spawn:
     if built:  # the record shows that the image has the agent, even where its registry does not
         shutil.copy(theirs.root / STATE_DIRECTORY / record.FILE, ours.state_directory())
 
-    clouds = subject.providers & {*CLOUDS, ANY}
-    launch = client.plan(
-        "hello",
-        _COMMAND,
+    return client.plan(
+        name,
+        command,
         again=True,
-        provider=clouds.pop() if len(clouds) == 1 else ANY,
+        provider=provider,
         image=own_image or PLAIN_IMAGE,
         disk=settings.pod.disk if own_image else STOCK_DISK_GB,
         cloud=settings.pod.cloud,
@@ -61,5 +75,3 @@ def plan_hello(subject: Subject, folder: Path) -> Spawn:
         max_runtime=settings.limits.start_timeout_s + WORKING_S,
         max_cost=MAX_COST,
     )
-    launch.pods[0].env[pod_env.TRACE_ENDING] = "1"
-    return launch

@@ -1,4 +1,4 @@
-"""Rents a pod for a hello job, checks each stage of its life, and leaves no pod behind."""
+"""Rents pods for small jobs, checks each stage of their lives, and leaves no pod behind."""
 
 import json
 import signal
@@ -8,18 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from agent.core.errors import MayflyError
+from agent.core.records import pod_env
 from agent.core.records.model import PodState, Reason, Status
 from agent.core.records.pod_env import PodEnv
 from agent.core.records.run import Outcome
 from launcher.base.errors import NoCapacityError
 from launcher.base.signals import on_signals
 from launcher.base.text import dollars, duration
-from launcher.doctor.findings import Finding, guarded, masked
-from launcher.doctor.hello_plan import UPLOAD_S, plan_hello
+from launcher.doctor import deadline
+from launcher.doctor.findings import Finding, all_pass, guarded, masked
+from launcher.doctor.hello_plan import UPLOAD_S, plan_hello, plan_idler
+from launcher.doctor.odd_names import check_names
+from launcher.doctor.store_checks import check_missing_key
 from launcher.doctor.subject import Subject
-from launcher.doctor.verdicts import is_settled, judge_ending, judge_gpu
+from launcher.doctor.verdicts import is_settled, judge_ending, judge_gpu, list_rungs
 from launcher.launch.costs import estimate
 from launcher.launch.create import Creation
+from launcher.launch.self_ending import note_failure, note_success
 from launcher.launch.spawn import Spawn
 from launcher.providers.description import Cloud
 from launcher.providers.registry import CLOUDS
@@ -31,6 +36,7 @@ from launcher.runs.wait import wait_for_runs
 # Long enough for the agent to get past two rungs that are accepted and have no effect.
 SELF_TERMINATION_S = 120.0
 POLL_S = 0.3
+USUAL_S = 240  # a guess at one pod's life, for the price that is shown
 
 _REMOVED = Outcome(Status.CANCELLED, Reason.CANCELLED, "Removed by `launcher doctor --live`.")
 _AGAIN = "Mend that, and run `launcher doctor --live` again."
@@ -42,52 +48,92 @@ def examine_live(
     """Shows the price, and rents if the user agrees and the `earlier` checks found a store."""
     if any(f.name.startswith("store") and f.status == "failed" for f in earlier):
         return [Finding("live", "failed", "No pod was rented.", "Mend the store first.")]
-    found = guarded("live", lambda: _try_a_pod(subject, agrees), "Mend that, and try again.")
+    found = guarded("live missing key", lambda: check_missing_key(subject), _AGAIN)
+    found += guarded("live", lambda: _try_pods(subject, agrees), "Mend that, and try again.")
     return masked(found, subject.masker)
 
 
-def _try_a_pod(subject: Subject, agrees: Callable[[str], bool]) -> Iterator[Finding]:
-    with tempfile.TemporaryDirectory() as folder:
-        launch = plan_hello(subject, Path(folder))
-        _show_price(launch)
+def _try_pods(subject: Subject, agrees: Callable[[str], bool]) -> Iterator[Finding]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        hello = plan_hello(subject, folder)
+        idler = plan_idler(subject, folder, hello)
+        _show_price(hello, idler)
         if not agrees("Rent it?"):
             yield Finding("live", "warning", "No pod was rented.", "Answer y, or give --yes.")
             return
-        found: list[Finding] = []
-        try:
-            with on_signals(signal.default_int_handler):
-                for finding in _check_stages(launch, Path(folder, "outputs")):
-                    found.append(finding)
-        except KeyboardInterrupt:
-            found.append(Finding("live", "failed", "Interrupted.", "Run it again."))
-        except (MayflyError, OSError) as error:
-            found.append(Finding("live", "failed", str(error), _AGAIN))
-        finally:
-            with on_signals(signal.SIG_IGN):
-                is_gone = any(f.name == "live ending" and f.status != "failed" for f in found)
-                fix = "Delete the pod in the provider's console NOW: it may still be billing."
-                found += guarded("live clean-up", lambda: _clean_up(launch, is_gone), fix)
+        with tempfile.TemporaryDirectory() as outputs:
+            found = _then_clean_up(hello, _check_hello(hello, Path(outputs)), "live clean-up")
         yield from found
+        if not (idler and all_pass(found)):
+            return
+        first = hello.creations[0].launch
+        if first.stop_at:
+            yield from _then_clean_up(idler, _check_idler(idler), "live second pod")
+        elif CLOUDS[first.provider].has_deadline:
+            detail = "The pod was created without the stopAt that was asked for."
+            yield Finding(deadline.STOPS, "warning", detail, deadline.NO_BACKSTOP)
 
 
-def _show_price(launch: Spawn) -> None:
-    (pod,) = launch.pods
-    if not (requests := launch.requests[pod.name]):
+def _then_clean_up(launch: Spawn, checks: Iterator[Finding], name: str) -> list[Finding]:
+    """Makes the checks, and sees the pod gone however they end."""
+    found: list[Finding] = []
+    try:
+        with on_signals(signal.default_int_handler):
+            for finding in checks:
+                found.append(finding)
+    except KeyboardInterrupt:
+        found.append(Finding("live", "failed", "Interrupted.", "Run it again."))
+    except (MayflyError, OSError) as error:
+        found.append(Finding("live", "failed", str(error), _AGAIN))
+    finally:
+        with on_signals(signal.SIG_IGN):
+            is_gone = any(f.name == "live ending" and f.status != "failed" for f in found)
+            fix = "Delete the pod in the provider's console NOW: it may still be billing."
+            found += guarded(name, lambda: _clean_up(launch, is_gone, name), fix)
+    return found
+
+
+def _show_price(hello: Spawn, idler: Spawn | None) -> None:
+    (pod,) = hello.pods
+    if not (requests := hello.requests[pod.name]):
         raise NoCapacityError("No GPU is on offer now. See `launcher offers`.")
-    guess, first = estimate(pod, requests, launch.past_runs), requests[0]
-    launch.fleet.reporter.say(
+    guesses = [
+        estimate(each, launch.requests[each.name], launch.past_runs)
+        for launch in filter(None, (hello, idler))
+        for each in launch.pods
+    ]
+    first, worst = requests[0], sum(guess.worst + guess.beyond for guess in guesses)
+    usual = sum(guess.price_per_hour for guess in guesses) * USUAL_S / 3600
+    second = " After it, a second pod may try the provider's stopAt." if idler else ""
+    hello.fleet.reporter.say(
         f"The cheapest pod is {first.gpu} on {first.place}, at {dollars(first.price_per_hour)}/h, "
-        f"with the image {pod.settings.image.reference}. Worst case "
-        f"{dollars(guess.worst + guess.beyond)}, at the dearest fallback. "
+        f"with the image {pod.settings.image.reference}.{second} Expect about "
+        f"{dollars(usual)}. Worst case {dollars(worst)}, at the dearest fallback. "
         "Keep this running until it is done. It tries this one provider; --provider names another."
     )
 
 
-def _check_stages(launch: Spawn, outputs: Path) -> Iterator[Finding]:
+def _start(launch: Spawn) -> Creation:
     launch.go(await_start=True)
     if launch.interrupted.is_set():
         raise KeyboardInterrupt
-    (creation,), fleet = launch.creations, launch.fleet
+    (creation,) = launch.creations
+    return creation
+
+
+def _check_idler(launch: Spawn) -> Iterator[Finding]:
+    pod = _start(launch).run
+    if launch.started:
+        launch.fleet.reporter.say("Moving the pod's stopAt, and waiting for it to stop the pod...")
+        yield from deadline.check_deadline(launch.fleet, pod.run_id)
+    else:
+        detail = f"Not tried: the second pod did not start. {launch.problems.get(pod.name, '')}"
+        yield Finding(deadline.MOVES, "warning", detail.strip(), "Run this again.")
+
+
+def _check_hello(launch: Spawn, outputs: Path) -> Iterator[Finding]:
+    creation, fleet = _start(launch), launch.fleet
     record, pod = creation.launch, creation.run
     if not launch.started:
         is_gpus_fault = record.ended and record.ended.reason == Reason.BAD_HOST
@@ -103,14 +149,27 @@ def _check_stages(launch: Spawn, outputs: Path) -> Iterator[Finding]:
     patience_s -= (fleet.clock.now() - record.created_at).total_seconds()
     (run,) = wait_for_runs(fleet, launch.statuses(), None, patience_s)
     report, store = _fetch_report(launch, run, outputs)
-    env = creation.request.body[creation.request.env_field]
-    yield judge_gpu(report, record.gpu or "", PodEnv(env).is_stand_in)
+    env = PodEnv(creation.request.variables)
+    yield judge_gpu(report, record.gpu or "", env.is_stand_in)
     yield store
+    if report and env.get(pod_env.MOUNT):
+        avoided = bytes.fromhex(fleet.project.address.avoided_hex).decode()
+        yield check_names(fleet.store, report, avoided, fleet.clock)
     if run.status != Status.LOST:
-        cloud = CLOUDS[record.provider]
-        yield judge_ending(
-            cloud, *_await_ending(cloud, creation), pod.settings.pod.send_account_key
-        )
+        yield from _check_ending(creation)
+
+
+def _check_ending(creation: Creation) -> Iterator[Finding]:
+    cloud, fleet = CLOUDS[creation.launch.provider], creation.fleet
+    sends_key = creation.run.settings.pod.send_account_key
+    state, rungs = _await_ending(cloud, creation)
+    yield judge_ending(cloud, state, rungs, sends_key)
+    yield list_rungs(cloud, state, rungs)
+    is_gone = state == PodState.GONE
+    if not is_gone or (rungs and rungs[-1].endswith("_with_account_key")):
+        note_failure(fleet.project, cloud, fleet.clock.now(), is_gone if sends_key else None)
+    elif rungs:
+        note_success(fleet.project, cloud)
 
 
 def _fetch_report(launch: Spawn, run: RunStatus, outputs: Path) -> tuple[Any, Finding]:
@@ -127,20 +186,20 @@ def _fetch_report(launch: Spawn, run: RunStatus, outputs: Path) -> tuple[Any, Fi
     return report, Finding("live store", "ok", detail)
 
 
-def _await_ending(cloud: Cloud, creation: Creation) -> tuple[str, list[str]]:
+def _await_ending(cloud: Cloud, creation: Creation) -> tuple[PodState, list[str]]:
     """Returns the pod's last state, and the rungs that its agent had tried by then."""
     clock = creation.fleet.clock
-    deadline = clock.monotonic() + SELF_TERMINATION_S
+    give_up_at = clock.monotonic() + SELF_TERMINATION_S
     while True:
         pod = creation.fleet.pods.find(creation.launch)
         ending = creation.records.ending()
         state, rungs = pod.state if pod else PodState.GONE, ending.rungs if ending else []
-        if is_settled(cloud, state, rungs) or clock.monotonic() > deadline:
+        if is_settled(cloud, state, rungs) or clock.monotonic() > give_up_at:
             return state, rungs
         clock.sleep(POLL_S)
 
 
-def _clean_up(launch: Spawn, is_gone: bool) -> Iterator[Finding]:
+def _clean_up(launch: Spawn, is_gone: bool, name: str) -> Iterator[Finding]:
     for creation in launch.creations:
         record = creation.launch
         provider, what = launch.fleet.provider_of(record), "The pod is gone."
@@ -158,4 +217,4 @@ def _clean_up(launch: Spawn, is_gone: bool) -> Iterator[Finding]:
         if creation.pod:
             cost = dollars(record.cost_until(launch.fleet.clock.now()) or 0)
             detail = f"{what} It cost about {cost}, as the run {creation.run.run_id}."
-            yield Finding("live clean-up", "ok", detail)
+            yield Finding(name, "ok", detail)

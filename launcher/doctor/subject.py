@@ -1,7 +1,9 @@
 """The project under examination, with as much of it as can be read."""
 
+import contextlib
 import os
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 
 from agent.core.errors import MayflyError
@@ -56,14 +58,20 @@ class Subject:
     def rents(self) -> bool:
         return bool(self.providers & {*CLOUDS, ANY})
 
-    @property
+    @cached_property
     def masker(self) -> Masker:
-        secrets = {
-            n for job in (self.settings, *self.settings.models.values()) for n in job.secrets
-        }
-        names = secrets | key_variables()
-        variables = self.project.variables.items()
-        return Masker([value.strip() for n, value in variables if is_key(n) or n in names])
+        jobs = (self.settings, *self.settings.models.values())
+        names = {name for job in jobs for name in job.secrets} | key_variables()
+        values = [v for n, v in self.project.variables.items() if is_key(n) or n in names]
+        values.append(self.settings.webhook or "")
+        # These may come from the files of other programs.
+        for cloud in CLOUDS.values():
+            with contextlib.suppress(MayflyError, OSError):
+                values.append(cloud.find_key(self.project))
+        with contextlib.suppress(MayflyError, OSError):
+            address = self.project.address.to_env()
+            values += [value for name, value in address.items() if is_key(name)]
+        return Masker(values)
 
     def _provider(self, model: str) -> str:
         """Returns the provider that spawn would choose for the model."""

@@ -7,16 +7,8 @@ from agent.core.records.model import PodState
 from agent.core.records.pod_cloud import Effect
 from launcher.base.text import count
 from launcher.doctor.findings import Finding
+from launcher.launch.self_ending import MEND_KEY, SEND_KEY
 from launcher.providers.description import Cloud
-
-_SEND_KEY = (
-    "Set send_account_key = true under [pod], which gives the agent your key as a second way to "
-    "end its pod, and run this again."
-)
-_IT_HAS_THE_KEY = (
-    "send_account_key is on, so check that the key may delete pods. Until this passes, spawn with "
-    "--wait, which deletes a finished pod from here."
-)
 
 
 def judge_gpu(report: Mapping[str, Any] | None, rented: str, is_stand_in: bool) -> Finding:
@@ -36,7 +28,7 @@ def judge_gpu(report: Mapping[str, Any] | None, rented: str, is_stand_in: bool) 
 
 def judge_ending(cloud: Cloud, pod_state: str, rungs: Sequence[str], sends_key: bool) -> Finding:
     """`pod_state` must have been read before the launcher deleted anything."""
-    name, fix = "live ending", _IT_HAS_THE_KEY if sends_key else _SEND_KEY
+    name, fix = "live ending", MEND_KEY if sends_key else f"{SEND_KEY}, and run this again."
     if pod_state != PodState.GONE:
         what = "ONLY STOPPED" if pod_state == PodState.STOPPED else "DID NOT END ITSELF"
         tried = ", ".join(dict.fromkeys(rungs)) or "nothing that it recorded"
@@ -51,6 +43,20 @@ def judge_ending(cloud: Cloud, pod_state: str, rungs: Sequence[str], sends_key: 
     if (way := cloud.pod.way_of_rung(rungs[-1])) and way.name in cloud.retiring_ways:
         return Finding(name, "warning", f"{detail}. {cloud.title} is retiring that API.", fix)
     return Finding(name, "ok", f"{detail}.")
+
+
+def list_rungs(cloud: Cloud, pod_state: PodState, rungs: Sequence[str]) -> Finding:
+    """`judge_ending` says whether this is good enough."""
+    worked = list(rungs[-1:]) if pod_state.is_down else []
+    reached = {cloud.pod.way_of_rung(rung) for rung in rungs}
+    ladder = [*cloud.pod.ways_to(Effect.TERMINATE), *cloud.pod.ways_to(Effect.STOP)[:1]]
+    groups = {
+        "Worked": worked,
+        "Did not work": [rung for rung in dict.fromkeys(rungs) if rung not in worked],
+        "Not tried": [way.name for way in ladder if way not in reached],
+    }
+    said = (f"{title}: {', '.join(names)}." for title, names in groups.items() if names)
+    return Finding("live ladder", "ok", " ".join(said))
 
 
 def is_settled(cloud: Cloud, pod_state: PodState, rungs: Sequence[str]) -> bool:

@@ -13,6 +13,6 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 def print_findings(findings: Iterable[Finding], err: bool) -> None:
     for finding in findings:
         status = click.style(f"{finding.status:8}", fg=_COLOURS[finding.status])
-        echo(f"{status} {finding.name:15} {finding.detail}", err=err)
+        echo(f"{status} {finding.name:16} {finding.detail}", err=err)
         if finding.fix:
-            echo(f"{'':24} Fix: {finding.fix}", err=err)
+            echo(f"{'':25} Fix: {finding.fix}", err=err)

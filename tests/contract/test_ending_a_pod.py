@@ -64,6 +64,8 @@ class Pod:
         answer = answers.pop(0) if len(answers) > 1 else answers[0]
         if answer == ENDS:
             self.shut_down()
+        if answer == "a web page":
+            return request.answer(200, b"<html>This API has been retired.</html>")
         if answer == "hang up":
             return request.hang_up()
         status, reply = (answer, {}) if isinstance(answer, int) else (200, answer)
@@ -141,6 +143,27 @@ def test_each_way_is_tried_with_each_key_and_runpodctl_before_stopping(pod):
         "GET /graphql/runpodctl/remove/pod/p1",
         *(STOP, f"{STOP} by account"),
     ]
+
+
+@pytest.mark.parametrize("retired", [410, 404, 503, "hang up", "a web page"])
+def test_with_graphql_retired_a_pod_that_may_not_delete_itself_stops(pod, retired):
+    pod.has_runpodctl()
+    pod.answers = {GRAPHQL_TERMINATE: [retired], STOP: [ENDS]}
+    asked = pod.end()
+    assert (asked[0], asked[-1], asked.count(STOP)) == (DELETE, STOP, 1)
+    if isinstance(retired, int) and retired < 500:
+        assert asked == [DELETE, GRAPHQL_TERMINATE, "GET /graphql/runpodctl/remove/pod/p1", STOP]
+
+
+def test_with_graphql_retired_the_account_key_deletes_the_pod(pod):
+    pod.env["MAYFLY_ACCOUNT_KEY"] = ACCOUNT_KEY
+    pod.answers = {GRAPHQL_TERMINATE: [410], f"{DELETE} by account": [ENDS], STOP: [ENDS]}
+    assert pod.end() == [DELETE, f"{DELETE} by account"]
+
+
+def test_with_graphql_retired_and_all_else_refused_the_pod_keeps_asking(pod):
+    pod.answers = {GRAPHQL_TERMINATE: [410], DELETE: [*[403] * 9, ENDS]}
+    assert pod.end() == [*[DELETE, GRAPHQL_TERMINATE, STOP] * 9, DELETE]
 
 
 def test_nothing_is_tried_after_a_request_that_works(pod):

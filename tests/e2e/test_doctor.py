@@ -35,7 +35,7 @@ def test_a_local_project_needs_no_account_and_no_docker(user):
     user.run("init")
     lines = user.run("doctor").stdout.splitlines()
     assert lines[0].split()[:5] == ["ok", "config", "launcher.toml", "is", "valid:"]
-    assert "ok       docker          Not needed: this project builds no image." in lines
+    assert "ok       docker           Not needed: this project builds no image." in lines
     checks, _ = doctor(user, "--provider", "runpod", "--image", "127.0.0.1:9/job", code=1)
     assert with_status("failed", checks) == ["runpod key", "store for pods"]
 
@@ -87,23 +87,29 @@ def test_the_registry_is_asked_about_pulls_and_pushes(user, runpod):
         server.close()
 
 
-def test_live_reports_each_link_and_sends_nothing_of_the_project(user, runpod, fake_driver):
+def test_live_reports_each_link_and_sends_nothing_of_the_project(
+    user, runpod, fake_driver, monkeypatch
+):
+    monkeypatch.setattr("launcher.doctor.deadline.LEAD_S", 4)
     runpod.pod_env["LD_LIBRARY_PATH"] = fake_driver
     user.env |= {"HF_TOKEN": "hf_0123456789", "MAYFLY_GPU": "H100", "MAYFLY_WEBHOOK": runpod.url}
     user.write("launcher.toml", "command = 'x'\nsetup = 'exit 1'\nsecrets = ['HF_TOKEN']\n")
     user.write("private.py", "")
     checks, said = doctor(user, "--live", typed="n\n")
     assert "RTX A4000 on RunPod, EU-RO-1, volume mounted, at $0.25/h" in said
-    assert "Worst case $" in said
+    assert "a second pod may try the provider's stopAt. Expect about $0.03. Worst case $" in said
     assert runpod.creates() == []
 
-    checks, said = doctor(user, "--live", typed="y\n")
-    links = ["live start", "live gpu", "live store", "live ending", "live clean-up"]
-    assert with_status("ok", checks)[-5:] == links
+    checks, said = doctor(user, "--live", "--yes")
+    links = ["missing key", "start", "gpu", "store", "ending", "ladder", "clean-up"]
+    links += ["stopAt move", "stopAt stop", "second pod"]
+    assert with_status("ok", checks)[-len(links) :] == [f"live {link}" for link in links]
+    assert checks["live odd names"]["detail"].startswith("Not tried"), "a stand-in mounts nothing"
     assert checks["live gpu"]["detail"] == "CUDA sees 1 GPU."
     assert checks["live ending"]["detail"] == "The pod ended itself by delete_with_pod_key."
-    assert runpod.pod.ended_by == "delete by pod"
-    assert not {"HF_TOKEN", "MAYFLY_WEBHOOK", "MAYFLY_ACCOUNT_KEY"} & {*runpod.pod.request["env"]}
+    hello, _ = runpod.pods.values()
+    assert (hello.ended_by, runpod.existing()) == ("delete by pod", [])
+    assert not {"HF_TOKEN", "MAYFLY_WEBHOOK", "MAYFLY_ACCOUNT_KEY"} & {*hello.request["env"]}
     assert "Uploaded 2 files" in said
 
 
@@ -118,12 +124,44 @@ def test_live_claims_no_gpu_that_it_did_not_see(user, vast):
 
 @pytest.mark.parametrize(("may", "said"), [({"stop"}, "ONLY STOPPED"), ((), "DID NOT END ITSELF")])
 def test_a_pod_that_cannot_delete_itself_is_deleted_and_fails(user, runpod, may, said):
-    runpod.pod_key_may = may
+    runpod.pod_key_may, runpod.graphql_retired = {"graphql", *may}, True
     checks, _ = doctor(user, "--live", "--yes", code=1)
     assert with_status("failed", checks) == ["live ending"]
     assert said in checks["live ending"]["detail"]
     assert "send_account_key" in checks["live ending"]["fix"]
-    assert runpod.existing() == []
+    assert "not work: delete_with_pod_key, graphql_terminate" in checks["live ladder"]["detail"]
+    assert (len(runpod.pods), runpod.existing()) == (1, [])
+    assert "cannot delete itself" in user.run("spawn", "--dry-run", "--", "true").stderr
+
+
+def test_spawn_warns_of_pods_that_cannot_end_themselves_until_that_is_mended(user, vast):
+    def warns(*flags):
+        return "cannot delete itself" in user.run("spawn", "--dry-run", *flags, "--", "true").stderr
+
+    may, vast.pod_key_may = vast.pod_key_may, ()
+    checks, _ = doctor(user, "--live", "--yes", "--send-account-key")
+    assert checks["live ladder"]["detail"] == (
+        "Worked: destroy_with_account_key. Did not work: destroy_with_pod_key. Not tried: stop."
+    )
+    assert (warns(), warns("--send-account-key")) == (True, False)
+    vast.pod_key_may = may
+    doctor(user, "--live", "--yes")
+    assert not warns()
+
+
+def test_the_report_can_be_pasted_anywhere(user, vast):
+    key = user.env.pop("VAST_API_KEY")
+    (user.home / ".vast_api_key").write_text(key)
+    (keys := user.home / "keys.env").write_text("")
+    keys.chmod(0o644)
+    user.write("launcher.toml", f"command = 'x'\nimage.reference = 'x {key}'")
+    del user.env["MAYFLY_IMAGE"]
+    text = user.run("doctor", "--json", "--env-file", keys, code=1).stdout
+    checks = {check["name"]: check for check in json.loads(text)["checks"]}
+    assert checks["keys file"]["fix"] == "chmod 600 ~/keys.env"
+    assert "'x ***' is not an image" in checks["image"]["detail"]
+    assert key not in text
+    assert str(user.home) not in text
 
 
 def test_ctrl_c_leaves_no_pod(user, runpod):

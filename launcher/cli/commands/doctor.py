@@ -1,6 +1,7 @@
 import click
 
 from launcher.cli.options import current_reporter, json_option, project_options
+from launcher.doctor.bug_report import bug_report
 from launcher.doctor.examination import examine
 from launcher.doctor.findings import all_pass
 from launcher.doctor.live import examine_live
@@ -28,8 +29,10 @@ def doctor(ctx: click.Context, /, live: bool, yes: bool, as_json: bool, **flags:
     """Check the config, keys, balance, store, image, Docker and ssh. Exit 1 if any check fails.
 
     --live shows the price and asks, then tries on your own account what no check from here can:
-    that a pod starts, sees its GPU, uses the store and ends itself. It sends none of your code,
-    data or secrets.
+    that a pod starts, sees its GPU, uses the store and ends itself, and at RunPod that stopAt
+    moves and fires. It sends none of your code, data or secrets.
+
+    The report of --json holds no secret and no home path, so it can go into a bug report.
     """
     config, env_file, store = (ctx.meta.get(f"mayfly.{n}") for n in ("config", "env_file", "store"))
     subject = Subject(config, env_file, store, flags, current_reporter())
@@ -40,5 +43,5 @@ def doctor(ctx: click.Context, /, live: bool, yes: bool, as_json: bool, **flags:
         print_findings(found_live, err=as_json)
         findings += found_live
     if as_json:
-        print_json({"ok": all_pass(findings), "checks": findings})
+        print_json(bug_report(findings))
     ctx.exit(0 if all_pass(findings) else 1)
