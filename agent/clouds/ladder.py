@@ -38,7 +38,8 @@ def _rungs_of(way: Way, pod: PodEnv) -> list[Rung]:
     if not (program := shutil.which(name)):
         return []
     assignments = (word.partition("=") for word in _fill_in(way.body, pod).split())
-    env = {**pod.variables, **{variable: value for variable, _, value in assignments}}
+    own_keys = {name: pod.get(name) for name in pod.cloud.key_variables if pod.get(name)}
+    env = {**pod.without_keys, **own_keys, **{name: value for name, _, value in assignments}}
     return [Rung(way.name, partial(_run, [program, *arguments], env))]
 
 

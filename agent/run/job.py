@@ -148,7 +148,8 @@ class Job:
             return exit_code
         if exit_code:  # only the output tells a broken pipe from a failure, and it may lag
             self._clock.sleep(process_tree.POLL_S)
-        return self._shell.conclude(exit_code, self._log.job_output(), self._warn)
+        output, mask = self._log.job_output(), self._log.masker.mask
+        return self._shell.conclude(exit_code, output, self._warn, mask)
 
     def _run(
         self,
