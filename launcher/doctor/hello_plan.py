@@ -8,7 +8,7 @@ from agent.core.records import pod_env
 from launcher.api import Mayfly
 from launcher.doctor import hello_job
 from launcher.doctor.subject import Subject
-from launcher.image import record
+from launcher.image import logins, record
 from launcher.init.guess import PLAIN_IMAGE
 from launcher.launch.spawn import Spawn
 from launcher.project.project import CONFIG_FILE, SETTINGS, STATE_DIRECTORY
@@ -55,6 +55,7 @@ def _plan(subject: Subject, folder: Path, name: str, command: str, provider: str
     client = Mayfly(folder / CONFIG_FILE, reporter=theirs.reporter)
     ours = client.fleet.project
     ours.variables = {n: v for n, v in theirs.variables.items() if n not in _NOT_INHERITED}
+    ours.variables[logins.HOST] = logins.registry_of_variables(theirs)
     ours.location, ours.env_file = theirs.location, theirs.env_file
     if built:  # the record shows that the image has the agent, even where its registry does not
         shutil.copy(theirs.root / STATE_DIRECTORY / record.FILE, ours.state_directory())

@@ -47,7 +47,7 @@ def find_login(project: Project, image: str) -> LoginSearch:
         raise ConfigError(f"Set both {USERNAME} and {PASSWORD}, or neither.")
     if not username:
         return _from_docker(host)
-    home = _registry_of_variables(project)
+    home = registry_of_variables(project)
     is_always_public = host == auth.INDEX_NAME and name.startswith("library/")
     if home == host or not (home or is_always_public):
         advice = f"If it is private, check that {PASSWORD} is for {host} and has not expired."
@@ -57,7 +57,7 @@ def find_login(project: Project, image: str) -> LoginSearch:
     return found._replace(advice=found.advice + (unsent if home else ""))
 
 
-def _registry_of_variables(project: Project) -> str:
+def registry_of_variables(project: Project) -> str:
     """The registry that is named for the login, or else the one that the project pushes to."""
     if named := project.variable(HOST):
         return _canonical(named)

@@ -7,6 +7,8 @@ import pytest
 from agent.core.errors import MayflyError
 from launcher.base.reporter import Reporter
 from launcher.image import builder
+from launcher.image.daemon import connect
+from launcher.image.pulling import pull
 from tests.support.docker_host import BASE, PASSWORD, USERNAME
 from tests.support.processes import until
 
@@ -78,6 +80,20 @@ def test_an_error_inside_the_build_is_a_failure(user, docker):
     said = user.run("build-push", "--base", "no-apt:test", "--no-push", code=1).stderr
     assert "Use a Debian or Ubuntu base" in said
     assert "The build failed" in said
+
+
+def test_a_leftover_credential_helper_blocks_only_what_needs_a_login(user, docker, pushed_image):
+    docker.equip(user)
+    (user.home / ".docker/config.json").write_text('{"credsStore": "not-installed"}')
+    assert user.run("build-push", "--base", BASE, "--no-push").stdout.startswith("sha256:")
+    private = ("build-push", "--base", pushed_image, "--pull", "--no-push")
+    assert "mend the credsStore" in user.run(*private, code=1).stderr
+
+
+def test_a_private_base_is_pulled_with_the_login(user, docker, pushed_image, as_user):
+    docker.equip(user)
+    as_user()
+    assert "Pulling from" in next(pull(connect(), pushed_image))["status"]
 
 
 def test_a_base_keeps_its_python_its_user_and_is_told_no_password(user, docker, pushed_image):

@@ -73,6 +73,13 @@ def test_the_variables_reach_no_other_registry(user, runpod, registry, elsewhere
     assert [stored["password"] for stored in runpod.registries.values()] == ["right-password"]
 
 
+def test_doctors_own_project_knows_whose_the_variables_are(user, runpod, registry):
+    user.env |= VARIABLES | {"DOCKER_HOST": f"unix://{user.scratch}/none.sock"}
+    user.write("launcher.toml", "image.repository = '127.0.0.1:9/me/job'")
+    user.run("doctor", "--live", "--yes", "--image", f"{registry.host}/me/private:1", code=1)
+    assert (registry.logins, runpod.creates()) == ([], [])
+
+
 def test_variables_of_no_known_registry_go_only_where_a_login_is_asked_for(user, runpod, registry):
     user.env |= VARIABLES
     assert "answers 404" in spawn(user, registry, "public:absent", code=2)
