@@ -6,6 +6,7 @@ import click
 
 from launcher.api.runs import RunClient
 from launcher.cli.options import current_client, project_options
+from launcher.terminal.output import echo
 
 
 @click.command()
@@ -26,6 +27,6 @@ def ssh(
     """Open a shell, or run COMMAND, in the directory and the environment of RUN."""
     argv = current_client(RunClient).ssh_command(run, command, node=node, identity=identity)
     if only_print:
-        click.echo(shlex.join(argv))
+        echo(shlex.join(argv))
     else:
         os.execvp(argv[0], argv)
