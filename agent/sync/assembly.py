@@ -126,7 +126,7 @@ class Assembly:
     @property
     def _avoided_in_keys(self) -> str:
         """An older launcher names none, and then only the mount shows that this is a volume."""
-        named = bytes.fromhex(self.pod.get("MAYFLY_STORE_AVOIDED_HEX")).decode()
+        named = bytes.fromhex(self.pod.store.avoided_hex).decode()
         return named or (UNSERVED_ON_A_VOLUME if self.pod.get(pod_env.MOUNT) else "")
 
     @property

@@ -56,10 +56,6 @@ class Syncer:
         self.backlog = Backlog()  # as last seen; reading it never blocks
 
     @property
-    def unsaved_bytes(self) -> int:
-        return self.backlog.size_bytes
-
-    @property
     def inventory(self) -> Inventory:
         return self._engine.ledger.inventory()
 

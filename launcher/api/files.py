@@ -2,6 +2,7 @@
 
 import contextlib
 import posixpath
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from launcher.api.client import Client
 from launcher.base import local_state
 from launcher.base.errors import ConfigError
 from launcher.files.folder_index import UploadOptions, upload_by_folder
+from launcher.files.holds import holding
 from launcher.files.stored_tree import clean_prefix, moved, stored_tree
 from launcher.files.upkeep import tidying
 
@@ -59,6 +61,8 @@ class FileClient(Client):
         with contextlib.ExitStack() as stack:
             if not dry_run:
                 project.prepare_store()
+                paths = _tops(each.entry.path for each in sources)
+                stack.enter_context(holding(store, self.fleet.clock, self.reporter, paths))
                 folders = () if source else _FOLDERS_OF_A_VOLUME
                 stack.enter_context(tidying(store, self.reporter, folders))
             self.reporter.say(f"{'Comparing with' if dry_run else 'Uploading to'} {store.name}")
@@ -106,20 +110,27 @@ class FileClient(Client):
         """The space that packs, code and earlier inputs take. `ls` does not list these."""
         return sum(item.size for item in self.project.store.walk(layout.INTERNAL))
 
-    def plan_rm(self, *prefixes: str, unused: bool = False) -> "Removal":
+    def plan_rm(self, *prefixes: str, unused: bool = False, force: bool = False) -> "Removal":
         """Works out what `rm` would delete. Nothing goes until the result's `carry_out()`."""
         from launcher.runs.rm import plan_removal
 
         if not (prefixes or unused):
             raise ConfigError("Name what to delete, or give unused=True.")
-        return plan_removal(self.fleet, [clean_prefix(prefix) for prefix in prefixes], unused)
+        return plan_removal(self.fleet, list(map(clean_prefix, prefixes)), unused, force)
 
-    def rm(self, *prefixes: str, unused: bool = False) -> list[Entry]:
+    def rm(self, *prefixes: str, unused: bool = False, force: bool = False) -> list[Entry]:
         """Deletes files and folders for good, without asking, and returns the files.
 
         `unused` also deletes the packs, old inputs and uploads that nothing needs. If a live run
-        uses any of it, this raises and deletes nothing.
+        uses any of it, this raises and deletes nothing. Unless `force` is given, it also does so
+        when a run's record or its provider cannot be read.
         """
-        removal = self.plan_rm(*prefixes, unused=unused)
+        removal = self.plan_rm(*prefixes, unused=unused, force=force)
         removal.carry_out()
         return removal.files
+
+
+def _tops(paths: Iterable[str]) -> list[str]:
+    """The paths whose folders are not among them."""
+    every = set(paths)
+    return sorted(path for path in every if posixpath.dirname(path) not in every)

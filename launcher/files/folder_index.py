@@ -1,26 +1,26 @@
 """Uploads to a top-level folder of the store, and keeps an index of what is there."""
 
-import contextlib
-import itertools
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from agent.core import layout
-from agent.core.errors import MissingObjectError, StoreError
-from agent.core.store.base import Store, Stored, load, save
-from agent.core.transfer.manifest import Entry, Manifest
+from agent.core.errors import TransferError
+from agent.core.store.base import Store, Stored
+from agent.core.transfer.hash_cache import HashCache
+from agent.core.transfer.manifest import Entry
 from agent.core.transfer.progress import Progress
 from agent.core.transfer.push import PACK_BYTES, Push
 from agent.core.transfer.scan import Source, is_within
 from launcher.base import local_state
+from launcher.files import rivals
+from launcher.files.index_copies import Index, IndexCopies
+from launcher.files.pinned_files import set_aside
 
-
-class Index(Manifest, kw_only=True):
-    """What was uploaded to a folder. Each path is a whole key, even that of a packed file."""
-
-    pinned: set[str] = set()  # hashes of the plain files that some run's spec names
+LOOKUPS = 32
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class UploadOptions:
 class FolderIndex:
     def __init__(self, store: Store, folder: str) -> None:
         self._store, self._folder = store, folder
-        self._key = layout.index(folder)
+        self._copies = IndexCopies(store, folder)
 
     @classmethod
     def of_code(cls, store: Store, project_name: str) -> "FolderIndex":
@@ -45,30 +45,34 @@ class FolderIndex:
         return is_within(self._folder, layout.INTERNAL)
 
     def read(self) -> Index:
-        return load(self._store, self._key, Index) or Index(entries=[])
+        return self._copies.read()
 
-    def write(self, index: Index) -> None:
-        save(self._store, self._key, index)
+    def remove(self, drops: Callable[[Entry], bool]) -> None:
+        index = self.read()
+        if any(map(drops, index.added.values())):
+            self._copies.change(index, drops=drops)
 
     def upload(
         self, sources: Sequence[Source], progress: Progress, options: UploadOptions, origin: object
     ) -> list[Entry]:
         """Sends what has changed. `origin` names the local tree, and selects its hash cache."""
+        cache = local_state.hash_cache(self._folder, origin)
+        intent = rivals.Announcement(self._store, cache)
         with ThreadPoolExecutor() as pool:
-            reading, listing = pool.submit(self.read), pool.submit(self._list_packs, sources)
-            cache = local_state.hash_cache(self._folder, origin)
-        index = reading.result()
+            listing = pool.submit(self._list_packs, sources)
+            index = self._read_for(sources, None if options.dry_run else intent)
         known = {entry.path: entry for entry in index.entries}
-        for source in sources:
-            # Packing it would leave the old plain file there for other tools to read.
-            if (
-                (old := known.get(source.entry.path))
-                and old.is_plain
-                and source.entry.kind == "file"
-            ):
-                source.entry.key = old.key
+        pinned: dict[str, list[Entry]] = {}
+        for entry in index.added.values():
+            if entry.is_plain and entry.hash in index.pinned:
+                pinned.setdefault(entry.path, []).append(entry)
+
+        def keep_if_pinned(old: Entry) -> None:
+            for state in pinned.get(old.path, ()):
+                set_aside(self._store, state)
+
         if not options.dry_run:
-            self._make_way(sources, known, index.pinned)
+            self._make_way(sources, known, keep_if_pinned)
         journal = local_state.journal(self._store.name, self._folder, origin)
         push = Push(
             self._store,
@@ -78,28 +82,89 @@ class FolderIndex:
             journal,
             listed=listing.result(),
             folder=_common_folder(source.entry.key for source in sources if source.entry.key),
-            before_replacing=lambda old: self._set_aside(old) if old.hash in index.pinned else None,
+            before_replacing=keep_if_pinned,
             force=options.force,
             dry_run=options.dry_run,
         )
         entries = push.run(sources)
         if options.dry_run:
             return entries
-        pinned = {entry.hash for entry in entries if options.pin and entry.is_plain}
-        if not pinned <= index.pinned or any(known.get(e.path) != e for e in entries):
-            self._add(entries, pinned)
+        plain = [entry for entry in entries if options.pin and entry.is_plain]
+        self._add(index, [entry for entry in entries if known.get(entry.path) != entry], plain)
         if not journal.uploads:
             journal.discard()
+        if plain:
+            by_path = {source.entry.path: source for source in sources}
+            wanted = {e.key: (e.hash, rivals.identity_of(by_path[e.path])) for e in plain}
+            at_risk = [by_path[e.path] for e in self._at_risk(index, plain, wanted, intent.key)]
+            safe = self._send_by_content(at_risk, progress, cache)
+            entries = [safe.get(entry.path, entry) for entry in entries]
+        if not progress.failed:
+            intent.withdraw()
         return entries
 
     def pin(self, entries: Sequence[Entry]) -> None:
         """Note that a run needs these files, which are in the store already."""
-        hashes = {entry.hash for entry in entries if entry.is_plain and entry.hash}
-        if not hashes <= self.read().pinned:
-            self._add([], hashes)
+        if not (plain := [entry for entry in entries if entry.is_plain and entry.hash]):
+            return
+        self._add(index := self.read(), [], plain)
+        current = {(entry.path, entry.hash) for entry in index.added.values()}
+        outdated = [entry for entry in plain if (entry.path, entry.hash) not in current]
+        wanted = {entry.key: (entry.hash,) for entry in plain}
+        for entry in (*outdated, *self._at_risk(index, plain, wanted)):
+            if not set_aside(self._store, entry):
+                raise TransferError(
+                    f"{entry.path} was replaced in the store during this launch. Launch again."
+                )
+
+    def _read_for(self, sources: Sequence[Source], intent: rivals.Announcement | None) -> Index:
+        """Reads the index, once every key that the upload may write has been announced."""
+        if intent:
+            intent.cover(sources)
+        while True:
+            index = self.read()
+            # Packing a file would leave its old plain state there for other tools to read.
+            keys = {entry.path: entry.key for entry in index.added.values() if entry.is_plain}
+            for entry in (source.entry for source in sources if source.entry.kind == "file"):
+                entry.key = keys.get(entry.path, entry.key)
+            if not (intent and intent.cover(sources)):
+                return index
+
+    def _at_risk(
+        self,
+        seen: Index,
+        plain: Sequence[Entry],
+        wanted: Mapping[str, Collection[str]],
+        own_intent: str = "",
+    ) -> list[Entry]:
+        """Those of these newly pinned files that an upload which missed the pin may replace.
+
+        Its intent is looked for first, since it withdraws that only after it has written the index.
+        """
+        keys = rivals.contested(self._store, wanted, own_intent)
+        if self.read().writes - seen.writes - self._copies.own_writes:
+            with ThreadPoolExecutor(LOOKUPS) as pool:
+                stats = pool.map(self._store.stat, (entry.key for entry in plain))
+                for entry, found in zip(plain, stats, strict=True):
+                    if not (found and found.still_is(entry.size, entry.version)):
+                        keys.add(entry.key)
+        return [entry for entry in plain if entry.key in keys]
+
+    def _send_by_content(
+        self, sources: Sequence[Source], progress: Progress, cache: HashCache
+    ) -> dict[str, Entry]:
+        """Sends files again, to keys that only the same bytes can have."""
+        if not sources:
+            return {}
+        keyless = [source._replace(entry=replace(source.entry, key="")) for source in sources]
+        entries = Push(self._store, progress=progress, cache=cache).run(keyless)
+        return {entry.path: entry for entry in entries}
 
     def _make_way(
-        self, sources: Sequence[Source], known: dict[str, Entry], pinned: set[str]
+        self,
+        sources: Sequence[Source],
+        known: dict[str, Entry],
+        before_deleting: Callable[[Entry], None],
     ) -> None:
         """Deletes a file that is now a folder, and the reverse. A volume cannot hold both."""
         changed = [
@@ -107,35 +172,24 @@ class FolderIndex:
         ]
         in_the_way = [e for top in changed for e in known.values() if is_within(e.path, top)]
         for old in sorted(in_the_way, key=lambda entry: entry.path, reverse=True):
-            if old.hash in pinned:
-                self._set_aside(old)
+            before_deleting(old)
             if old.is_plain or old.kind == "dir":
                 self._store.delete(old.key or f"{old.path}/")
 
     def _list_packs(self, sources: Sequence[Source]) -> dict[str, Stored]:
         """Lists one page of packs, which saves `Push` a request for each pack that is on it."""
         if sum(source.entry.size for source in sources if not source.entry.key) > 2 * PACK_BYTES:
-            with contextlib.suppress(StoreError):
-                page = itertools.islice(self._store.walk(layout.PACKS), 1000)
-                return {pack.key: pack for pack in page}
+            return {pack.key: pack for pack in self._store.glance(layout.PACKS, 1000)}
         return {}
 
-    def _add(self, entries: Sequence[Entry], pinned: set[str]) -> None:
-        index = self.read()  # again, to keep what another machine has added meanwhile
-        merged = {entry.path: entry for entry in index.entries}
-        for entry in entries:
-            if entry.kind != "dir" and (old := merged.get(entry.path)) and old.kind == "dir":
-                merged = {path: e for path, e in merged.items() if not is_within(path, old.path)}
-            merged[entry.path] = entry
-        hashes = {entry.hash for entry in merged.values()}
-        self.write(Index(entries=list(merged.values()), pinned=(index.pinned | pinned) & hashes))
-
-    def _set_aside(self, old: Entry) -> None:
-        """Copies a file that a run still needs to the key that its agent falls back on."""
-        kept = self._store.stat(layout.content(old.hash))
-        if kept is None or kept.size != old.size:
-            with contextlib.suppress(MissingObjectError):
-                self._store.copy(old.key, layout.content(old.hash))
+    def _add(self, seen: Index, new: Sequence[Entry], pinned: Sequence[Entry]) -> None:
+        pins = {entry.hash for entry in pinned}
+        if new or not pins <= seen.pinned or not seen.is_durable:
+            folders = {entry.path for entry in seen.added.values() if entry.kind == "dir"}
+            replaced = [e.path for e in new if e.kind != "dir" and e.path in folders]
+            self._copies.change(
+                seen, new, lambda old: any(is_within(old.path, top) for top in replaced), pins
+            )
 
 
 def folder_of(entry: Entry) -> str:

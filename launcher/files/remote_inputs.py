@@ -13,6 +13,7 @@ from agent.core.transfer.manifest import Entry
 from launcher.base.errors import ConfigError
 from launcher.files.folder_index import FolderIndex, folder_of
 from launcher.files.local_inputs import archive_target, inner_path
+from launcher.files.run_folders import require_ended_writers
 from launcher.files.stored_tree import clean_prefix, moved, stored_tree
 from launcher.project.project import Project
 from launcher.project.schema import DataInput
@@ -95,6 +96,7 @@ class RemoteInputs:
     def _add_stored(self, item: DataInput, prefix: str) -> None:
         store = self._project.store
         entries = stored_tree(store, prefix, self._project.reporter, with_outputs=True)
+        require_ended_writers(self._project, prefix, entries)
         files = [entry for entry in entries if entry.kind == "file"]
         if not files:
             raise ConfigError(f"No file is under {prefix!r} in {store.name}. See `launcher ls`.")

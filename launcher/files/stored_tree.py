@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from agent.core import layout
 from agent.core.errors import StoreError
+from agent.core.results.places import parents
 from agent.core.store.base import Store, Stored
 from agent.core.transfer.manifest import Entry
 from agent.core.transfer.scan import is_within
@@ -17,6 +18,7 @@ from launcher.base.errors import ConfigError
 from launcher.base.reporter import Reporter
 from launcher.base.text import count
 from launcher.files.folder_index import FolderIndex
+from launcher.files.index_copies import indexed_folders
 
 
 def clean_prefix(text: str) -> str:
@@ -38,7 +40,7 @@ def indexes_of(store: Store, prefix: str) -> list[FolderIndex]:
     if prefix:
         folders = [prefix.partition("/")[0], *([] if "/" in prefix else [""])]
     else:
-        folders = [layout.indexed_folder(item.key) for item in store.children(layout.INDEXES)]
+        folders = indexed_folders(store)
     return [FolderIndex(store, folder) for folder in folders]
 
 
@@ -70,9 +72,15 @@ def stored_tree(
         return list(indexed.values())
 
     if with_outputs and is_under(layout.MODELS, prefix.partition("/")[0]):
-        outputs = _outputs_among(store, [*listed, f"{prefix}/"])
+        outputs = list(_outputs_among(store, [*listed, f"{prefix}/"]))
         indexed |= {e.path: e for e in outputs if is_under(e.path, prefix)}
-        listed = {key: item for key, item in listed.items() if not _is_set_aside(key)}
+        renamed = {
+            f"{folder}/"
+            for entry in outputs
+            if entry.is_plain and entry.key != entry.path
+            for folder in set(parents(entry.key)).difference(parents(entry.path))
+        }
+        listed = {k: v for k, v in listed.items() if not (_is_set_aside(k) or k in renamed)}
     stat = cache(store.stat)
     tree, vanished = {}, []
     for path, entry in indexed.items():

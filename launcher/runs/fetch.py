@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from launcher.files.own_files import OwnFiles
 from launcher.runs.fleet import Fleet
 from launcher.runs.run_warnings import report_warnings, wrote_nothing
 from launcher.runs.status import RunStatus
+from launcher.runs.status_reader import READERS
 
 READS_OF_A_LIVE_RUN = 3
 
@@ -65,7 +67,7 @@ def fetch_run(
     for entry in entries:
         if entry.link and leaves_tree(os.path.dirname(entry.path), entry.link):
             reporter.warn(f"{entry.path} is a link to {entry.link}, which was not saved.")
-    if not (complete := checkpoints or run.outputs_complete):
+    if not (complete := checkpoints or run.outputs_complete) and not run.outputs_removed:
         reporter.warn(
             f"These are the outputs as last synced, not all. See `launcher status {run.run_id}`."
         )
@@ -96,12 +98,22 @@ def _outputs(fleet: Fleet, run: RunStatus) -> _Listing:
         for kept in part.files
         if scope_of(kept.entry.path) == CHECKPOINTS and kept.entry.kind == "file"
     }
+    entries = joined_outputs(parts)
     return _Listing(
-        joined_outputs(parts),
+        _left_by_rm(fleet, run, entries) if run.outputs_removed else entries,
         found={at for part in stored for at, e in part.outputs().items() if is_found(e.path)},
         is_final=all(part and part.outcome for part in parts),
         checkpoint_files=len(in_checkpoints),
     )
+
+
+def _left_by_rm(fleet: Fleet, run: RunStatus, entries: list[Entry]) -> list[Entry]:
+    keys = list({key for entry in entries for key in entry.keys})
+    with ThreadPoolExecutor(READERS) as pool:
+        present = {found.key for found in pool.map(fleet.store.stat, keys) if found}
+    if not present:
+        raise MayflyError(f"The outputs of {run.run_id} were removed with `launcher rm`.")
+    return [entry for entry in entries if present.issuperset(entry.keys)]
 
 
 def _checkpoints(fleet: Fleet, run: RunStatus, unproven: bool) -> _Listing:

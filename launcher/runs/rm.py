@@ -1,172 +1,218 @@
 """Frees space in the store without taking anything that a run still needs."""
 
 import contextlib
-from collections.abc import Collection, Sequence
+import posixpath
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 
 from agent.core import layout
-from agent.core.errors import MayflyError, MissingObjectError
-from agent.core.records.model import Status
-from agent.core.results.joining import node_records
-from agent.core.results.manifests import read_inventory
+from agent.core.errors import MayflyError, StoreFullError
 from agent.core.results.places import parents
-from agent.core.transfer.manifest import Entry, read_entries
+from agent.core.store.base import Stored
+from agent.core.transfer.key_names import UNSERVED_ON_A_VOLUME
+from agent.core.transfer.manifest import Entry
 from agent.core.transfer.scan import is_within
-from agent.core.transfer.sender import abort_abandoned
 from launcher.base.errors import ConfigError
+from launcher.base.text import count
+from launcher.files import holds
+from launcher.files.rivals import INTENTS
+from launcher.files.run_folders import run_of
 from launcher.files.stored_tree import indexes_of, stored_tree
+from launcher.runs import catalogue
 from launcher.runs.fleet import Fleet
-from launcher.runs.status import RunStatus
+from launcher.runs.rm_needs import Needs, folders_of
+from launcher.runs.rm_versions import OldVersions
 from launcher.runs.status_reader import READERS
 
-# An upload that is under way has objects that no index names yet.
+# An older launcher takes no hold, and its upload has objects that no index names yet.
 UNUSED_AFTER_S = 3600
-_OF_RUNS = (layout.RUNS, layout.MODELS, layout.CHECKPOINTS)
+_SHARED = (layout.PACKS, layout.OBJECTS, layout.MANIFESTS)
 
 
-@dataclass
+def plan_removal(
+    fleet: Fleet, prefixes: Sequence[str], unused: bool, force: bool = False
+) -> "Removal":
+    """Changes nothing. MayflyError if something that is affected is in use, or may be."""
+    if any(not prefix or is_within(prefix, layout.INTERNAL) for prefix in prefixes):
+        raise ConfigError("Name a file or a folder from `launcher ls`, or give --unused.")
+    return Removal(fleet, prefixes, unused, force)
+
+
 class Removal:
     """What `rm` would delete. Show it to the user, and call `carry_out` if they agree."""
 
-    fleet: Fleet
-    prefixes: Sequence[str]
-    files: list[Entry] = field(default_factory=list)
-    objects: dict[str, int] = field(default_factory=dict)  # key and size
-    folders: set[str] = field(default_factory=set)
-    unused: bool = False
-    spared: dict[str, str] = field(default_factory=dict)  # a key, and the run that needs it
+    def __init__(self, fleet: Fleet, prefixes: Sequence[str], unused: bool, force: bool) -> None:
+        self.fleet, self.prefixes, self.unused, self._force = fleet, prefixes, unused, force
+        self._store, self._were_keys_hidden = fleet.store, False
+        self._needs = Needs(fleet, force)  # first, so that an upload shows here or in the trees
+        trees = {prefix: stored_tree(self._store, prefix, fleet.reporter) for prefix in prefixes}
+        entries = [entry for tree in trees.values() for entry in tree]
+        self.files = list({e.path: e for e in entries if e.kind != "dir"}.values())
+        self.objects = {e.key: e.size for e in entries if e.key == e.path}  # key and size
+        self.folders = {*prefixes, *(e.path for e in entries if e.kind == "dir")}
+        self.folders -= self.objects.keys()
+        self.spared: dict[str, str] = {}  # a key, and the run that needs it
+        for prefix in (prefix for prefix, tree in trees.items() if not tree):
+            if not any(is_within(each.key, prefix) for each in self._store.versions(prefix)):
+                raise MayflyError(f"Nothing is under {prefix!r} in {self._store.name}.")
+
+        self._needs.refuse_if_in_use(prefixes, self.objects)
+        self._live = {run.run_id for run in self._needs.runs if self._needs.may_have_pod(run)}
+        self._spare_what_later_attempts_need()
+        self._add_shared_objects(entries)
+        self._versions = self._choose_versions()
+
+    @property
+    def freed_bytes(self) -> int:
+        """After `carry_out`, what was really freed."""
+        versions = self._versions
+        if versions.are_listed or versions.problem or self._were_keys_hidden:
+            return sum(version.size for version in versions.own)
+        return sum(self.objects.values())
 
     def covers(self, key: str) -> bool:
         return any(is_within(key, prefix) for prefix in self.prefixes)
 
     def carry_out(self) -> None:
-        store = self.fleet.store
+        """Looks again, and deletes only what was shown and may still go."""
+        with holds.removing(self._store):
+            now = Removal(self.fleet, self.prefixes, self.unused, self._force)
+            shown = {entry.path: entry for entry in self.files}
+            if changed := [e.path for e in now.files if not _is_same(e, shown.get(e.path))]:
+                raise MayflyError(
+                    f"{changed[0]} has changed in the store since it was listed. Nothing was "
+                    "deleted. Run the command again."
+                )
+            self.files, self.folders, self.spared = now.files, now.folders, now.spared
+            self.objects = {key: size for key, size in now.objects.items() if key in self.objects}
+            self._needs, self._live = now._needs, now._live
+            self._versions = self._choose_versions()
+            self._delete()
+        if warning := self._versions.warning(self._were_keys_hidden):
+            self.fleet.reporter.warn(warning)
+
+    def _delete(self) -> None:
+        store = self._store
+        is_noted = self._note_removed_outputs()
         # The indexes go first, so that an interruption leaves spare bytes and no broken entry.
         for folder_index in (i for prefix in self.prefixes for i in indexes_of(store, prefix)):
-            index = folder_index.read()
-            kept = [entry for entry in index.entries if not self.covers(entry.path)]
-            if len(kept) < len(index.entries):
-                index.entries = kept
-                folder_index.write(index)
+            folder_index.remove(lambda entry: self.covers(entry.path))
         with ThreadPoolExecutor(READERS) as pool:  # RunPod has no DeleteObjects
-            list(pool.map(store.delete, self.objects))
+            self._were_keys_hidden = any(list(pool.map(store.delete, self.objects)))
         for folder in sorted(self.folders, reverse=True):
             store.delete(f"{folder}/")
+        self._versions.free()
+        if not is_noted:
+            self._note_removed_outputs()
         for upload in store.unfinished():
-            if self.covers(upload.key):
+            is_left = self._is_stale(upload.started) and not self._needs.is_upload_under_way
+            if self.covers(upload.key) or (is_left and run_of(upload.key) not in self._live):
                 store.abort_parts(upload.key, upload.upload_id)
+        self._warn_of_unserved_names()
+
+    def _note_removed_outputs(self) -> bool:
+        """Returns False if the store is too full even for that."""
+        removed = {run_of(key) for key in self.objects if is_within(key, layout.MODELS)}
+        spared = {run_of(key) for key in self.spared if is_within(key, layout.MODELS)}
+        with contextlib.suppress(StoreFullError):
+            for run in (run for run in self._needs.runs if run.run_id in removed):
+                records, _, _, *outputs = folders_of(run)
+                if not self.covers(records):
+                    is_of_all = any(map(self.covers, outputs)) and run.run_id not in spared
+                    catalogue.note_removal(self._store, run.run_id, is_of_all)
+            return True
+        return False
+
+    def _warn_of_unserved_names(self) -> None:
+        odd = {key for key in self.objects if not set(key).isdisjoint(UNSERVED_ON_A_VOLUME)}
+        folders = set(map(posixpath.dirname, odd))
+        left = odd & {item.key for folder in folders for item in self._store.children(folder)}
+        if left:
+            self.files = [entry for entry in self.files if entry.key not in left]
+            self.objects = {key: size for key, size in self.objects.items() if key not in left}
+            self.fleet.reporter.warn(
+                f"The store would not delete {count(len(left), 'file')}, such as {min(left)}. "
+                "RunPod's S3 cannot reach some names: delete them in a pod that mounts the volume."
+            )
+
+    def _is_stale(self, written_at: float) -> bool:
+        return self.unused and self.fleet.clock.now().timestamp() - written_at >= UNUSED_AFTER_S
+
+    def _add_shared_objects(self, entries: Sequence[Entry]) -> None:
+        """Adds what Mayfly keeps under its own folder for these entries, or for nothing."""
+        store, needs = self._store, self._needs
+        forgotten = [run_of(key) for key in self.objects if key == _launch_key(key)]
+        self.objects |= dict.fromkeys(catalogue.keys_about(store, forgotten), 0)
+        for folder_index in indexes_of(store, ""):
+            for entry in folder_index.read().added.values():
+                if folder_index.is_code or not self.covers(entry.path):
+                    needs.keys.add(entry.key)
+        freed = {entry.key for entry in entries}
+        going: list[Stored] = [
+            item
+            for folder in (*_SHARED, INTENTS)
+            if self.unused or any(is_within(key, folder) for key in freed)
+            for item in store.children(folder)
+            if item.key not in needs.keys and (item.key in freed or self._is_stale(item.mtime))
+        ]
         if self.unused:
-            abort_abandoned(store, UNUSED_AFTER_S)
+            needs.warn_of_unasked()
+            going += holds.lapsed_holds(store, self.fleet.clock)
+        if not needs.is_upload_under_way:
+            self.objects |= {item.key: item.size for item in going}
+        elif going:
+            self.fleet.reporter.warn(
+                "An `upload` or a `spawn` is under way, and may use any pack or earlier input. "
+                "Those are kept. `launcher rm --unused` frees them once it has ended."
+            )
+
+    def _choose_versions(self) -> OldVersions:
+        def is_going(key: str, is_hidden: bool) -> bool:
+            is_meant = self.covers(key) or (self.unused and is_within(key, layout.INTERNAL))
+            is_needed = key in self._needs.keys and not self.covers(key)
+            is_folder = key.endswith("/") and key[:-1] in self.folders
+            return key in self.objects or is_folder or (is_hidden and is_meant and not is_needed)
+
+        def is_history_unused(key: str) -> bool:
+            is_result = is_within(key, layout.MODELS)
+            return self.unused and not is_result and run_of(key) not in self._live
+
+        records = (f"{layout.RUNS}/", f"{layout.LOGS}/") if self.unused else ()
+        versions = OldVersions(self._store, [*self.prefixes, f"{layout.INTERNAL}/", *records])
+        uploaded = {entry.key: entry.version for entry in self.files if entry.hash}
+        versions.choose(is_going, is_history_unused, uploaded)
+        return versions
+
+    def _spare_what_later_attempts_need(self) -> None:
+        """A resumed run points at files in the folders of earlier attempts, so those are kept.
+
+        They go only if the resumed run's own folder of that kind, or its records, go too.
+        """
+        if not any(map(run_of, self.objects)):
+            return
+        for run, keys in self._needs.of_later_attempts():
+            covered = {f.partition("/")[0] for f in folders_of(run) if self.covers(f)}
+            for key in keys & self.objects.keys():
+                is_removed_too = not covered.isdisjoint((key.partition("/")[0], layout.RUNS))
+                if not (run_of(key) == run.run_id or is_removed_too):
+                    self.spared[key] = run.run_id
+        for key in self.spared:
+            del self.objects[key]
+        self.files = [entry for entry in self.files if entry.key not in self.spared]
+        self.folders -= {folder for key in self.spared for folder in parents(key)}
+        if self.spared and not (self.objects or self.unused):
+            later = next(iter(self.spared.values()))
+            raise MayflyError(
+                f"{later}, which resumed that run, still needs all of this. Remove it too."
+            )
 
 
-def plan_removal(fleet: Fleet, prefixes: Sequence[str], unused: bool) -> Removal:
-    """Changes nothing. MayflyError if a run that has not ended, or still has a pod, is affected."""
-    store, removal = fleet.store, Removal(fleet, prefixes, unused=unused)
-    entries = []
-    for prefix in prefixes:
-        if not prefix or is_within(prefix, layout.INTERNAL):
-            raise ConfigError("Name a file or a folder from `launcher ls`, or give --unused.")
-        if not (found := stored_tree(store, prefix, fleet.reporter)):
-            raise MayflyError(f"Nothing is under {prefix!r} in {store.name}.")
-        entries += found
-    removal.files = list({e.path: e for e in entries if e.kind != "dir"}.values())
-    removal.objects = {entry.key: entry.size for entry in entries if entry.key == entry.path}
-    removal.folders = {*prefixes, *(entry.path for entry in entries if entry.kind == "dir")}
-    removal.folders -= removal.objects.keys()
-
-    # A run that did not succeed may be run again, so it keeps its code and packs.
-    runs = fleet.statuses(fleet.run_ids())
-    needs = {
-        run.run_id: _keys_needed(fleet, run.run_id)
-        for run in runs
-        if run.status != Status.SUCCEEDED
-    }
-    for run in runs:
-        _refuse_if_in_use(removal, run, needs.get(run.run_id, ()))
-    _spare_what_later_attempts_need(removal, runs)
-    needed = {key for keys in needs.values() for key in keys}
-    for folder_index in indexes_of(store, ""):
-        kept = folder_index.read().entries
-        needed.update(e.key for e in kept if folder_index.is_code or not removal.covers(e.path))
-
-    freed = {entry.key for entry in entries}
-    for folder in (layout.PACKS, layout.OBJECTS, layout.MANIFESTS):
-        for item in store.walk(folder):
-            is_stale = unused and fleet.clock.now().timestamp() - item.mtime >= UNUSED_AFTER_S
-            if item.key not in needed and (item.key in freed or is_stale):
-                removal.objects[item.key] = item.size
-    return removal
+def _launch_key(key: str) -> str:
+    return layout.record(run_of(key), "launch")
 
 
-def _keys_needed(fleet: Fleet, run_id: str) -> set[str]:
-    spec, keys = fleet.records(run_id).spec(), set()
-    for manifest in spec.manifests if spec else ():
-        keys.add(manifest)
-        with contextlib.suppress(MissingObjectError):
-            for entry in read_entries(fleet.store, manifest):
-                keys.update((entry.key, layout.content(entry.hash)))
-    # A resumed run goes on using the saves of the run before it.
-    for source in (run_id, spec.resumes.run_id) if spec and spec.resumes else (run_id,):
-        keys |= _stored_keys(fleet, source, spec.nodes if spec else 1)
-    return keys
+def _is_same(entry: Entry, shown: Entry | None) -> bool:
+    def state(one: Entry) -> tuple[object, ...]:
+        return one.key, one.version, one.hash, one.size, one.link
 
-
-def _stored_keys(fleet: Fleet, run_id: str, nodes: int) -> set[str]:
-    """A run's inventory, and the objects that it names."""
-    keys = set()
-    for records in node_records(fleet.records(run_id), nodes):
-        if inventory := read_inventory(records):
-            keys |= {layout.inventory(records.run_id), *inventory.keys}
-            keys |= {records.key("outputs"), records.key("checkpoints"), records.key("spec")}
-    return keys
-
-
-def _spare_what_later_attempts_need(removal: Removal, runs: Sequence[RunStatus]) -> None:
-    """A resumed run points at files in the folders of earlier attempts, so those files are kept.
-
-    They go only if the resumed run's own folder of that kind, or its records, go too.
-    """
-    fleet = removal.fleet
-    if not any(key.partition("/")[0] in _OF_RUNS for key in removal.objects):
-        return
-    launches = fleet.launches([run.run_id for run in runs])
-    for run in (run for run in runs if run.run_id in launches and launches[run.run_id].lineage):
-        keys, spec = _stored_keys(fleet, run.run_id, run.nodes), fleet.records(run.run_id).spec()
-        if not keys and spec and spec.resumes:  # it ended before it had an inventory
-            keys = _stored_keys(fleet, spec.resumes.run_id, run.nodes)
-        own = {folder.partition("/")[0]: folder for folder in _folders_of(run)}
-        for key in keys & removal.objects.keys():
-            folder = own[key.partition("/")[0]]
-            is_removed_too = removal.covers(folder) or removal.covers(own[layout.RUNS])
-            if not (is_within(key, folder) or is_removed_too):
-                removal.spared[key] = run.run_id
-    for key in removal.spared:
-        del removal.objects[key]
-    removal.files = [entry for entry in removal.files if entry.key not in removal.spared]
-    removal.folders -= {folder for key in removal.spared for folder in parents(key)}
-    if removal.spared and not (removal.objects or removal.unused):
-        later = next(iter(removal.spared.values()))
-        raise MayflyError(
-            f"{later}, which resumed that run, still needs all of this. Remove it too."
-        )
-
-
-def _folders_of(run: RunStatus) -> list[str]:
-    return [
-        f"{layout.RUNS}/{run.run_id}",
-        f"{layout.LOGS}/{run.run_id}",
-        layout.checkpoints(run.run_id),
-        layout.outputs(run.model, run.run_id),
-    ]
-
-
-def _refuse_if_in_use(removal: Removal, run: RunStatus, inputs: Collection[str]) -> None:
-    if run.liveness(removal.fleet.clock.now()).is_at_rest:
-        return
-    own = _folders_of(run)
-    overlaps = any(is_within(a, b) or is_within(b, a) for a in own for b in removal.prefixes)
-    if overlaps or (not run.is_over and not removal.objects.keys().isdisjoint(inputs)):
-        raise MayflyError(
-            f"The run {run.run_id} still uses this. Wait for it, or end it with `launcher down`."
-        )
+    return shown is not None and state(entry) == state(shown)

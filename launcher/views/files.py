@@ -90,4 +90,4 @@ def describe_removal(removal: "Removal") -> tuple[str, str]:
     parts = [count(len(removal.files), "file")] if removal.prefixes else []
     if removal.unused:
         parts.append("what is unused")
-    return " and ".join(parts), size(sum(removal.objects.values()))
+    return " and ".join(parts), size(removal.freed_bytes)

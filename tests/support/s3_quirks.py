@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import http.client
+import itertools
 import re
 import threading
 import time
@@ -22,9 +23,11 @@ TOKEN_REPEATS = "a listing repeats its token while it computes checksums"
 FRESH_FOLDERS_ARE_HIDDEN = "a listing with a delimiter omits a fresh folder"
 FOLDERS_ARE_LISTED = "a listing without a delimiter shows folders"
 FEATURES_ARE_LACKING = "no versions, no DeleteObjects, no metadata, no PUT of 500 MB"
+REQUESTS_FAIL = "a request fails now and then, with 5xx, AccessDenied or half of its body"
 ALL = (
     *(MISSING_IS_INVALID, HEAD_IS_FORBIDDEN, ODD_NAMES_ARE_UNSERVED, PREFIX_IS_IGNORED),
     *(TOKEN_REPEATS, FRESH_FOLDERS_ARE_HIDDEN, FOLDERS_ARE_LISTED, FEATURES_ARE_LACKING),
+    REQUESTS_FAIL,
 )
 FORBIDDEN_HEAD_EVERY = 16
 MAX_PUT_BYTES = 500 * 10**6
@@ -34,22 +37,46 @@ def _error(status, code, message):
     return status, f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode(), {}
 
 
+NOT_FOUND = _error(400, "InvalidArgument", "object not found")
+_FAILURES = (
+    *((status, b"<html>no</html>", {}) for status in (502, 520, 524)),
+    _error(403, "AccessDenied", "denied"),
+    None,  # the body is cut short
+)
+
+
 class Quirks(set):
     """The quirks that are on. An object that did not come through here was written on the mount."""
 
     def __init__(self, upstream_port):
         super().__init__(ALL)
         self.unserved = ",$&+"
-        self.fresh_for_s = 0
+        self.fresh_for_s = 30
         self.repeats = 2  # answers with the same token, each time that checksums are computed
+        # By default no write fails, since many tests count what is sent.
+        self.failing_verbs, self.fails_every = ("GET", "DELETE"), 41
         self.hits = collections.Counter()
         self._port, self._lock = upstream_port, threading.Lock()
         self._written = set()  # these hold (bucket, key)
         self._has_checksum = set()
         self._made_at = {}
         self._heads = self._repeated = 0
+        self._requests, self._failures = itertools.count(1), itertools.cycle(_FAILURES)
 
     def answer(self, request, body, ask_server):
+        reply = self._answer(request, body, ask_server)  # a request that fails may take effect
+        is_due = (
+            request.command in self.failing_verbs and not next(self._requests) % self.fails_every
+        )
+        if not (is_due and self._strikes(REQUESTS_FAIL)):
+            return reply
+        if failure := next(self._failures):
+            return failure
+        status, data, headers = reply
+        request.hang_up()
+        return status, data[: len(data) // 2], headers | {"Content-Length": len(data)}
+
+    def _answer(self, request, body, ask_server):
         url = urlsplit(request.path)
         bucket, _, key = unquote(url.path).lstrip("/").partition("/")
         query, verb = dict(parse_qsl(url.query, keep_blank_values=True)), request.command
@@ -70,7 +97,7 @@ class Quirks(set):
         if may_be_missing and MISSING_IS_INVALID in self:
             found = self._ask("HEAD", f"/{bucket}/{quote(key)}")[0] != 404
             if not found and self._strikes(MISSING_IS_INVALID):
-                return _error(400, "InvalidArgument", "object not found")
+                return NOT_FOUND
         return self._altered(verb, *ask_server())
 
     def _altered(self, verb, status, data, headers):
@@ -80,7 +107,7 @@ class Quirks(set):
             if is_due and self._strikes(HEAD_IS_FORBIDDEN):
                 return 403, b"", {}
         elif status == 404 and b"NoSuchKey" in data and self._strikes(MISSING_IS_INVALID):
-            return _error(400, "InvalidArgument", "object not found")
+            return NOT_FOUND
         if FEATURES_ARE_LACKING in self:
             headers = {k: v for k, v in headers.items() if not k.startswith("X-Amz-Meta-")}
         return status, data, headers

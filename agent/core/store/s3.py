@@ -223,8 +223,17 @@ class S3Store:
     @functools.cached_property
     def _may_keep_versions(self) -> bool:
         """False if the store does not say. What `delete` returns then shows it after all."""
-        with contextlib.suppress(*s3_faults.FAULTS):
-            return "Status" in self._client.get_bucket_versioning(Bucket=self._bucket)
+
+        def attempt() -> bool:
+            try:
+                return "Status" in self._client.get_bucket_versioning(Bucket=self._bucket)
+            except ClientError as error:
+                if s3_faults.status_of(error) == 403:  # many keys may not ask
+                    return False
+                raise
+
+        with contextlib.suppress(StoreError):
+            return self._retry("", attempt)
         return False
 
     def _connect(self, read_timeout_s: float) -> S3Client:
