@@ -11,11 +11,11 @@ import socket
 import threading
 from collections.abc import Iterable, Iterator
 
-from agent.core import layout
+from agent.core import codec, layout
 from agent.core.clock import Clock
 from agent.core.codec import Record
 from agent.core.errors import MayflyError, RecordError, StoreFullError
-from agent.core.store.base import Store, Stored, load, save
+from agent.core.store.base import Store, Stored, load, put_bytes
 from launcher.base.reporter import Reporter
 
 HOLDS = f"{layout.INTERNAL}/holds"
@@ -60,7 +60,7 @@ class Holder:
     def _write(self) -> None:
         with self._writing:
             if not self._released.is_set():
-                save(self._store, self._key, self._hold)
+                put_bytes(self._store, self._key, codec.encode(self._hold, self._key))
 
     def _renew(self) -> None:
         while not self._released.wait(RENEW_EVERY_S):

@@ -43,6 +43,7 @@ class Index:
     writes: set[str] = field(default_factory=set)
     pinned: set[str] = field(default_factory=set)  # hashes of plain files that some spec names
     copies: Sequence[str] = ()  # the keys that it was read from
+    mirror_hash: str = ""  # of what the older launchers' key held then
     is_durable: bool = True  # False if some of it is only at the key that anyone may overwrite
     is_mirrored: bool = True  # whether older launchers see all of it
 
@@ -86,6 +87,8 @@ class IndexCopies:
         keys = self._list()
         for _ in range(READ_ATTEMPTS):
             mirrored = self._store.get(self._mirror)
+            if not (keys or mirrored):  # every write begins with that key, and none deletes it
+                return Index()
             found = {
                 key: mirrored
                 if mirrored and key == self._key_of(mirrored)
@@ -105,7 +108,9 @@ class IndexCopies:
         pins: Iterable[str] = (),
     ) -> None:
         """Replaces and drops only entries of `seen`, and none that were added since."""
-        index, stored = seen.changed(self._new_write(seen), new, drops, pins), self.read()
+        index = seen.changed(self._new_write(seen), new, drops, pins)
+        is_current = _hash_of(self._store.get(self._mirror)) == seen.mirror_hash
+        stored = seen if is_current else self.read()
         for _ in range(WRITE_ROUNDS):
             key = self._write(index.merged(stored), stored.copies)
             if self._list() == [key] or (stored := self.read()).is_mirrored:
@@ -148,7 +153,7 @@ class IndexCopies:
             index, shown = index.merged(_as_index(record, self._mirror)), set(record.writes)
         else:
             index, shown = self._with_older_launchers(index, record, mirrored), set()
-        index.copies = list(copies)
+        index.copies, index.mirror_hash = list(copies), _hash_of(mirrored)
         index.is_durable, index.is_mirrored = durable == index.writes, shown == index.writes
         return index
 
@@ -177,6 +182,10 @@ def indexed_folders(store: Store) -> list[str]:
     mirrored = {layout.indexed_folder(item.key) for item in store.children(layout.INDEXES)}
     names = (posixpath.basename(item.key.rstrip("/")) for item in store.children(COPIES))
     return sorted(mirrored | {unquote(name.removeprefix("of-")) for name in names})
+
+
+def _hash_of(data: bytes | None) -> str:
+    return hash_bytes(data) if data else ""
 
 
 def _as_index(record: IndexRecord, key: str) -> Index:

@@ -16,6 +16,7 @@ for name in 'a,b.txt' a_b.txt 'cost$' 'x&y/p+q.bin' epoch=1-step=2.txt
 do printf $name > $name; done
 if [ -n "$MAYFLY_RESUMED" ]; then cp $MAYFLY_CHECKPOINT_DIR/step,1.pt resumed; exit; fi
 printf 7 > $MAYFLY_CHECKPOINT_DIR/step,1.pt
+sleep 1.5  # a save that a failing job has only just written may be torn
 exit 3
 """
 
