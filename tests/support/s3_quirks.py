@@ -145,7 +145,7 @@ class Quirks(set):
         if self._is_computing({(bucket, unquote(key.replace("+", " "))) for key in keys}):
             token = "<NextContinuationToken>computing</NextContinuationToken>"
             page = f"<ListBucketResult><IsTruncated>true</IsTruncated>{token}</ListBucketResult>"
-        elif FOLDERS_ARE_LISTED in self:
+        elif self._strikes(FOLDERS_ARE_LISTED):
             folders = {folder for key in keys for folder in _folders_of(key)}.difference(keys)
             rows = "".join(f"<Contents><Key>{f}</Key><Size>0</Size></Contents>" for f in folders)
             page = page.replace("</ListBucketResult>", f"{rows}</ListBucketResult>")
