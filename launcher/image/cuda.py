@@ -18,8 +18,9 @@ def cuda_in_environment(variables: Iterable[str] | None) -> str | None:
 
 
 def cuda_in_name(image: str) -> str | None:
-    found = re.search(r"cuda[:-]?(\d\d)\.(\d)|\bcu(\d\d)(\d)", image.partition("@")[0])
-    return ".".join(filter(None, found.groups())) if found else None
+    """A tag can name two: the toolkit's, and that of the torch in the image."""
+    found = re.findall(r"cuda[:-]?(\d\d)\.(\d+)|\bcu(\d\d)(\d)", image.partition("@")[0])
+    return newest_cuda(".".join(filter(None, numbers)) for numbers in found)
 
 
 def cuda_of_binary(path: str) -> str | None:

@@ -12,7 +12,7 @@ from launcher.base.errors import ConfigError
 from launcher.base.reporter import Reporter
 from launcher.image.cuda import cuda_in_environment, cuda_in_name
 from launcher.image.older_agent import OLD_AGENT, RENEW_AGENT, would_ignore
-from launcher.image.record import last_build
+from launcher.image.record import AUTOMATIC_TAG, last_build
 from launcher.image.registry import RemoteImage
 from launcher.project.project import Project
 
@@ -22,6 +22,8 @@ class ImageFacts(NamedTuple):
     has_agent: bool = False  # false too when that is not known
     entrypoint: Sequence[str] = ()
     agent_format: int = 1
+    torch: str | None = None  # the version that it declares
+    base: str | None = None  # the image that `build-push` built it on
 
     @property
     def has_old_agent(self) -> bool:
@@ -45,15 +47,18 @@ def facts_of(config: Mapping[str, Any]) -> ImageFacts:
         v.partition("=")[2] for v in variables if re.fullmatch(r"MAYFLY_AGENT_FORMAT=\d+", v)
     )
     entrypoint = config.get("Entrypoint") or ()
-    return ImageFacts(cuda_in_environment(variables), has_agent, entrypoint, int(next(formats, 1)))
+    torch = next((v.partition("=")[2] for v in variables if v.startswith("PYTORCH_VERSION=")), None)
+    cuda = cuda_in_environment(variables)
+    return ImageFacts(cuda, has_agent, entrypoint, int(next(formats, 1)), torch)
 
 
 def inspect_image(project: Project, image: str, provider_has_login: bool) -> ImageFacts:
     """ConfigError if the image is missing or not amd64, but not if its registry is silent."""
-    if image.endswith("@vastai-automatic-tag"):  # Vast picks the real tag for each host
+    if image.endswith(AUTOMATIC_TAG):  # no registry knows it
         return ImageFacts()
     if (built := last_build(project)) and built.reference == image:
-        return ImageFacts(built.cuda, has_agent=True, agent_format=built.agent_format)
+        base = built.base or built.configured[0]
+        return ImageFacts(built.cuda, has_agent=True, agent_format=built.agent_format, base=base)
     remote = RemoteImage(project, image)
     read = partial(remote.read, provider_has_login=provider_has_login)
     try:

@@ -44,7 +44,7 @@ def publish_image(
         client.api.tag(image_id, repository, tag)
         reference = builder.push(client, repository, tag, reporter) if push else None
         cuda = cuda_in_environment(client.api.inspect_image(image_id)["Config"].get("Env"))
-    remember(project, image_id, reference, cuda)
+    remember(project, image_id, reference, cuda, settings.base.strip())
     done = "Pushed" if push else "Built"
     reporter.say(f"{done} {repository}:{tag}. `launcher spawn` will use it.")
     return PublishedImage(reference or image_id, f"{repository}:{tag}")

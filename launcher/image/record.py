@@ -15,24 +15,31 @@ from launcher.project.project import STATE_DIRECTORY, Project
 from launcher.project.schema import Image
 
 FILE = "image.json"
+AUTOMATIC_TAG = ":@vastai-automatic-tag"  # Vast puts a tag that suits the host in its place
 
 
 class BuiltImage(Record, kw_only=True):
     image_id: str
     reference: str | None  # REPOSITORY@DIGEST, once pushed
     cuda: str | None = None  # what a host's driver must run
+    base: str | None = None  # the image that it was built on
     agent: str  # the hash of the agent inside
     agent_format: int = 1  # the newest spec that it reads
     configured: tuple[str, str | None]  # the file's base and repository at the time
 
 
 def remember(
-    project: Project, image_id: str, reference: str | None, cuda: str | None
+    project: Project,
+    image_id: str,
+    reference: str | None,
+    cuda: str | None,
+    base: str | None = None,
 ) -> BuiltImage:
     built = BuiltImage(
         image_id=image_id,
         reference=reference,
         cuda=cuda,
+        base=base,
         agent=agent_hash(),
         agent_format=SPEC_FORMAT,
         configured=_configured(project),
@@ -67,6 +74,14 @@ def image_for(project: Project, settings: Image, pushed: bool) -> str:
             "The image holds another version of the agent. Run `launcher build-push` to renew it."
         )
     return built.reference or built.image_id
+
+
+def require_real_tag(image: str) -> None:
+    if image.endswith(AUTOMATIC_TAG):
+        raise ConfigError(
+            f"Only Vast knows what {AUTOMATIC_TAG[1:]} stands for. Name a real tag of "
+            f"{image.removesuffix(AUTOMATIC_TAG)}, or give --provider vast."
+        )
 
 
 def agent_files(*folders: str) -> dict[str, bytes]:

@@ -13,6 +13,7 @@ from agent.core.records.run import Outcome, Result, State
 from agent.core.results.joining import node_records
 from launcher.base.text import duration
 from launcher.image.older_agent import would_ignore
+from launcher.launch.costs import affordable_start_s
 from launcher.launch.create import Creation, sleep_unless
 from launcher.providers.base import Pod
 from launcher.runs.derive import is_from_older_agent
@@ -47,6 +48,7 @@ def await_first_heartbeat(creation: Creation, interrupted: threading.Event) -> b
     """
     clock, pods = creation.fleet.clock, creation.fleet.pods
     timeout_s = creation.run.settings.limits.start_timeout_s
+    paid_s = affordable_start_s(creation.run, creation.launch.price_per_hour)
     started = asked = clock.monotonic()
     listed_since, failure = pods.mark(), None
     pod, loading_s = creation.pod, 0.0
@@ -55,7 +57,13 @@ def await_first_heartbeat(creation: Creation, interrupted: threading.Event) -> b
             if all(map(has_checked_host, reports := _reports(creation))):
                 return _keep_unless_refused(creation, reports)
         waited_s = clock.monotonic() - started
-        if waited_s > (allowed_s := timeout_s + min(loading_s, creation.request.loading_s)):
+        if waited_s > paid_s:
+            what = (
+                f"No heartbeat came within {duration(paid_s)}, which is all that its money pays "
+                f"for, so the pod was deleted.{_last_word(creation, pod)}"
+            )
+            failure = Outcome.failed(Reason.START_TIMEOUT, f"{what} Raise --budget or --max-cost.")
+        elif waited_s > (allowed_s := timeout_s + min(loading_s, creation.request.loading_s)):
             what = f"No heartbeat came within {duration(allowed_s)}, so the pod was deleted."
             failure = Outcome.failed(
                 Reason.START_TIMEOUT, f"{what}{_last_word(creation, pod)} {_ADVICE}"

@@ -1,6 +1,7 @@
 """Chooses a run's provider from its settings."""
 
 from launcher.base.errors import ConfigError
+from launcher.image.record import AUTOMATIC_TAG
 from launcher.project.project import Project
 from launcher.project.schema import Config
 from launcher.providers.description import Cloud
@@ -20,6 +21,8 @@ def choose_provider(project: Project, settings: Config) -> str:
         has_template = cloud.template_id and cloud.template_id.fullmatch(image.template or "")
         if has_template or (pod.interruptible and cloud.takes_bids):
             return name
+    if (image.reference or "").endswith(AUTOMATIC_TAG):
+        return "vast"
     if not any((pod.gpu, pod.min_vram, pod.max_price, pod.region, image.reference, image.template)):
         return "local"
     return [*clouds_with_keys(project), *CLOUDS][0]

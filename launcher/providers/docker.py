@@ -16,9 +16,10 @@ from agent.core.store.address import StoreAddress
 from launcher.base import local_state
 from launcher.base.errors import ConfigError, ProviderError
 from launcher.image import bootstrap
-from launcher.image.daemon import PLATFORM, connect, daemon_errors
+from launcher.image.daemon import connect, daemon_errors
 from launcher.image.inspection import ImageFacts, facts_of
-from launcher.image.record import image_for
+from launcher.image.pulling import pull
+from launcher.image.record import image_for, require_real_tag
 from launcher.project.project import Project
 from launcher.providers.base import Order, Pod, Request
 
@@ -44,6 +45,7 @@ class DockerProvider:
             volumes.append(f"{address.url}:{STORE_MOUNT}")
             env |= StoreAddress(STORE_MOUNT).to_env()
         image = image_for(self._project, order.settings.image, pushed=False)
+        require_real_tag(image)
         body: dict[str, Any] = {
             "name": order.name,
             "image": image,
@@ -87,7 +89,8 @@ class DockerProvider:
                 found = self._client.images.get(image)
             except ImageNotFound:
                 self._project.reporter.say(f"Pulling {image}")
-                found = self._client.images.pull(image, platform=PLATFORM)
+                list(pull(self._client, image))
+                found = self._client.images.get(image)
         if (architecture := found.attrs["Architecture"]) != "amd64":
             raise ConfigError(f"{image} is {architecture}, not amd64. Run `launcher build-push`.")
         if not self._facts(image).has_agent:

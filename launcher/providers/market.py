@@ -11,7 +11,7 @@ from launcher.base.errors import ConfigError
 from launcher.base.reporter import Reporter
 from launcher.project.schema import PodSettings
 from launcher.providers.cloud import CloudProvider
-from launcher.providers.gpu_names import UnknownGpuError
+from launcher.providers.gpu_names import UnfitGpuError, UnknownGpuError, skip_or_refuse
 from launcher.providers.offers import Offer, Template, ranking
 from launcher.providers.pod_finder import PodFinder
 from launcher.providers.regions import countries_in
@@ -63,11 +63,15 @@ def gather(
     countries_in(pod.region)  # refuses an unknown region before any cloud is asked
     if len(clouds) == 1:
         return [ask(clouds[0], pod)]
-    gathered = []
+    gathered, refusals = [], []
     for one_gpu in [replace(pod, gpu=[name]) for name in pod.gpu] or [pod]:
         with ThreadPoolExecutor() as pool:
             answers = {cloud: pool.submit(ask, cloud, one_gpu) for cloud in clouds}
         errors = {cloud: error for cloud, a in answers.items() if (error := a.exception())}
+        unfit = [error for error in errors.values() if isinstance(error, UnfitGpuError)]
+        if unfit and len(errors) == len(clouds):
+            refusals.append(str(unfit[0]))
+            continue
         for cloud, error in errors.items():
             if not isinstance(error, MayflyError):
                 raise error
@@ -79,6 +83,7 @@ def gather(
         gathered.append(
             [x for cloud, a in answers.items() if cloud not in errors for x in a.result()]
         )
+    skip_or_refuse(refusals, len(pod.gpu), reporter)
     return gathered
 
 
@@ -90,6 +95,8 @@ def find_offers(pods: PodFinder, pod: PodSettings, rows: int) -> list[Offer]:
         lambda name, wanted: cloud_provider(pods, name).offers(wanted, rows),
         pods.project.reporter,
     )
+    if not any(found) and (floors := default_floors(clouds, pod)):
+        pods.project.reporter.warn(floors.strip())
     return sorted(dict.fromkeys(o for offers in found for o in offers), key=ranking(pod.sort))
 
 

@@ -22,6 +22,7 @@ class Offer(msgspec.Struct, kw_only=True, frozen=True):
     reliability: float | None = None
     bandwidth_mbps: float | None = None
     cuda: str | None = None
+    compute_capability: float | None = None
     stock: str | None = None  # none, low, medium or high
     regions: tuple[str, ...] = ()  # country codes
     machine: str | None = None  # set when the offer is one machine's, which only one run can take

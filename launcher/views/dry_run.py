@@ -27,7 +27,7 @@ def print_dry_run(launch: Spawn, as_json: bool) -> None:
 def _items(launch: Spawn, pod: PlannedRun) -> list[dict[str, Any]]:
     requests = launch.requests[pod.name]
     bodies = [request.masked(pod.settings.secrets) for request in requests[:MAX_SHOWN_REQUESTS]]
-    guess = estimate(pod, requests, launch.past_runs)
+    guess = estimate(pod, requests, launch.past_runs, launch.is_detached)
     return [
         {
             **{key: getattr(run, key) for key in ("run_id", "model", "name", "params", "command")},

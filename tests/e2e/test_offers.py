@@ -32,7 +32,7 @@ def test_one_table_has_both_clouds_and_each_filter_narrows_it(user, clouds, runp
     def ids(flags):
         return [offer["id"] for offer in offers(user, flags)]
 
-    assert ids("--gpu 4090") == ["105", "102", "101", "103", RTX_4090]
+    assert ids("--gpu 4090") == ["102", "101", "103", RTX_4090]
     assert offers(user, "--gpu rtx4090 --min-reliability 99% --limit 1") == [
         {
             "provider": "vast",
@@ -45,12 +45,14 @@ def test_one_table_has_both_clouds_and_each_filter_narrows_it(user, clouds, runp
             "reliability": 0.995,
             "cuda": "12.8",
             "bandwidth_mbps": 900,
+            "compute_capability": 8.9,
             "stock": None,
             "regions": ["SE"],
             "machine": "5102",
             "bid_per_hour": None,
             "available_s": 30 * 86400,
             "traffic_per_gb": 0.004,
+            "disk_per_hour": 0.0125,
         }
     ]
     assert ids("--gpu 4090 --gpu-count 2") == ["106", RTX_4090]
@@ -60,7 +62,7 @@ def test_one_table_has_both_clouds_and_each_filter_narrows_it(user, clouds, runp
     assert ids("--provider vast --region CA") == ["103"], "California is not Canada"
     assert ids("--provider vast --region Europe japan") == ["108", "102", "111", "112"]
     assert ids("--sort performance --limit 2") == ["113", "112"]
-    assert ids("--sort value --gpu 4090 3090")[:2] == ["105", "102"]
+    assert ids("--sort value --gpu 4090 3090 --min-reliability 0")[:2] == ["105", "102"]
 
     runpod.sell_out(A40)
     runpod.stock[A6000, "EU-RO-1"] = "LOW"
@@ -139,7 +141,7 @@ def test_a_pod_that_costs_more_than_the_cap_is_deleted(user, clouds, runpod):
 def test_a_host_that_failed_is_not_tried_again_by_this_launch_or_the_next(user, clouds, vast):
     vast.pull_error = lambda r: {105: "Error response from daemon: no space"}.get(r["offer"]["id"])
     vast.will_start = lambda request: True
-    flags = ("--provider", "vast", "--gpu", "4090")
+    flags = ("--provider", "vast", "--gpu", "4090", "--min-reliability", "0")
     assert user.spawn("true", *flags)["machine"] == "5102"
     until(lambda: not vast.existing())
     assert [pod.offer["id"] for pod in vast.pods.values()] == [105, 102]
@@ -185,10 +187,10 @@ def test_pick_pages_through_the_offers_and_rents_only_the_chosen(user, clouds, v
     ]
     picked = user.run(
         *("spawn", "--provider", "vast", "--gpu", "4090", "--pick", "--detach", "--", "true"),
-        typed="99\nn\n19\n",
+        typed="99\nn\n18\n",
     )
     assert "Page 2 of 2" in picked.stderr
-    assert "not a number from 1 to 19" in picked.stderr
+    assert "not a number from 1 to 18" in picked.stderr
     assert vast.pod.offer["id"] == 214
 
 
@@ -233,7 +235,7 @@ def test_the_worst_case_is_at_the_highest_price_that_can_be_paid(user, clouds, v
 
 def test_an_offer_must_outlast_the_run_and_one_bargain_hides_no_other(user, clouds, vast):
     vast.offers[1]["duration"], vast.offers[4]["dph_base"] = 1800, 0.05
-    prices = [price for _, price in candidates(user, "--provider vast --gpu 4090")]
+    prices = [price for _, price in candidates(user, "--provider vast --gpu 4090 --min-reliability 0")]
     assert prices == [0.0625, 0.3725, 0.4125]
 
 

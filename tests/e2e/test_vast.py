@@ -57,16 +57,12 @@ def test_a_wrong_key_never_makes_an_instance_look_gone(user, idle):
     assert idle.existing() == []
 
 
-def test_what_vast_cannot_carry_is_refused_and_a_login_is_masked(user, idle):
+def test_a_registry_login_is_sent_and_never_shown(user, idle):
     user.env |= {"MAYFLY_REGISTRY_USERNAME": "me", "MAYFLY_REGISTRY_PASSWORD": "registry-token"}
     shown = user.run("spawn", "--dry-run", "--", "true").stdout
     assert [s for s in ("registry-token", SECRET_KEY) if s in shown] == []
     user.spawn("true", "--detach")
     assert idle.pod.request["image_login"] == "-u me -p registry-token 127.0.0.1:9"
-
-    user.env["TOKEN"] = "x" * 300
-    user.write("launcher.toml", 'secrets = ["TOKEN"]')
-    assert "Shorten TOKEN" in user.run("spawn", "--", "true", code=2).stderr
 
 
 def test_an_outbid_run_keeps_its_checkpoints_and_is_destroyed_before_it_resumes(user, vast):

@@ -36,6 +36,8 @@ GPUS = [
         ("NVIDIA GeForce RTX 3090", "RTX 3090", 24, 0.45),
         ("NVIDIA GeForce RTX 3090 Ti", "RTX 3090 Ti", 24, 0.5),
         ("NVIDIA GeForce RTX 4090", "RTX 4090", 24, 0.7),
+        ("NVIDIA GeForce RTX 5090", "RTX 5090", 32, 0.95),
+        ("Tesla V100-SXM2-16GB", "V100 SXM2", 16, 0.23),
         ("NVIDIA H100 80GB HBM3", "H100 SXM", 80, 3.0),
         ("NVIDIA H100 PCIe", "H100 PCIe", 80, 2.4),
         ("NVIDIA L4", "L4", 24, 0.43),

@@ -9,6 +9,9 @@ _HOURS_A_MONTH = 720
 _GPUS = {  # name: (MB of memory, compute capability, DLPerf)
     "RTX 3090": (24576, 860, 44.0),
     "RTX 4090": (24564, 890, 98.0),
+    "RTX 5090": (32607, 1200, 190.0),
+    "Tesla P40": (24576, 610, 8.0),
+    "Mystery 9": (49152, 1200, 300.0),  # stands for a card that came out after this version
     "A40": (46068, 860, 50.0),
     "A100 SXM4": (81920, 800, 130.0),
     "H100 SXM": (81559, 900, 340.0),

@@ -12,19 +12,21 @@ from agent.core.clock import Clock
 from agent.core.records import pod_cloud, pod_env
 from launcher.base.errors import ConfigError
 from launcher.image import bootstrap
-from launcher.image.cuda import newest_cuda
+from launcher.image.gpu_needs import GpuNeeds, gpu_needs
 from launcher.image.inspection import ImageFacts, inspect_image
-from launcher.image.record import image_for
+from launcher.image.record import image_for, require_real_tag
 from launcher.project.project import Project
 from launcher.project.schema import PodSettings
 from launcher.providers.base import Order, Request
 from launcher.providers.cloud import require_reachable_store, template_named
+from launcher.providers.gpu_fit import check_named, explain_shortage
 from launcher.providers.offers import OFFERS_STAY_FRESH_S, Template
 from launcher.providers.runpod import CLOUD, MOUNT_PATH
 from launcher.providers.runpod.api import RunPodApi
 from launcher.providers.runpod.placement import (
     Choice,
     PodLocation,
+    cards_named,
     choices,
     choose_places,
     wanted_data_centers,
@@ -47,7 +49,7 @@ class RunPodOrders:
             self._read_catalogue
         )
 
-    def choices(self, pod: PodSettings, min_cuda: str | None) -> tuple[list[Choice], list[str]]:
+    def choices(self, pod: PodSettings, needs: GpuNeeds) -> tuple[list[Choice], list[str]]:
         """Returns the GPUs that fit, and the data centres that they are limited to, if any."""
         if pod.interruptible:
             raise ConfigError("RunPod has no interruptible pods. Use --provider vast.")
@@ -58,21 +60,24 @@ class RunPodOrders:
         places = (
             wanted_data_centers(pod, self._data_centers) if pod.data_center or pod.region else []
         )
-        catalogue = self._catalogue(pod.nodes > 1, pod.gpu_count, pod.cloud, min_cuda)
+        catalogue = self._catalogue(pod.nodes > 1, pod.gpu_count, pod.cloud, needs.cuda)
+        check_named(cards_named(pod, catalogue), needs, self._project.reporter)
         found = choices(pod, catalogue, places or ())
+        found = [choice for choice in found if needs.allows(choice.offer.compute_capability)]
         return ([], []) if places is None else (found, places)
 
     def requests(self, order: Order) -> list[Request]:
         """Returns requests for a pod. The provider of clusters converts their bodies."""
         require_reachable_store(self._project, self._api.origin, CLOUD.title)
         pod, (container, facts) = order.settings.pod, self._container(order)
-        min_cuda = newest_cuda([pod.min_cuda, facts.cuda])
-        found, data_centers = self.choices(pod, min_cuda)
+        needs = gpu_needs(self._project, order.settings, container["image"], facts)
+        found, data_centers = self.choices(pod, needs)
+        explain_shortage([choice.offer for choice in found], needs, self._project.reporter)
         volume = pod.volume or self._project.location.volume
         places = choose_places(pod, data_centers, volume, self._home_of(volume) if volume else "")
         requests = [
             self._request(
-                order, container, facts, min_cuda, choice.within(place.data_centers), place
+                order, container, facts, needs.cuda, choice.within(place.data_centers), place
             )
             for place in places
             for choice in worth_trying(pod, found)
@@ -114,6 +119,7 @@ class RunPodOrders:
             image, named = template.image, named or template.registry
         else:
             image = image_for(self._project, settings, pushed=True)
+        require_real_tag(image)
         credential = self._credential(image, named)
         return image, credential, self._inspect(image, credential.id is not None)
 

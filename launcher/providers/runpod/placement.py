@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from launcher.base.errors import ConfigError, did_you_mean
 from launcher.image.cuda import newest_cuda
 from launcher.project.schema import PodSettings
-from launcher.providers.gpu_names import GpuType, match_gpus
+from launcher.providers.gpu_fit import Card
+from launcher.providers.gpu_names import GpuType, capability_of, match_gpus
 from launcher.providers.offers import DEFAULT_MIN_VRAM_GB, Offer, ranking
 from launcher.providers.regions import countries_in
 
@@ -79,6 +80,14 @@ def choices(
     ]
 
 
+def cards_named(pod: PodSettings, catalogue: Sequence[Row]) -> dict[str, list[Card]]:
+    types = [GpuType(row["id"], row["name"], row["memory"]) for row in catalogue]
+    return {
+        name: [(gpu.name, capability_of(gpu.id)) for gpu in match_gpus(name, types)]
+        for name in pod.gpu
+    }
+
+
 def worth_trying(pod: PodSettings, found: Sequence[Choice]) -> list[Choice]:
     """If no GPU is named, only the cheapest few are tried, unless the user has set a price cap."""
     if pod.gpu:
@@ -98,6 +107,7 @@ def _choice(pod: PodSettings, row: Row) -> Choice:
         vram_gb=row["memory"],
         price_per_hour=round(row["price"][pod.cloud] * pod.gpu_count * pod.nodes, 4),
         cuda=newest_cuda(v["version"] for v in row.get("cudaVersions") or () if v["available"]),
+        compute_capability=capability_of(row["id"]),
     )
     return Choice(offer, row)
 

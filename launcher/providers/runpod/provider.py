@@ -14,6 +14,7 @@ from launcher.base.errors import (
     NotAllowedError,
     ProviderError,
 )
+from launcher.image.gpu_needs import GpuNeeds
 from launcher.project.project import Project
 from launcher.project.schema import PodSettings
 from launcher.providers.base import POD_PREFIX, Order, Pod, Request
@@ -50,7 +51,7 @@ class RunPodProvider:
         return Account("It can list pods. Only --live shows that it can rent one.")
 
     def offers(self, pod: PodSettings, rows: int) -> list[Offer]:
-        return [choice.offer for choice in self._orders.choices(pod, pod.min_cuda)[0]]
+        return [choice.offer for choice in self._orders.choices(pod, GpuNeeds(pod.min_cuda))[0]]
 
     def templates(self) -> list[Template]:
         return self._orders.templates()

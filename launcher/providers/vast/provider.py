@@ -12,18 +12,21 @@ from msgspec.structs import replace
 
 from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.records import pod_env
-from agent.core.records.budget import allowance
+from agent.core.records.budget import TRAFFIC_PER_DISK, allowance
 from agent.core.records.model import PodState
 from launcher.base.errors import ConfigError, CreateUncertainError, NoCapacityError, ProviderError
 from launcher.image import bootstrap
-from launcher.image.cuda import cuda_in_name, newest_cuda
+from launcher.image.cuda import cuda_in_name
+from launcher.image.gpu_needs import GpuNeeds, gpu_needs
 from launcher.image.inspection import ImageFacts, inspect_image
-from launcher.image.record import image_for
+from launcher.image.record import AUTOMATIC_TAG, image_for
 from launcher.image.registry import Login, RemoteImage
 from launcher.project.project import Project
 from launcher.project.schema import PodSettings
 from launcher.providers.base import POD_PREFIX, Order, Pod, Request
 from launcher.providers.cloud import Account, require_reachable_store, template_named
+from launcher.providers.gpu_fit import Card, check_named, explain_shortage
+from launcher.providers.gpu_names import capability_of
 from launcher.providers.http_api import ApiError
 from launcher.providers.offers import (
     DEFAULT_MIN_VRAM_GB,
@@ -64,7 +67,8 @@ class VastProvider:
         return Account("Vast.ai accepts it.", credit)
 
     def offers(self, pod: PodSettings, rows: int) -> list[Offer]:
-        found = (offer for name in pod.gpu or [""] for offer in self._offers(pod, name, rows))
+        needs = GpuNeeds(pod.min_cuda)
+        found = (o for name in pod.gpu or [""] for o in self._offers(pod, name, rows, needs))
         return list(dict.fromkeys(found))
 
     def templates(self) -> list[Template]:
@@ -74,13 +78,18 @@ class VastProvider:
         require_reachable_store(self._project, self.api.origin, CLOUD.title)
         (container, facts), pod = self._container(order), order.settings.pod
         least_gb = pod.min_vram or (None if pod.gpu else DEFAULT_MIN_VRAM_GB)
-        pod = replace(pod, min_cuda=newest_cuda([pod.min_cuda, facts.cuda]), min_vram=least_gb)
+        needs = gpu_needs(self._project, order.settings, container["image"], facts)
+        pod = replace(pod, min_cuda=needs.cuda, min_vram=least_gb)
+        by_name = {name: self._offers(pod, name, CANDIDATES, needs) for name in pod.gpu or [""]}
+        named = {name: _cards(name, by_name[name]) for name in pod.gpu}
+        check_named(named, needs, self._project.reporter)
         offers: list[Offer] = []
-        for name in pod.gpu or [""]:
-            found = [o for o in self._offers(pod, name, CANDIDATES) if _lasts(o, order)]
+        for listed in by_name.values():
+            found = [o for o in listed if needs.allows(o.compute_capability) and _lasts(o, order)]
             usual = statistics.median_high([offer.price_per_hour for offer in found[:5]] or [0])
             cap = pod.max_price or DEAREST_FALLBACK * usual
             offers += [offer for offer in found if offer.price_per_hour <= cap]
+        explain_shortage(offers, needs, self._project.reporter)
         return [self._request(order, pod, container, facts, o) for o in dict.fromkeys(offers)]
 
     def prepare(self, order: Order) -> None:
@@ -164,12 +173,12 @@ class VastProvider:
             raise ApiError(f"Vast refused {method} on instance {pod_id}: {code}.", 200, code)
         return reply
 
-    def _offers(self, pod: PodSettings, gpu: str, rows: int) -> list[Offer]:
+    def _offers(self, pod: PodSettings, gpu: str, rows: int, needs: GpuNeeds) -> list[Offer]:
         if pod.volume or pod.data_center:
             raise ConfigError("--volume and --data-center are RunPod's. On Vast, use --region.")
         pod = replace(pod, **CLOUD.floors_for(pod))
         names, unknown = search.names_for(gpu) if gpu else ([], None)
-        found = self._search(json.dumps(search.query(pod, names, rows)))
+        found = self._search(json.dumps(search.query(pod, names, rows, needs)))
         if unknown and not found:
             raise unknown
         offers = (search.as_offer(row, pod) for row in found)
@@ -195,7 +204,7 @@ class VastProvider:
             image = self._template(settings.template).image
             return image, None, ImageFacts(cuda_in_name(image))
         image = image_for(self._project, settings, pushed=True)
-        login = self._login(image)
+        login = None if image.endswith(AUTOMATIC_TAG) else self._login(image)
         return image, login, self._inspect(image, login is not None)
 
     def _container(self, order: Order) -> tuple[dict[str, Any], ImageFacts]:
@@ -230,6 +239,9 @@ class VastProvider:
             pod_env.GPUS: str(pod.gpu_count),
             pod_env.KEEPS_DISK: "1",
         }
+        if offer.traffic_per_gb:
+            env[pod_env.TRAFFIC_PRICE] = str(offer.traffic_per_gb)
+            env[pod_env.TRAFFIC_GB] = str(TRAFFIC_PER_DISK * search.disk_gb(pod))
         if pod.min_cuda:
             env[pod_env.MIN_CUDA] = pod.min_cuda
         if pod.send_account_key:
@@ -259,6 +271,12 @@ class VastProvider:
             has_old_agent=facts.has_old_agent,
             fit=fit,
         )
+
+
+def _cards(wanted: str, found: list[Offer]) -> list[Card]:
+    """The cards that a name stands for, as their hosts describe them if any is on offer."""
+    told: list[Card] = [(offer.gpu, offer.compute_capability) for offer in found]
+    return told or [(name, capability_of(name)) for name in search.names_for(wanted)[0]]
 
 
 def _lasts(offer: Offer, order: Order) -> bool:

@@ -1,11 +1,13 @@
 """Vast's search, in both directions: filters into a query, and rows into offers."""
 
+import math
 import re
 from typing import Any
 
 from launcher.base.errors import ConfigError
+from launcher.image.gpu_needs import GpuNeeds
 from launcher.project.schema import PodSettings
-from launcher.providers.gpu_names import GpuType, match_gpus
+from launcher.providers.gpu_names import GpuType, capability_of, match_gpus
 from launcher.providers.offers import Offer
 from launcher.providers.regions import countries_in
 
@@ -37,13 +39,16 @@ def names_for(wanted: str) -> tuple[list[str], ConfigError | None]:
         return [wanted.replace("_", " ").strip()], unknown
 
 
-def query(pod: PodSettings, names: list[str], rows: int) -> dict[str, Any]:
+def query(pod: PodSettings, names: list[str], rows: int, needs: GpuNeeds) -> dict[str, Any]:
+    # A named card is searched for even if it is unfit, so that its refusal can say why.
+    bounds = {} if names else {"gte": needs.least_capability, "lt": needs.below_capability}
+    capability = {op: round(100 * bound) for op, bound in bounds.items() if 0 < bound < math.inf}
     least = {
         "disk_space": disk_gb(pod),
         "gpu_ram": pod.min_vram and int(pod.min_vram * MB_PER_GB),
         "reliability": pod.min_reliability,
         "inet_down": pod.min_bandwidth,
-        "cuda_max_good": pod.min_cuda and float(pod.min_cuda),
+        "cuda_max_good": needs.cuda and float(needs.cuda),
         "direct_port_count": int(pod.ssh),
     }
     among = {"gpu_name": names, "geolocation": sorted(countries_in(pod.region))}
@@ -54,6 +59,7 @@ def query(pod: PodSettings, names: list[str], rows: int) -> dict[str, Any]:
         **{field: {"gte": value} for field, value in least.items() if value},
         **{field: {"in": values} for field, values in among.items() if values},
         **({"dph_total": {"lte": pod.max_price}} if pod.max_price else {}),
+        **({"compute_cap": capability} if capability else {}),
         "type": "bid" if pod.interruptible else "on-demand",
         "order": [_ORDER.get(pod.sort or "", ["dph_total", "asc"])],
         "allocated_storage": disk_gb(pod),
@@ -88,6 +94,7 @@ def as_offer(row: dict[str, Any], pod: PodSettings) -> Offer | None:
         reliability=row.get("reliability", row.get("reliability2")),
         bandwidth_mbps=row.get("inet_down"),
         cuda=str(float(row["cuda_max_good"])) if row.get("cuda_max_good") else None,
+        compute_capability=(row.get("compute_cap") or 0) / 100 or capability_of(row["gpu_name"]),
         regions=(country[1],) if country else (),
         machine=str(row["machine_id"]),
         available_s=row.get("duration"),
