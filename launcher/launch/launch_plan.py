@@ -12,6 +12,7 @@ from launcher.launch.past_runs import PastRuns
 from launcher.launch.placement import Placement, highest_price
 from launcher.launch.plan import FilesOf, PlannedRun
 from launcher.launch.repeats import finish_launch
+from launcher.launch.self_ending import warn_of_failures
 from launcher.launch.store_keys import StoreKeys
 from launcher.providers.base import Request
 from launcher.providers.registry import LOCAL_PROVIDERS
@@ -68,6 +69,7 @@ class LaunchPlan:
         self.requests: dict[str, list[Request]] = {}  # by the pod's name, in the order of trying
         self.is_detached = False  # whether nobody will wait for the pods to start
         self.plan()
+        warn_of_failures(fleet.project, self.pods, self.requests)
 
     def plan(self) -> None:
         """Find each pod's requests. Call it again after changing `placement`."""

@@ -235,7 +235,9 @@ def test_the_worst_case_is_at_the_highest_price_that_can_be_paid(user, clouds, v
 
 def test_an_offer_must_outlast_the_run_and_one_bargain_hides_no_other(user, clouds, vast):
     vast.offers[1]["duration"], vast.offers[4]["dph_base"] = 1800, 0.05
-    prices = [price for _, price in candidates(user, "--provider vast --gpu 4090 --min-reliability 0")]
+    prices = [
+        price for _, price in candidates(user, "--provider vast --gpu 4090 --min-reliability 0")
+    ]
     assert prices == [0.0625, 0.3725, 0.4125]
 
 
