@@ -1,22 +1,28 @@
 """Raises a live run's limits.
 
-A wish names a new total. So two that are made at the same moment do not add up: the higher holds.
+Launchers take turns at one pod, so that extensions add up and its deadline only ever moves later.
+One that hangs for long loses its turn. Each wish names a total, so the higher then holds.
 """
 
+import contextlib
+import secrets
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from msgspec.structs import replace
-
-from agent.core.errors import MayflyError
+from agent.core import layout
+from agent.core.claims import Claim
+from agent.core.errors import MayflyError, StoreError
 from agent.core.records.budget import allowance
 from agent.core.records.model import Phase, Reason, Status
 from agent.core.records.run import Limits
-from agent.core.records.wishes import Wish, merged
+from agent.core.records.wishes import Wish
 from launcher.base.errors import ConfigError
 from launcher.base.text import dollars, duration, local_time
 from launcher.runs.deadline import Terms, grant, read_terms
 from launcher.runs.fleet import Fleet
 from launcher.runs.status import RunStatus
+
+TURN_S = 30.0
 
 
 def extend_run(
@@ -30,6 +36,28 @@ def extend_run(
 
     For a run that is held, `by_s` lengthens the hold.
     """
+    with _turn_at(fleet, fleet.launch(run_id).shared_pod or run_id):
+        return _extend(fleet, run_id, by_s, max_runtime_s, max_cost)
+
+
+@contextlib.contextmanager
+def _turn_at(fleet: Fleet, pod_run_id: str) -> Iterator[None]:
+    claim = Claim(fleet.store, layout.claims(pod_run_id, "extend"), secrets.token_hex(8), TURN_S)
+    try:
+        claim.win(lambda: False, fleet.clock, patience_s=3 * TURN_S)
+        yield
+    finally:
+        with contextlib.suppress(StoreError):  # it expires
+            claim.withdraw()
+
+
+def _extend(
+    fleet: Fleet,
+    run_id: str,
+    by_s: float | None,
+    max_runtime_s: float | None,
+    max_cost: float | None,
+) -> str:
     run, moment = fleet.status(run_id), fleet.clock.now()
     if by_s and run.held_until and run.liveness(moment).is_held:
         return _extend_hold(fleet, run.pod_run_id, run.held_until, by_s)
@@ -49,7 +77,7 @@ def extend_run(
     if more_s < 0:
         raise ConfigError("That would shorten the run. Give more, or end it with `launcher down`.")
 
-    about_pod = _extend_shared_pod(fleet, pod, run_id, more_s) if pod and more_s else ""
+    about_pod = _extend_shared_pod(fleet, pod, more_s) if pod and more_s else ""
     whole = grant(fleet, terms, wish)
     return about_pod if pod_ends_first and about_pod else _standing(fleet, run, terms, whole)
 
@@ -76,26 +104,13 @@ def _extend_hold(fleet: Fleet, run_id: str, held_until: datetime, by_s: float) -
     return f"The pod of {run_id} is held until {local_time(whole.hold_until or until)}."
 
 
-def _extend_shared_pod(fleet: Fleet, shared_pod: str, member: str, more_s: float) -> str:
-    """Raise both of the pod's limits, so that the members still to run lose no time.
-
-    What several members are given at the same moment adds up.
-    """
-    run = fleet.status(shared_pod)
-    terms, price = _terms_if_live(fleet, run), run.price_per_hour
-    limits, before = terms.limits, terms.wishes.members_s
-    has_cost = limits.max_cost and price
-    runtime_s = limits.max_runtime_s or (0 if has_cost else allowance(limits, price).seconds)
-    wish = Wish(members_s={member: before.get(member, 0) + more_s})
-    whole, given_s = merged(terms.wishes, wish), 0.0
-    while (due_s := sum(whole.members_s.values()) - sum(before.values())) > given_s:
-        wish = replace(
-            wish,
-            max_runtime_s=runtime_s + due_s if runtime_s else None,
-            max_cost=limits.max_cost + due_s * (price or 0) / 3600 if has_cost else None,
-        )
-        whole, given_s = grant(fleet, terms, wish), due_s
-    return _standing(fleet, run, terms, whole)
+def _extend_shared_pod(fleet: Fleet, shared_pod: str, more_s: float) -> str:
+    """Raise both of the pod's limits, so that the members still to run lose no time."""
+    terms = read_terms(fleet, shared_pod)
+    limits, price = terms.limits, terms.launch.price_per_hour
+    runtime_s = limits.max_runtime_s + more_s if limits.max_runtime_s else None
+    cost = limits.max_cost + more_s * price / 3600 if limits.max_cost and price else None
+    return _extend(fleet, shared_pod, None if runtime_s or cost else more_s, runtime_s, cost)
 
 
 def _standing(fleet: Fleet, run: RunStatus, terms: Terms, whole: Wish) -> str:

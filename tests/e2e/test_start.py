@@ -33,8 +33,11 @@ def test_start_saves_what_the_store_had_refused(user, runpod, proxy):
 
 
 @pytest.mark.parametrize("agent", ["new", "old"])
-def test_an_outbid_run_that_gets_its_gpu_back_after_down_saves_and_ends(user, vast, agent, request):
+def test_an_outbid_run_that_gets_its_gpu_back_after_down_saves_and_ends(
+    user, vast, proxy, agent, request
+):
     if agent == "old":
+        proxy.quirks.clear()  # the release cannot read RunPod's S3
         use_old_image(request.getfixturevalue("release"), vast)
     user.spawn(TRAIN_ON, "--interruptible")
     user.wait_for("working")

@@ -24,7 +24,6 @@ class Wish(Control, kw_only=True):
 
     stop_at: datetime | None = None  # the provider's deadline was moved to this
     spare_s: float | None = None  # how long after the run's limit that deadline is to lie
-    members_s: dict[str, float] = {}  # the time that a shared pod was given for each member
     started_at: datetime | None = None  # `launcher start` asked for the stopped pod
     stops: list[tuple[datetime, datetime]] = []  # from and until when the pod was stopped
     ended: Outcome | None = None
@@ -47,7 +46,6 @@ def merged(*parts: Control | None) -> Wish:
         successor=most("successor") or "",
         stop_at=most("stop_at"),
         spare_s=most("spare_s"),
-        members_s=dict(sorted(pair for wish in wishes for pair in wish.members_s.items())),
         started_at=most("started_at"),
         stops=sorted({stop for wish in wishes for stop in wish.stops}),
         ended=min((wish.ended for wish in wishes if wish.ended), key=str, default=None),

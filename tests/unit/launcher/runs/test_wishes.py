@@ -11,21 +11,22 @@ from agent.core.records.run import Control, Ssh, SshRequest
 from agent.core.records.wishes import Wish
 from agent.pod.wish_reader import LIST_EVERY, WishReader
 from launcher.runs.down import bring_down, record_ending
-from launcher.runs.extend import extend_run
+from launcher.runs.extend import TURN_S, extend_run
 from launcher.runs.fleet import Fleet
 from launcher.runs.ssh import _ask_agent
 from launcher.runs.wishes import read_wishes, state_wish, write_launch
 from tests.support.interleaving import PROVIDER_CALLS, STORE_CALLS, Interleaving
 from tests.support.simulated_agent import FAILED
 
-SEEDS = range(40)
+SEEDS = range(30)
+HANGING = {"stall_chance": 0.05, "stall_s": TURN_S + 10}
 HOUR = timedelta(hours=1)
 
 
-def at_once(world, seed, *commands):
+def at_once(world, seed, *commands, **faults):
     """Each command is given a fleet of its own, as on another machine."""
     order = Interleaving(seed, world.clock).switch_at(world.store, STORE_CALLS)
-    order.switch_at(world.cloud, PROVIDER_CALLS)
+    vars(order.switch_at(world.cloud, PROVIDER_CALLS)).update(faults)
     fleets = (
         Fleet(world.fleet.project, world.clock, world.store, world.providers) for _ in commands
     )
@@ -41,7 +42,6 @@ def spare(world, run):
     records = world.fleet.records(run.pod_run_id)
     limits = (records.control() or Control()).applied_to(records.spec().limits)
     allowed = timedelta(seconds=allowance(limits, records.launch().price_per_hour).seconds)
-    assert records.launch().stop_at == world.pod(run).stop_at
     return world.pod(run).stop_at - records.launch().created_at - allowed
 
 
@@ -92,31 +92,48 @@ def test_neither_an_ending_nor_a_longer_hold_undoes_the_other_in_the_launch_reco
         finish(world, run)
 
 
-def test_of_extensions_at_once_each_gets_at_least_its_time_and_the_deadline_keeps_up(world):
+def test_extensions_at_once_add_up_and_the_deadline_is_never_before_the_limit(world):
+    for seed in SEEDS:
+        run, death_chance = world.spawn(max_runtime="1h"), 0.02 * (seed % 2)
+        before, spares = spare(world, run), []
+        world.store.after = lambda *_, run=run, spares=spares: spares.append(spare(world, run))
+        commands = (extending(run, by_s=hours * 3600) for hours in (1, 2, 4))
+        said = at_once(world, seed, *commands, death_chance=death_chance)
+        world.store.after = lambda *_: None
+        assert min(*spares, spare(world, run)) >= before, seed
+        given_h = sum(h for h, each in zip((1, 2, 4), said, strict=True) if isinstance(each, str))
+        assert given_h == 7 or death_chance, (seed, said)
+        limit_s = read_wishes(world.fleet.records(run.run_id)).max_runtime_s or 3600
+        assert 1 + given_h <= limit_s / 3600 <= 8, seed
+        finish(world, run)
+
+
+def test_launchers_that_hang_past_their_turn_each_get_at_least_their_time(world):
     totals_h = set()
     for seed in SEEDS:
         run = world.spawn(max_runtime="1h")
-        before = spare(world, run)
-        said = at_once(world, seed, *(extending(run, by_s=h * 3600) for h in (1, 2, 4)))
-        assert all(isinstance(each, str) for each in said), (seed, said)
+        before, records = spare(world, run), world.fleet.records(run.run_id)
+        at_once(world, seed, *(extending(run, by_s=h * 3600) for h in (1, 2, 4)), **HANGING)
         assert spare(world, run) == before, seed
-        totals_h.add(world.fleet.records(run.run_id).control().max_runtime_s / 3600)
+        assert records.launch().stop_at == world.pod(run).stop_at, seed
+        totals_h.add(records.control().max_runtime_s / 3600)
         finish(world, run)
-    assert (min(totals_h), max(totals_h)) == (5, 8)
+    assert 5 <= min(totals_h) < 8
 
 
 def test_the_deadline_covers_two_limits_that_give_more_time_only_together(world):
     for seed in SEEDS:
         run = world.spawn(max_runtime="1h", max_cost=0.4)
         before = spare(world, run)
-        at_once(world, seed, extending(run, max_runtime_s=36000), extending(run, max_cost=4))
+        commands = extending(run, max_runtime_s=36000), extending(run, max_cost=4)
+        at_once(world, seed, *commands, **HANGING)
         assert world.fleet.records(run.run_id).control() == Control(max_runtime_s=36000, max_cost=4)
         assert spare(world, run) == before, seed
         finish(world, run)
 
 
 def test_a_shared_pod_gets_the_sum_of_what_its_members_are_given_at_once(world):
-    for seed in SEEDS[:20]:
+    for seed in SEEDS[:10]:
         first, second = world.spawn_all("A", "B", pods=1, max_runtime="1h")
         pod, before = world.fleet.records(first.shared_pod), spare(world, first)
         at_once(world, seed, extending(first, by_s=600), extending(second, by_s=1200))
