@@ -6,6 +6,7 @@ from agent.core.results.joining import node_records
 from launcher.runs.fleet import Fleet
 from launcher.runs.liveness import SILENT_AFTER_S, is_silent
 from launcher.runs.status import RunStatus
+from launcher.runs.wishes import read_wishes
 
 
 def unfinished_agents(fleet: Fleet, run: RunStatus, launch: Launch) -> list[State]:
@@ -31,3 +32,13 @@ def at_work(
 ) -> list[State]:
     moment = fleet.clock.now()
     return [state for state in states if not is_silent(state.heartbeat_at, moment, silent_after_s)]
+
+
+def is_coming_up(fleet: Fleet, run: RunStatus) -> bool:
+    """Whether `launcher start` has just asked for the pod, so that its records are out of date."""
+    if run.outputs_complete or not run.has_live_pod:
+        return False
+    if not (started_at := read_wishes(fleet.records(run.pod_run_id)).started_at):
+        return False
+    patience_s = fleet.launch(run.pod_run_id).start_timeout_s
+    return (fleet.clock.now() - started_at).total_seconds() < patience_s

@@ -18,7 +18,7 @@ from launcher.runs.fleet import Fleet
 from launcher.runs.lineage import successor_of
 from launcher.runs.liveness import SILENT_AFTER_S, Stage
 from launcher.runs.names import RUN_ID
-from launcher.runs.pod_agents import at_work, unfinished_agents
+from launcher.runs.pod_agents import at_work, is_coming_up, unfinished_agents
 from launcher.runs.status import RunStatus, may_hold_only_copy
 from launcher.runs.wishes import read_wishes
 
@@ -179,7 +179,7 @@ def _judge(fleet: Fleet, run: RunStatus, launch: Launch, options: _Options) -> J
     agents = unfinished_agents(fleet, run, launch)
     if at_work(fleet, agents, min(SILENT_AFTER_S, options.silent_after_s)):
         return None
-    if _is_wanted(fleet, run, launch):
+    if is_coming_up(fleet, run) or _is_held_longer(fleet, run):
         return None
     if may_hold_only_copy(run, launch) and not _is_superseded(fleet, run, launch):
         return Judgement(why, "keep" if why is Waste.STOPPED else "stop")
@@ -201,14 +201,12 @@ def _waste(fleet: Fleet, run: RunStatus, launch: Launch, silent_after_s: float) 
     return Waste.SILENT if life.stage is Stage.SILENT else None
 
 
-def _is_wanted(fleet: Fleet, run: RunStatus, launch: Launch) -> bool:
-    """Whether the pod is up by a wish: it has just been started to save, or is held for longer."""
-    if not run.has_live_pod:
+def _is_held_longer(fleet: Fleet, run: RunStatus) -> bool:
+    """The launch record lacks the new end of a hold if the launcher died before copying it."""
+    if not (run.held_until and run.has_live_pod):
         return False
-    wishes, moment = read_wishes(fleet.records(run.run_id)), fleet.clock.now()
-    if wishes.started_at and not run.outputs_complete:
-        return (moment - wishes.started_at).total_seconds() < launch.start_timeout_s
-    return bool(wishes.hold_until and wishes.hold_until > moment and not wishes.cancel)
+    wishes = read_wishes(fleet.records(run.run_id))
+    return bool(wishes.hold_until and wishes.hold_until > fleet.clock.now() and not wishes.cancel)
 
 
 def _is_superseded(fleet: Fleet, run: RunStatus, launch: Launch) -> bool:

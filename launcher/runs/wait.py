@@ -8,6 +8,7 @@ from launcher.base.text import count, duration
 from launcher.runs.down import remove_pod
 from launcher.runs.fleet import Fleet
 from launcher.runs.logs import LogsSideBySide
+from launcher.runs.pod_agents import is_coming_up
 from launcher.runs.run_warnings import LiveWarnings
 from launcher.runs.status import RunStatus
 
@@ -34,7 +35,9 @@ def wait_for_runs(
                 for data in logs.read_new(current):
                     write(data)
             warnings.show(current)
-            pending = [run_id for run_id in pending if not latest[run_id].is_over]
+            pending = [
+                i for i in pending if not latest[i].is_over or is_coming_up(fleet, latest[i])
+            ]
         except StoreError as error:
             fleet.reporter.warn(f"Still waiting. {error}")
         waited_s = fleet.clock.monotonic() - started

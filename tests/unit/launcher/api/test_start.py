@@ -6,6 +6,7 @@ from agent.core.errors import StoreError
 from agent.core.records.model import PodState
 from launcher.api import ConfigError, MayflyError
 from launcher.base.errors import NoCapacityError, ProviderError
+from tests.support.simulated_agent import FAILED
 
 DAY_S = 24 * 3600
 
@@ -165,3 +166,13 @@ def test_reap_gives_a_pod_that_was_just_started_its_time_to_come_up(mayfly, worl
     assert mayfly.reap().pods == []
     world.clock.sleep(600)
     assert [pod.action for pod in mayfly.reap().pods] == ["stop"]
+
+
+def test_wait_after_a_detached_start_gives_the_new_outcome(mayfly, world):
+    (run,) = stopped(mayfly, world)
+    world.pod(run).can_end_itself = False
+    world.agent(run).finish(FAILED, outputs_complete=False)
+    world.pod(run).can_end_itself = True
+    world.cloud.on_start = lambda pod: world.clock.after(30, pod.start)
+    mayfly.start(run, wait=False)
+    assert mayfly.wait(run)[0].outputs_complete

@@ -7,6 +7,7 @@ from agent.core.store.base import put_bytes
 from launcher.base.errors import ProviderError
 from launcher.launch.resume import plan_resume
 from launcher.runs.down import record_ending
+from launcher.runs.extend import extend_run
 from launcher.runs.reap import reap_pods
 from tests.support.simulated_agent import FAILED
 
@@ -235,3 +236,14 @@ def test_an_outbid_disk_goes_only_once_its_unfinished_job_has_succeeded_elsewher
     assert (records.state().phase, reap(world)) == (phase, {"A": ("stopped", "keep")})
     world.agent(launch.statuses()[0]).finish()
     assert reap(world) == {"A": ("stopped", action)}
+
+
+def test_a_longer_hold_counts_although_its_launcher_died_before_noting_it_in_the_launch(world):
+    run = world.spawn(keep_on_failure="10m")
+    world.agent(run).finish(FAILED)
+    records = world.fleet.records(run.run_id)
+    launch = records.launch()
+    extend_run(world.fleet, run.run_id, 3600, None, None)
+    records.write(launch)
+    world.clock.sleep(700)
+    assert reap(world) == {}
