@@ -57,25 +57,17 @@ def await_first_heartbeat(creation: Creation, interrupted: threading.Event) -> b
             if all(map(has_checked_host, reports := _reports(creation))):
                 return _keep_unless_refused(creation, reports)
         waited_s = clock.monotonic() - started
-        if waited_s > paid_s:
-            what = (
-                f"No heartbeat came within {duration(paid_s)}, which is all that its money pays "
-                f"for, so the pod was deleted.{_last_word(creation, pod)}"
-            )
-            failure = Outcome.failed(Reason.START_TIMEOUT, f"{what} Raise --budget or --max-cost.")
-        elif waited_s > (allowed_s := timeout_s + min(loading_s, creation.request.loading_s)):
-            what = f"No heartbeat came within {duration(allowed_s)}, so the pod was deleted."
-            failure = Outcome.failed(
-                Reason.START_TIMEOUT, f"{what}{_last_word(creation, pod)} {_ADVICE}"
-            )
-        elif (since_asked_s := clock.monotonic() - asked) > ASK_PROVIDER_EVERY_S:
+        allowed_s = timeout_s + min(loading_s, creation.request.loading_s)
+        if waited_s > min(allowed_s, paid_s):
+            failure = _too_late(allowed_s, paid_s, _last_word(creation, pod))
+        elif clock.monotonic() - asked > ASK_PROVIDER_EVERY_S:
             with contextlib.suppress(MayflyError):
                 pod = pods.find(creation.launch, listed_since, confirm=True)
-                if pod and pod.is_loading:
-                    if loading_s < SLOW_LOAD_S <= loading_s + since_asked_s:
-                        _say_that_it_loads(creation, timeout_s)
-                    loading_s += since_asked_s
                 failure = _failure_of_pod(creation, pod)
+            if pod and pod.is_loading:
+                before_s, loading_s = loading_s, loading_s + clock.monotonic() - asked
+                if before_s < SLOW_LOAD_S <= loading_s:
+                    _say_that_it_loads(creation, timeout_s)
             asked, listed_since = clock.monotonic(), pods.mark()
         elif sleep_unless(interrupted, min(0.1 + waited_s / 10, MAX_POLL_S), clock):
             if creation.launch.role is not LaunchRole.CLUSTER:
@@ -112,6 +104,15 @@ def _failure_of_pod(creation: Creation, pod: Pod | None) -> Outcome | None:
         reason = Reason.NEVER_STARTED if is_images_fault else Reason.BAD_HOST
         return Outcome.failed(reason, _last_word(creation, pod).strip())
     return None
+
+
+def _too_late(allowed_s: float, paid_s: float, last_word: str) -> Outcome:
+    within, advice = duration(allowed_s), _ADVICE
+    if paid_s < allowed_s:
+        within = f"{duration(paid_s)}, which is all that its money pays for"
+        advice = "Raise --budget or --max-cost."
+    what = f"No heartbeat came within {within}, so the pod was deleted."
+    return Outcome.failed(Reason.START_TIMEOUT, f"{what}{last_word} {advice}")
 
 
 def _last_word(creation: Creation, pod: Pod | None) -> str:

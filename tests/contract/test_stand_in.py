@@ -116,6 +116,7 @@ def test_runpods_catalogue_and_creates_agree_on_stock(runpod):
 
 
 def test_a_runpod_pod_gets_its_template_keys_port_and_volume(runpod):
+    runpod.image_entrypoint = []  # so that `args` alone is the command
     runpod.ssh_keys.append("ssh-ed25519 old")
     send(runpod, "PUT", "/v2/account/ssh-keys", {"keys": ["ssh-ed25519 new"]})
     volume = {"name": "new", "size": 10, "dataCenter": "EUR-IS-1"}

@@ -217,6 +217,7 @@ def test_templates_are_listed_picked_or_named(user, clouds, runpod, vast):
 
 def test_the_expected_cost_comes_from_a_flag_or_from_earlier_runs(user, runpod):
     flags = ("--gpu", "A40", "--max-runtime", "10h")
+    user.write("launcher.toml", "limits.max_replacements = 0")
     assert user.spawn("true", *flags, "--dry-run")["expected_cost"] is None
     given = user.spawn("true", *flags, "--dry-run", "--expected-duration", "90m")
     assert (given["expected_cost"], given["worst_case_cost"]) == pytest.approx((0.6, 4))
@@ -228,9 +229,12 @@ def test_the_expected_cost_comes_from_a_flag_or_from_earlier_runs(user, runpod):
 
 def test_the_worst_case_is_at_the_highest_price_that_can_be_paid(user, clouds, vast):
     flags = ("--provider", "vast", "--gpu", "A40", "--max-price", "10", "--max-runtime", "1h")
-    assert user.spawn("true", *flags, "--dry-run")["worst_case_cost"] == pytest.approx(0.3925)
+    user.write("launcher.toml", "limits.max_replacements = 0")
+    traffic = 0.004 * 2 * 50  # twice the disk's size
+    now = user.spawn("true", *flags, "--dry-run")
+    assert now["worst_case_cost"] == pytest.approx(0.3925 + traffic, abs=0.02)
     waiting = user.spawn("true", *flags, "--dry-run", "--wait-for-capacity", "1h")
-    assert waiting["worst_case_cost"] == pytest.approx(10)
+    assert waiting["worst_case_cost"] == pytest.approx(10 + traffic, abs=0.02)
 
 
 def test_an_offer_must_outlast_the_run_and_one_bargain_hides_no_other(user, clouds, vast):

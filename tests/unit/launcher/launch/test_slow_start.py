@@ -29,6 +29,8 @@ def few_looks(monkeypatch):
 
 def test_a_long_load_is_waited_for_and_reap_is_told_so(world):
     load_for(world, 50 * 60)
+    listing = world.cloud.pods
+    world.cloud.pods = lambda: world.clock.sleep(20) or listing()  # which is loading time too
     run = world.spawn()
     assert (run.status, len(world.cloud.made)) == ("running", 1)
     assert world.fleet.launch(run.run_id).start_timeout_s == 80 * 60
@@ -53,4 +55,4 @@ def test_a_pod_that_bills_from_the_start_gets_twenty_minutes(world):
 def test_the_user_is_told_of_a_deadline_that_the_provider_did_not_take(world):
     world.cloud.takes_deadlines = False
     assert world.fleet.launch(world.spawn().run_id).stop_at is None
-    assert "confirmed no deadline" in str(vars(world.reporter))
+    assert "confirmed no deadline" in world.reporter.text
