@@ -132,14 +132,18 @@ def test_rm_takes_no_pack_that_an_upload_beside_it_sends_again(world, tmp_path, 
         fleet = Fleet(world.fleet.project, world.clock, store, world.providers)
         upload(store, trees["a"], "sets/old")
 
-        def send(store=store):
+        def send(store=store, seed=seed):
+            world.clock.sleep(seed % 10)
             with holding(store, world.clock, world.reporter, ["sets/new"]):
                 upload(store, trees["a"], "sets/new")
 
         def remove(fleet=fleet):
             plan_removal(fleet, ["sets/old"], unused=False).carry_out()
 
-        ends = Interleaving(seed, world.clock).switch_at(store, STORE_CALLS).run(send, remove)
+        # The upload begins at any step of the removal, and may overtake it.
+        steps = Interleaving(seed, world.clock).switch_at(store, STORE_CALLS)
+        steps.stall_chance, steps.stall_s = 0.15, 1
+        ends = steps.run(send, remove)
         assert (ends, stored(store, tmp_path)) == ([None, None], {"sets/new/f": b"a"}), seed
 
 
