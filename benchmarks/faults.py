@@ -106,6 +106,8 @@ def main():
     if args.bills:
         shares = [report.billed / report.stated for report in reports if report.stated]
         print(f"the highest bill: {max(shares, default=0):.0%} of its worst case")
+        told = [r.seed for r in reports if getattr(r, "overran_as_stated", False)]
+        print(f"overran after a burst of files, with a warning: {len(told)}", *told)
     else:
         tally("starts, by saves behind", (n for report in reports for n in report.saves_behind))
         print("resumed from half of a first save:", sum(r.was_half_a_first_save for r in reports))

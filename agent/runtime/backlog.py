@@ -35,23 +35,31 @@ class Pace:
     def __init__(self) -> None:
         self._last, self._seen_at = Backlog(), 0.0
         self._took_s = self._usual_s = 0.0
+        self._growths = (0.0, 0.0)  # files a second, between the last three scans
+        self._unseen_files = 0
 
     def note(self, backlog: Backlog, moment: float) -> None:
         """Call it every second or so. `moment` is monotonic."""
         last = self._last
+        last_s = min(moment - self._seen_at, MAX_GAP_S)
         if backlog == last:
+            # The scans of a large tree are far apart. One burst is no sign of more to come.
+            self._unseen_files = round(max(0, min(self._growths)) * last_s)
             return
+        growth = (backlog.files - last.files) / max(moment - self._seen_at, 1)
+        self._growths, self._unseen_files = (self._growths[1], growth), 0
         sent = backlog.sent_files - last.sent_files, backlog.sent_bytes - last.sent_bytes
         # A time in which nothing moved is an outage, or a wait for the rest of a save.
         if min(last.guessed_s, backlog.guessed_s) >= BUSY_FROM_S and _at_usual_pace_s(*sent) > 0:
-            self._took_s += min(moment - self._seen_at, MAX_GAP_S)
+            self._took_s += last_s
             self._usual_s += _at_usual_pace_s(*sent)
         self._last, self._seen_at = backlog, moment
 
     @property
     def measured_s(self) -> float | None:
-        """The time for the backlog that was noted last, or None if too little was seen to say."""
-        guessed_s, (least_s, most_s) = self._last.guessed_s, MEASURE_S
+        """The time for the backlog as it is by now, or None if too little was seen to say."""
+        guessed_s = self._last.guessed_s + _at_usual_pace_s(self._unseen_files, 0)
+        least_s, most_s = MEASURE_S
         if self._took_s < min(max(least_s, guessed_s / 20), most_s):
             return None
         return SAFETY * guessed_s * min(self._took_s / self._usual_s, MAX_SLOWNESS)

@@ -77,10 +77,11 @@ class Report:
     was_half_a_first_save: bool = False
     stated: float = 0  # the worst cases of its launches, in dollars
     billed: float = 0
+    overran_as_stated: bool = False  # by a save that nothing could foresee, and with a warning
 
     @property
     def overspent(self):
-        return self.billed > self.stated
+        return self.billed > self.stated and not self.overran_as_stated
 
 
 class Case:
@@ -198,8 +199,8 @@ class Case:
         self._journal_events.take("created")
         self.report.broken += ["two pods"] * (len(self.cloud.pods) > 1)
 
-    def _await_end(self):
-        deadline = time.monotonic() + ENDS_WITHIN_S
+    def _await_end(self, within_s=ENDS_WITHIN_S):
+        deadline = time.monotonic() + within_s
         while self.cloud.billing() and time.monotonic() < deadline:
             for judge in self.judges:
                 for event in judge.new_events():

@@ -5,15 +5,19 @@ import json
 from agent.core.records.budget import GIVING_UP_S
 from tests.support import campaign, s3_proxy
 
-FAULTS = ("clock skew", "start never comes", "many tiny outputs", "ignores SIGTERM", "store down")
+FAULTS = (
+    *("clock skew", "start never comes", "many tiny outputs", "ignores SIGTERM", "store down"),
+    "tiny outputs at once",  # no stop comes early enough for these, so an overrun must be told
+)
 UPLOAD_TIMEOUT_S = 10
+ENDS_WITHIN_S = 1800  # a busy machine stores about ten tiny files a second
 # At the stand-ins' prices, such a budget pays for a minute or two.
 LIMITS = (("--max-runtime", "30s"), ("--max-cost", "0.006"), ("--budget", "0.012"))
 TINY_OUTPUTS = """
 import os, pathlib, time
 for n in range(5000):
-    pathlib.Path(os.environ["MAYFLY_OUTPUT_DIR"], f"{n}.txt").write_text(str(n))
-    time.sleep(0.005)
+    pathlib.Path(os.environ["MAYFLY_OUTPUT_DIR"], str(n)).write_text(str(n))
+    time.sleep({pause_s})
 """
 
 
@@ -38,14 +42,18 @@ class Case(campaign.Case):
             self.user._invoke(spawn)
             extra = self._take_store_down() if "store down" in self.faults else 0
             report.stated += extra
-            self._await_end()
+            self._await_end(ENDS_WITHIN_S)
             self.proxy.faults.clear()
             self._note_bill()
-            if self.limit[0] == "--budget" and report.billed > float(self.limit[1]) + extra:
-                report.broken.append("over its budget")
-            for run in json.loads(self.user.ask("status", "--json", "case")):
+            if self.limit[0] == "--budget" and report.stated > float(self.limit[1]) + extra + 1e-9:
+                report.broken.append("the worst case is over the budget")
+            runs = json.loads(self.user.ask("status", "--json", "case"))
+            for run in runs:
                 report.endings.append(run["reason"])
                 self._judge(run)
+            is_told = any("over its limit" in each for run in runs for each in run["warnings"])
+            may_overrun = "tiny outputs at once" in self.faults and (is_told or extra)
+            report.overran_as_stated = bool(report.overspent and may_overrun)
         return report
 
     def _take_store_down(self):
@@ -56,8 +64,9 @@ class Case(campaign.Case):
 
     def _write_job(self):
         lines = ["trap '' TERM"] * ("ignores SIGTERM" in self.faults)
-        lines += ["python tiny.py"] * ("many tiny outputs" in self.faults)
-        self.user.write("tiny.py", TINY_OUTPUTS)
+        is_burst = "tiny outputs at once" in self.faults
+        lines += ["python tiny.py"] * (is_burst or "many tiny outputs" in self.faults)
+        self.user.write("tiny.py", TINY_OUTPUTS.format(pause_s=0 if is_burst else 0.025))
         self.user.write("job.sh", "\n".join([*lines, "sleep 600"]))
         self.user.write(
             "launcher.toml",

@@ -90,6 +90,15 @@ def test_an_outage_and_a_few_small_files_say_nothing_of_the_pace():
     assert pace.measured_s is None
 
 
+@pytest.mark.parametrize(("counts", "more"), [((1000, 2000, 3000), 2000), ((200, 200, 3000), 0)])
+def test_between_two_scans_a_steady_growth_goes_on_and_a_burst_does_not(counts, more):
+    pace = Pace()
+    for scan, files in enumerate(counts):
+        pace.note(last := Backlog(files, 0, sent_files=200 * scan), 10 * scan)
+    pace.note(last, 40)
+    assert pace.measured_s == pytest.approx(1.25 * (3000 + more) / 20)
+
+
 @pytest.mark.parametrize("step", ["set_up", "train"])
 def test_an_error_of_the_system_is_not_a_failed_pull(agent, monkeypatch, step):
     def refuse(*_, **__):
