@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from launcher.base.errors import ConfigError
-from launcher.terminal.output import say
+from launcher.terminal.output import echo, say
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ def print_table(
     console = Console(width=None if (sys.stderr if err else sys.stdout).isatty() else 10_000)
     with console.capture() as captured:
         console.print(table)
-    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()), err=err)
+    echo("\n".join(line.rstrip() for line in captured.get().splitlines()), err=err)
 
 
 def print_fitted(headers: Sequence[str], rows: Sequence[Sequence[str]], err: bool = False) -> None:

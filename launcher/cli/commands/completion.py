@@ -1,6 +1,8 @@
 import click
 from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
+from launcher.terminal.output import echo
+
 SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
 
 
@@ -15,6 +17,4 @@ def completion(ctx: click.Context, shell: str) -> None:
     ~/.zshrc, after compinit    eval "$(launcher completion zsh)"
     ~/.config/fish/config.fish  launcher completion fish | source
     """
-    click.echo(
-        SHELLS[shell](ctx.find_root().command, {}, "launcher", "_LAUNCHER_COMPLETE").source()
-    )
+    echo(SHELLS[shell](ctx.find_root().command, {}, "launcher", "_LAUNCHER_COMPLETE").source())

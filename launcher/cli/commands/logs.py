@@ -4,7 +4,7 @@ import click
 
 from launcher.api.runs import RunClient
 from launcher.cli.options import current_client, project_options
-from launcher.terminal.output import say
+from launcher.terminal.output import echo, say
 
 
 @click.command()
@@ -14,7 +14,7 @@ from launcher.terminal.output import say
 @project_options
 def logs(run: str, follow: bool, node: int | None) -> None:
     """Print the log of RUN, or of a whole group with prefixes, while it runs or long after."""
-    client, write = current_client(RunClient), partial(click.echo, nl=False)
+    client, write = current_client(RunClient), partial(echo, nl=False)
     if follow:
         if node is not None:
             raise click.UsageError("--follow shows every node, each with its prefix. Drop --node.")

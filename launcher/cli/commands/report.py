@@ -9,6 +9,7 @@ from launcher.cli.options import current_client, project_options
 from launcher.files.snapshot import RESULTS_DIRECTORY
 from launcher.report.page import as_html, title_of
 from launcher.report.spreadsheet import as_csv
+from launcher.terminal.output import echo
 
 BESIDE_THE_PAGE = ".csv"
 
@@ -50,4 +51,4 @@ def report(names: tuple[str, ...], output: Path | None, csv: str | None) -> None
 def _write(file: Path, content: bytes) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_bytes(content)
-    click.echo(file)
+    echo(file)
