@@ -1,5 +1,6 @@
 """Chooses the key with which each pod reaches the store, and refuses one that expires too soon."""
 
+import contextlib
 import re
 import threading
 from collections.abc import Sequence
@@ -7,14 +8,17 @@ from datetime import datetime, timedelta
 from urllib.parse import quote
 
 from agent.core import layout
+from agent.core.errors import RecordError
 from agent.core.records import pod_env
 from agent.core.records.budget import allowance
 from agent.core.records.pod_key import Access, KeyRecord, key_record
+from agent.core.results.joining import read_joined
 from agent.core.store.address import AGENT_URL, POD_KEY
 from agent.core.store.base import save
 from agent.core.transfer.manifest import read_entries
 from launcher.base.errors import ConfigError
 from launcher.base.text import duration, local_time
+from launcher.files.run_folders import run_of
 from launcher.keys.access import RunOnPod, access_of
 from launcher.keys.issuing import Issuer
 from launcher.keys.mints import AwsMint, CannotMintError
@@ -120,7 +124,7 @@ class StoreKeys:
         runs = (pod, *pod.members)
         names = {run.name for run in runs}
         return access_of(
-            [RunOnPod(run.run_id, run.model, _earlier(run)) for run in runs],
+            [RunOnPod(run.run_id, run.model, _earlier(self._fleet, run)) for run in runs],
             (key for manifest in manifests for key in self._input_keys[manifest]),
             [run_id for name, run_id in self._group.items() if name not in names],
             pod.settings.pod.nodes,
@@ -178,5 +182,18 @@ class StoreKeys:
         return ends_at + timedelta(seconds=request.loading_s)
 
 
-def _earlier(run: PlannedRun) -> list[str]:
-    return list(dict.fromkeys([*([run.resumes.run_id] if run.resumes else []), *run.follows]))
+def _earlier(fleet: Fleet, run: PlannedRun) -> list[str]:
+    """The attempts whose files the run may restore. Those can outlast an attempt's records."""
+    if not run.resumes:
+        return list(run.follows)
+    known = dict.fromkeys([run.resumes.run_id, *run.follows])
+    inventory = read_joined(fleet.records(run.resumes.run_id), run.resumes.unproven)
+    named = {run_of(key) for key in (inventory.keys if inventory else ())} - {"", *known}
+    # A pod wrote that inventory, so it opens no run whose record shows another lineage.
+    return [*known, *(run_id for run_id in sorted(named) if not _has_record(fleet, run_id))]
+
+
+def _has_record(fleet: Fleet, run_id: str) -> bool:
+    with contextlib.suppress(RecordError):
+        return fleet.records(run_id).launch() is not None
+    return False

@@ -8,13 +8,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from agent.core import keyed_store
+from agent.core import keyed_store, layout
 from agent.core.records.pod_env import PodEnv
 from agent.core.records.pod_key import KeyRecord, key_record
-from agent.core.store.base import load, save
+from agent.core.results.inventory import Generation, Inventory, Kept
+from agent.core.store.base import load, put_bytes, save
+from agent.core.transfer.manifest import Entry
 from agent.pod import own_key
 from launcher.base.errors import ConfigError
 from launcher.keys.renewal import renew_store_key
+from launcher.launch.resume import plan_resume
+from launcher.runs.rm import plan_removal
+from tests.support.simulated_agent import FAILED
 
 R2 = "https://0123abcd.r2.cloudflarestorage.com"
 DAY = timedelta(days=1)
@@ -109,6 +114,37 @@ def test_a_pod_cannot_widen_its_key_through_a_renewal(world, bucket_with):
     pass_time(world, 6 * DAY)
     with pytest.raises(ConfigError, match="cannot be renewed"):
         renew(world, run, 2 * DAY)
+
+
+def test_a_key_reads_what_was_inherited_from_an_attempt_whose_records_were_removed(
+    world, bucket_with
+):
+    def resume(run):
+        launch = plan_resume(world.fleet, run.run_id, {}, False, False, None)
+        launch.go(await_start=True)
+        return launch.statuses()[0]
+
+    bucket_with(AWS_ENDPOINT_URL=R2)
+    first, other = world.spawn("A"), world.spawn("B")
+    world.agent(first).finish(FAILED)
+    second = resume(first)
+    inherited, foreign = (f"checkpoints/{run.run_id}/step" for run in (first, other))
+    put_bytes(world.store, inherited, b"7")
+    entries = [
+        Entry(path=f"checkpoints/{n}", kind="file", size=1, key=key)
+        for n, key in enumerate((inherited, foreign))
+    ]
+    saves = [Generation(committed_at=world.clock.now(), units={"checkpoints/0": entries})]
+    inventory = Inventory(files=list(map(Kept, entries)), generations={"checkpoints": saves})
+    save(world.store, layout.inventory(second.run_id), inventory)
+    world.agent(second).finish(FAILED)
+    folders = [f"runs/{first.run_id}", f"checkpoints/{first.run_id}"]
+    plan_removal(world.fleet, folders, unused=False).carry_out()
+
+    access = load(world.store, key_record(resume(second).run_id), KeyRecord).access
+
+    assert (world.store.get(inherited), access.may_read(inherited)) == (b"7", True)
+    assert (access.may_write(inherited), access.may_read(foreign)) == (False, False)
 
 
 @pytest.mark.parametrize("source", ["variable", "token", "profile"])
