@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from launcher.cli.options import project_options
-from launcher.terminal.output import echo
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -77,6 +76,7 @@ class LazyCommands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         from agent.core.errors import MayflyError
         from launcher.base.errors import ConfigError
+        from launcher.terminal.output import echo
 
         try:
             return super().invoke(ctx)

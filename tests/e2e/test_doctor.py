@@ -96,7 +96,7 @@ def test_live_reports_each_link_and_sends_nothing_of_the_project(
     user.write("launcher.toml", "command = 'x'\nsetup = 'exit 1'\nsecrets = ['HF_TOKEN']\n")
     user.write("private.py", "")
     checks, said = doctor(user, "--live", typed="n\n")
-    assert "RTX A4000 on RunPod, EU-RO-1, volume mounted, at $0.25/h" in said
+    assert "V100 SXM2 on RunPod, EU-RO-1, volume mounted, at $0.23/h" in said
     assert "a second pod may try the provider's stopAt. Expect about $0.03. Worst case $" in said
     assert runpod.creates() == []
 

@@ -18,7 +18,7 @@ def test_spawn_shows_the_default_limit_and_the_worst_case(user, runpod):
     dry_run = ("spawn", "--models", "A", "B", "--gpu", "A40", "--dry-run")
     said = user.run(*dry_run, "--", "true").stderr
     assert "for 24h at most (the default" in said
-    assert "Worst case $19.20" in said
+    assert "Worst case $19.75" in said  # for each, 24 h and two starts that never come
     assert "Worst case $6.00" in user.run(*dry_run, "--max-cost", "3", "--", "true").stderr
 
 

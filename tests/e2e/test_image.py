@@ -82,18 +82,26 @@ def test_an_error_inside_the_build_is_a_failure(user, docker):
     assert "The build failed" in said
 
 
-def test_a_leftover_credential_helper_blocks_only_what_needs_a_login(user, docker, pushed_image):
+@pytest.fixture
+def private_image(docker):
+    """By tag, since the daemon asks no registry for a digest that it already has."""
+    docker.derive(BASE, "ENV PRIVATE=1", name := f"{docker.registry}/me/job:private")
+    docker.push(name)
+    return name
+
+
+def test_a_leftover_credential_helper_blocks_only_what_needs_a_login(user, docker, private_image):
     docker.equip(user)
     (user.home / ".docker/config.json").write_text('{"credsStore": "not-installed"}')
     assert user.run("build-push", "--base", BASE, "--no-push").stdout.startswith("sha256:")
-    private = ("build-push", "--base", pushed_image, "--pull", "--no-push")
+    private = ("build-push", "--base", private_image, "--pull", "--no-push")
     assert "mend the credsStore" in user.run(*private, code=1).stderr
 
 
-def test_a_private_base_is_pulled_with_the_login(user, docker, pushed_image, as_user):
+def test_a_private_base_is_pulled_with_the_login(user, docker, private_image, as_user):
     docker.equip(user)
     as_user()
-    assert "Pulling from" in next(pull(connect(), pushed_image))["status"]
+    assert "Pulling from" in next(pull(connect(), private_image))["status"]
 
 
 def test_a_base_keeps_its_python_its_user_and_is_told_no_password(user, docker, pushed_image):

@@ -110,7 +110,7 @@ def test_a_pods_key_opens_its_run_and_reads_its_lineage_and_no_other(user, vast,
 
 
 def test_a_shared_pod_of_more_runs_than_one_policy_holds(user, runpod, minio, s3):
-    models = ["a$b*", "né 2", "d"]
+    models = ["a$b*", "né 2", "b", "c", "d"]
     flags = ("--models", *models, "--pods", "1", "--wait")
     user.json("spawn", *flags, "--", "echo {model} > {output}/name")
 

@@ -37,8 +37,9 @@ def test_the_request_carries_every_choice_and_a_backstop(user, idle, volume):
     stop_in = datetime.fromisoformat(request.pop("stopAt")) - datetime.now(UTC)
     assert timedelta(hours=6, minutes=30) < stop_in < timedelta(hours=7, minutes=5)
     assert request.pop("name") == f"mayfly-{request.pop('env')['MAYFLY_RUN_ID']}"
-    assert "entrypoint-self-terminate.sh" in request.pop("args")  # the registry cannot be asked
+    assert "entrypoint-self-terminate.sh" in request.pop("cmd")[0]  # the registry cannot be asked
     assert request == {
+        "entrypoint": ["bash", "-c"],
         "ports": ["22/tcp"],
         "startSsh": True,
         "image": "127.0.0.1:9/me/job:1",
