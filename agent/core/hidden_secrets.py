@@ -55,7 +55,8 @@ def reveal(item: T, secrets: Mapping[str, str]) -> T:
 
 
 def hidden_names(*items: object) -> list[str]:
-    return [found[1] for found in _MARKER.finditer(repr(items))]
+    """${secret:NAME} is left out, since that is how OmegaConf calls a resolver."""
+    return [name for name, _ in re.findall(rf"(?<!\$){_MARKER.pattern}", repr(items))]
 
 
 def has_hidden_secrets(*items: object) -> bool:

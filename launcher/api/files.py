@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent.core import layout
+from agent.core.clock import SYSTEM_CLOCK
 from agent.core.errors import MayflyError
 from agent.core.transfer.manifest import Entry
 from agent.core.transfer.progress import Progress
@@ -62,7 +63,7 @@ class FileClient(Client):
             if not dry_run:
                 project.prepare_store()
                 paths = _tops(each.entry.path for each in sources)
-                stack.enter_context(holding(store, self.fleet.clock, self.reporter, paths))
+                stack.enter_context(holding(store, SYSTEM_CLOCK, self.reporter, paths))
                 folders = () if source else _FOLDERS_OF_A_VOLUME
                 stack.enter_context(tidying(store, self.reporter, folders))
             self.reporter.say(f"{'Comparing with' if dry_run else 'Uploading to'} {store.name}")

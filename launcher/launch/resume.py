@@ -32,11 +32,14 @@ from launcher.launch.succession import as_successor, require_ended
 from launcher.launch.sweeps import Variant
 from launcher.project.config_file import Table
 from launcher.project.project import Project
-from launcher.project.schema import SAVES_KEPT, Config, Image, OutputSettings
+from launcher.project.schema import SAVES_KEPT, Config, Image, LimitSettings, OutputSettings
 from launcher.runs.fleet import Fleet
 from launcher.runs.lineage import lineages
 from launcher.runs.status import RunStatus
 from launcher.runs.status_reader import READERS
+
+# An older launcher stored these defaults as if the user had set them.
+_STORED_DEFAULTS = {"keep_checkpoints": SAVES_KEPT, "start_timeout": 600}
 
 
 class PinnedFiles:
@@ -148,9 +151,7 @@ def _continuation(
         image = fleet.launch(launch.shared_pod).settings["image"]
         launch = replace(launch, settings=launch.settings | {"image": image})
     in_file = fleet.project.settings(model=launch.model)
-    earlier = _earlier_settings(
-        launch, spec, flags.get("provider"), in_file.limits.keep_checkpoints
-    )
+    earlier = _earlier_settings(launch, spec, flags.get("provider"), in_file.limits)
     earlier["group"] = earlier["group"] | {"budget": None}
     if update:  # the pod stays as it was; what runs on it comes from the project
         stock = {"image": earlier["image"]} if _has_no_image(fleet, launch.model) else {}
@@ -173,7 +174,7 @@ def _continuation(
 
 
 def _warn_of_unused_edits(in_file: Config, used: Config, project: Project) -> None:
-    """A user often edits these two for a resume, and would expect the edit to apply."""
+    """A user often edits these for a resume, and would expect the edit to apply."""
     secrets = project.secret_values(used.secrets)
     in_file_args, used_args = (hide(as_shell_text(c.resume_args), secrets) for c in (in_file, used))
     for name, edited, kept, unset in (
@@ -184,6 +185,8 @@ def _warn_of_unused_edits(in_file: Config, used: Config, project: Project) -> No
             project.reporter.warn(
                 f"The run keeps the {name} that it had. --update would use the project's."
             )
+    if in_file.pod.store_key not in (used.pod.store_key, "auto"):
+        project.reporter.warn("The run keeps its store_key. MAYFLY_STORE_KEY would change that.")
 
 
 def _require_own_places(run: PlannedRun, scopes: Sequence[str]) -> None:
@@ -209,7 +212,7 @@ def _has_no_image(fleet: Fleet, model: str) -> bool:
 
 
 def _earlier_settings(
-    launch: Launch, spec: Spec, provider: object, keep_in_file: int | None
+    launch: Launch, spec: Spec, provider: object, in_file: LimitSettings
 ) -> Table:
     """The tables of launcher.toml as they applied to the earlier run."""
     tables: Table = {"pod": {}, "image": {}, "env": {}, "group": {}} | launch.settings
@@ -222,9 +225,12 @@ def _earlier_settings(
         tables.pop("outputs", None)
     if launch.agent_format > 1:
         job["strict"] = spec.strict
-    elif tables.get("limits", {}).get("keep_checkpoints") == SAVES_KEPT:
-        # An older launcher stored its default as if the user had set it.
-        tables["limits"] = tables["limits"] | {"keep_checkpoints": keep_in_file}
+    elif limits := tables.get("limits"):
+        tables["limits"] = limits | {
+            name: getattr(in_file, name)
+            for name, default in _STORED_DEFAULTS.items()
+            if limits.get(name) == default
+        }
     return tables | job | {"env": spec.env | tables["env"]}
 
 

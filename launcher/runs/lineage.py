@@ -8,6 +8,7 @@ from agent.core.transfer.hashing import hash_bytes
 from launcher.runs.fleet import Fleet
 
 ID_TIME = "%Y%m%d-%H%M%S"
+MAX_REMOVED_SUCCESSORS = 100
 _TIME_LENGTH, _SUFFIX_LENGTH = len("YYYYMMDD-HHMMSS"), 6
 
 
@@ -22,9 +23,14 @@ def id_after(run_id: str, *others: str, name: str = "") -> str:
 def next_id(fleet: Fleet, run_id: str) -> str:
     """The id of the run's successor, which may or may not exist yet."""
     named = (fleet.records(run_id).control() or Control()).successor
-    if named and fleet.records(named).launch():
-        return named
-    return id_after(named or run_id)  # the id of a successor that was removed is not used again
+    if not (named and _follows_from(named, run_id)):  # a pod's key can write that record
+        return id_after(run_id)
+    # The id of a successor that was removed is not used again.
+    return named if fleet.records(named).launch() else id_after(named)
+
+
+def _follows_from(later_id: str, run_id: str) -> bool:
+    return any((run_id := id_after(run_id)) == later_id for _ in range(MAX_REMOVED_SUCCESSORS))
 
 
 def lineages(fleet: Fleet, run_ids: Sequence[str]) -> dict[str, list[str]]:

@@ -118,8 +118,10 @@ class StatusReader:
             return derive_member_status(run_id, member, shared_pod, self._clock.now())
 
         # If one create has made two pods, the run's is the one that reported first.
-        launch.pod_id = reported_pod_id(launch, state) or launch.pod_id
+        recorded_id, launch.pod_id = launch.pod_id, reported_pod_id(launch, state) or launch.pod_id
         pod, pod_state = self._ask_provider(launch, find, is_over=bool(result or launch.ended))
+        if pod and pod.id != recorded_id and pod.name != launch.pod_name:  # a pod wrote that id
+            raise RecordError(f"{records.key('state')} names {pod.id}, which is another run's pod.")
         entrypoint_error = seen_down_at = None
         if result is None and pod_state.is_down:
             result = records.result()  # it may have finished between the two questions

@@ -1,10 +1,13 @@
 import pytest
+from msgspec.structs import replace
 
-from agent.core.errors import MayflyError
+from agent.core.errors import MayflyError, RecordError
 from agent.core.records.model import Phase
+from agent.core.records.run import Control
 from agent.core.store.base import put_bytes
 from launcher.base.errors import ConfigError
 from launcher.launch.resume import plan_resume
+from launcher.runs.down import bring_down
 from tests.support.simulated_agent import FAILED
 
 
@@ -132,3 +135,35 @@ def test_the_id_of_a_removed_successor_is_not_used_again(world):
     for item in list(world.store.walk(f"runs/{second.run_id}")):
         world.store.delete(item.key)
     assert resume(world, first.run_id)[0].run_id > second.run_id
+
+
+@pytest.mark.parametrize("named", ["itself", "another run", "no id"])
+def test_a_successor_that_a_pod_wrote_into_its_records_is_not_followed(world, named):
+    run, other = world.spawn_all("A", "B")
+    world.agent(run).finish(FAILED)
+    successor = {"itself": run.run_id, "another run": other.run_id}.get(named, named)
+    world.fleet.records(run.run_id).write(Control(successor=successor))
+    (again,) = resume(world, "A")
+    assert (again.model, world.fleet.launch(again.run_id).lineage) == ("A", run.run_id)
+
+
+def test_a_heartbeat_cannot_make_down_delete_another_runs_pod(world):
+    run, other = world.spawn_all("A", "B")
+    records = world.fleet.records(run.run_id)
+    records.write(replace(records.state(), pod_id=other.pod_id))
+    with pytest.raises(RecordError, match="another run's pod"):
+        bring_down(world.fleet, run.run_id, force=True, timeout_s=0)
+    assert len(world.cloud.billing()) == 2
+
+
+def test_the_start_timeout_that_an_older_launcher_stored_by_default_is_dropped(world):
+    run = world.spawn(start_timeout=600)
+    world.agent(run).finish(FAILED)
+    world.fleet.records(run.run_id).write(replace(world.fleet.launch(run.run_id), agent_format=1))
+    (again,) = resume(world, "A")
+    assert world.fleet.launch(again.run_id).settings["limits"]["start_timeout"] is None
+
+
+def test_a_resolver_of_omegaconf_is_no_marker_of_a_secret(world):
+    (run,) = world.plan(command="train 'key=${secret:foo}'").runs
+    assert run.new_settings == []
