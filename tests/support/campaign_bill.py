@@ -81,6 +81,8 @@ class Case(campaign.Case):
         )
 
     def _judge(self, run):
+        if run["reason"] == "no_capacity" and "start never comes" in self.faults:
+            return  # every host with that GPU has failed, and the bill was checked all the same
         if "store down" not in self.faults:
             if run["reason"] not in ("max_runtime", "max_cost", "start_timeout"):
                 self.report.broken.append(f"{run['name']} ended as {run['reason']}")
