@@ -43,7 +43,7 @@ def run_pod(pod: PodServices) -> None:
             if result is None:
                 result = Run(pod, role, history, spec, ssh).execute()
                 if role.notifies(result):
-                    notify(pod, spec.model, result)
+                    notify(pod, spec, result)
             if held_until := role.result_of_whole_run(result).held_until:
                 hold_pod(pod, history.records, held_until, ssh)
     except MayflyError as error:
@@ -63,7 +63,7 @@ def _read_history(pod: PodServices) -> History | None:
         history = load_history(pod)
     except MayflyError as error:
         log.error("run_abandoned", error=str(error))
-        notify(pod, "", _failure(pod, Reason.STORE_UNREACHABLE, error))
+        notify(pod, None, _failure(pod, Reason.STORE_UNREACHABLE, error))
         return None
     if history.is_of_another_pod:
         owner = history.state.pod_id if history.state else "a pod that started with this one"
@@ -75,7 +75,7 @@ def _report_bad_spec(pod: PodServices, history: History, error: RecordError) -> 
     log.error("bad_spec", error=str(error))
     if history.result is None:
         result = _failure(pod, Reason.BAD_SPEC, error)
-        notify(pod, "", result)
+        notify(pod, None, result)
         history.records.write(result)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 MAX_LINE_BYTES = 64 * 1024
 MAX_PROGRESS_CHARACTERS = 200
+MAX_ADVICE_CHARACTERS = 300
 _CURSOR_UP = b"\x1b[A"
 _CUT = b" [...] "
 # Whole escape sequences first, then single controls: C0, C1, C1 as a raw byte, and the marks that
@@ -77,3 +78,11 @@ def _shortened(line: bytes) -> bytes:
 
 def _as_utf8(data: bytes) -> bytes:
     return data if data.isascii() else data.decode(errors="replace").encode()
+
+
+def shortened(sentence: str, characters: int) -> str:
+    """Cut out the middle, since a warning ends with what to do about it."""
+    if len(sentence) <= characters:
+        return sentence
+    end = min(characters // 3, MAX_ADVICE_CHARACTERS)
+    return f"{sentence[: characters - end - 5]} ... {sentence[-end:]}"

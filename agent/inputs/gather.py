@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from agent.core.records.pod_env import PodEnv
-from agent.core.records.run import Spec
+from agent.core.records.run import OwnInputs, RunInput, Spec
+from agent.core.results.as_input import entries_of
 from agent.core.store.base import Store
 from agent.core.transfer.archives import unpack
 from agent.core.transfer.manifest import read_entries
@@ -13,14 +15,22 @@ from agent.core.transfer.progress import Progress
 from agent.core.transfer.pull import Pull
 
 
-def gather(store: Store, spec: Spec, pod: PodEnv, project: Path, progress: Progress) -> None:
-    entries = {entry.path: entry for key in spec.manifests for entry in read_entries(store, key)}
+def gather(
+    store: Store,
+    files: Spec | OwnInputs,
+    pod: PodEnv,
+    project: Path,
+    progress: Progress,
+    run_inputs: Iterable[RunInput] = (),
+) -> None:
+    entries = {entry.path: entry for key in files.manifests for entry in read_entries(store, key)}
+    entries |= {entry.path: entry for each in run_inputs for entry in entries_of(store, each)}
     Pull(store, project, progress).run(list(entries.values()))
     progress.raise_if_failed()
-    if spec.downloads:
+    if files.downloads:
         from agent.inputs.downloads import download_all
 
-        download_all(spec.downloads, pod.variables, project, progress)
-    for archive in spec.archives:
+        download_all(files.downloads, pod.variables, project, progress)
+    for archive in files.archives:
         unpack(project / archive.path, project / archive.to, progress)
         (project / archive.path).unlink()

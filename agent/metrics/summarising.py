@@ -7,7 +7,7 @@ from collections import deque
 
 import msgspec
 
-from agent.core.metrics.names import UNITS, headline_of, rank
+from agent.core.metrics.names import UNITS, headline_of, is_lower_better, judged_by, rank
 from agent.core.metrics.series import Series
 from agent.core.metrics.stored import Metrics
 from agent.core.records.metrics_summary import Summary
@@ -28,6 +28,9 @@ def summarise(metrics: Metrics) -> Summary:
         summary.total = totals[summary.unit] if bounded else None
     if summary.headline is not None:
         summary.history = _history(job[summary.headline])
+    if (judged := judged_by(job)) is not None:
+        summary.score_metric, summary.goal = judged, "min" if is_lower_better(judged) else "max"
+        summary.score = job[judged].best(summary.goal)
     ranked = sorted(job, key=rank)
     summary.non_finite = [name for name in ranked if job[name].marks][:MAX_FLAGGED]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import queue
 import select
 import signal
 import subprocess
@@ -25,6 +24,7 @@ from agent.core.records.run import Member, Outcome, Result, RunRecords, Spec
 from agent.core.store.base import Store
 from agent.pod.history import start_patience_s
 from agent.pod.services import PodServices
+from agent.pod.turns import Turns
 from agent.runtime.retry import retry_store
 from agent.runtime.stop import INTERRUPTED, Stop
 from agent.runtime.workspace import Workspace
@@ -48,15 +48,15 @@ class MemberAgents:
 
     def run_all(self, price_per_hour: float) -> Outcome:
         """Run the members, `lanes` at a time. Return once every agent has exited."""
-        waiting: queue.SimpleQueue[Member] = queue.SimpleQueue()
-        for member in self._spec.members:
-            waiting.put(member)
+        turns = Turns(self._spec.members)
 
         def work(lane: int) -> None:
             env = {pod_env.PRICE: str(price_per_hour / self._spec.lanes), **self._gpus_of(lane)}
-            with contextlib.suppress(queue.Empty):
-                while not self._halt:
-                    self._run(waiting.get_nowait(), env)
+            while not self._halt:
+                with turns.take() as member:
+                    if member is None or self._halt:
+                        return
+                    self._run(member, env)
 
         lanes = [self._scheduler.submit(partial(work, n)) for n in range(self._spec.lanes)]
         told: tuple[Outcome | None, bool] = (None, False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from agent.core.records.run import Spec
 from agent.pod.history import History
 from agent.pod.services import PodServices
+from agent.roles.keeper import KeeperRole
 from agent.roles.member import MemberRole
 from agent.roles.node import FirstNodeRole, OtherNodeRole
 from agent.roles.shared import SharedRole
@@ -19,6 +20,9 @@ def choose_role(pod: PodServices, history: History | None) -> Role:
         return Role(pod)
     if pod.env.nodes > 1:
         return FirstNodeRole(pod, history) if pod.env.node == 0 else OtherNodeRole(pod, history)
-    if history and isinstance(history.spec, Spec) and history.spec.members:
-        return SharedRole(pod, history.records.store, history.spec)
+    if history and isinstance(history.spec, Spec):
+        if history.spec.members:
+            return SharedRole(pod, history.records.store, history.spec)
+        if history.spec.is_keeper:
+            return KeeperRole(pod)
     return Role(pod)

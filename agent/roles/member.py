@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from agent.core.records.model import Status
 from agent.core.records.run import RunRecords, Spec, State
+from agent.core.results.as_input import stage_failed
 from agent.core.store.base import Store
 from agent.core.transfer.manifest import read_entries
 from agent.core.transfer.progress import Progress
+from agent.inputs.gather import gather
 from agent.inputs.own_copy import make_own_copy
 from agent.pod.shared_pod import await_stop_request
 from agent.run.cost import CostMeter
 from agent.run.role import Role
+from agent.runtime.stop import RunStoppedError
 
 
 class MemberRole(Role):
@@ -29,11 +33,17 @@ class MemberRole(Role):
         return self._pod.workspace.setup_warnings()
 
     def fill_project(self, store: Store, spec: Spec, progress: Progress) -> None:
+        for run_id in spec.after:
+            result = RunRecords(store, run_id).result()
+            if not (result and result.status == Status.SUCCEEDED):
+                raise RunStoppedError(stage_failed(run_id))
         workspace = self._pod.workspace
         if (shared := workspace.shared_project) and workspace.project != shared:  # --isolate
             code = {entry.path for entry in read_entries(store, spec.manifests[0])}
             make_own_copy(shared, workspace.project, code, progress)
             workspace.link_neighbours()
+        if own := spec.own_inputs:
+            gather(store, own, self._pod.env, workspace.project, progress, spec.run_inputs)
 
     def end_pod(self) -> None:
         """Leave the pod, and this run's directories, to the pod's own agent."""

@@ -46,7 +46,7 @@ class _Watch:
     """
 
     def __init__(self, pod: PodServices, spec: Spec, warn: Warn, over: threading.Event) -> None:
-        self._pod, self._model, self._warn, self._over = pod, spec.model, warn, over
+        self._pod, self._spec, self._warn, self._over = pod, spec, warn, over
         self._meter = cache(GpuMeter)  # made in the watch's thread, because loading NVML can hang
         self._began = pod.clock.monotonic()
         self._has_warned = False
@@ -77,4 +77,4 @@ class _Watch:
         if pod.env.node == 0 and not (mark := pod.workspace.root / "gpu-alert-sent").exists():
             with contextlib.suppress(OSError):
                 mark.touch()
-            alert(pod, self._model, sentence)
+            alert(pod, self._spec, sentence)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 import structlog
 
+from agent.core.condensing import shortened
 from agent.core.masking import Masker
 
 log = structlog.get_logger()
@@ -14,7 +15,6 @@ OUTAGE_TOPIC = "store_fails"  # some files are not reaching the store at present
 UNUSED_GPU_TOPIC = "gpu_unused"
 MAX_WARNINGS = 40
 MAX_CHARACTERS = 4000
-MAX_ADVICE_CHARACTERS = 300
 
 
 class Warnings:
@@ -61,11 +61,3 @@ class Warnings:
             c if c.isprintable() else ascii(c)[1:-1] for c in self._masker.mask(sentence)
         )
         return shortened(text, MAX_CHARACTERS)
-
-
-def shortened(sentence: str, characters: int) -> str:
-    """Cut out the middle, since a warning ends with what to do about it."""
-    if len(sentence) <= characters:
-        return sentence
-    end = min(characters // 3, MAX_ADVICE_CHARACTERS)
-    return f"{sentence[: characters - end - 5]} ... {sentence[-end:]}"

@@ -10,7 +10,7 @@ from agent.core.errors import MayflyError, RecordError, StoreError
 from launcher.api.client import Client
 from launcher.api.names import Names, flattened, word_for
 from launcher.base.errors import ConfigError
-from launcher.runs.down import bring_down
+from launcher.runs.down import bring_down_with_retry
 from launcher.runs.down_targets import end_without_store, spelt_out, with_pods
 from launcher.runs.fleet import Fleet
 from launcher.runs.reap import Reaped, reap_pods
@@ -175,7 +175,7 @@ class EndingClient(Client):
         fleet = self.fleet
         try:
             name = fleet.resolve(name, this_project=True)
-            bring_down(fleet, name, force, timeout_s)
+            bring_down_with_retry(fleet, name, force, timeout_s)
         except (StoreError, RecordError) as error:
             end_without_store(fleet, (name,) if force else (), error)
         else:

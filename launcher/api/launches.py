@@ -105,7 +105,7 @@ class LaunchClient(RunClient):
 
         require_known_settings(settings)
         find_identity(None)
-        settings |= {"ssh": True, "nodes": 1, "keep_on_failure": 0}
+        settings |= {"ssh": True, "nodes": 1, "keep_on_failure": 0, "retries": 0, "keeper": False}
         run, *others = plan_runs(
             self.project, [model], _DOES_NOTHING, settings, clock=self.fleet.clock
         )
@@ -125,12 +125,17 @@ class LaunchClient(RunClient):
         launch.placement.shortlists = False
         launch.plan()
         requests = (request for each in launch.requests.values() for request in each)
-        offers = {request.offer.id: request.offer for request in requests if request.offer}
+        offers = {
+            request.offer.id: request.offer
+            for request in requests
+            if request.offer and request.offer.gpu_count
+        }
         launch.placement.picked = choose(list(offers.values()))
         launch.plan()
 
 
 def _start(launch: Spawn) -> list[RunStatus]:
+    launch.warn_unless_kept()
     launch.go(await_start=True)
     if launch.interrupted.is_set():
         raise KeyboardInterrupt

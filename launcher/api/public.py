@@ -5,6 +5,7 @@ from agent.core.records.model import Phase, PodState, Reason, Status
 from agent.core.transfer.progress import Progress
 from launcher.api.endings import EndingClient
 from launcher.api.files import FileClient
+from launcher.api.keeping import KeepClient
 from launcher.api.launches import LaunchClient
 from launcher.api.market import MarketClient
 from launcher.api.names import Name, Names
@@ -38,5 +39,5 @@ __all__ = [
 ]
 
 
-class Mayfly(LaunchClient, EndingClient, ReportClient, MarketClient, FileClient):
+class Mayfly(LaunchClient, KeepClient, EndingClient, ReportClient, MarketClient, FileClient):
     """One project. Progress goes to the reporter, and what fails raises a MayflyError."""

@@ -18,6 +18,8 @@ from launcher.files.snapshot import RESULTS_DIRECTORY
 from launcher.project.schema import MAX_DURATION_S
 from launcher.runs.extend import extend_run
 from launcher.runs.fetch import Fetched, fetch_run
+from launcher.runs.keepers import keepers_of, with_keeper_warnings
+from launcher.runs.lineage import with_older_lineages
 from launcher.runs.logs import LogReader, LogsSideBySide, log_of, log_tail
 from launcher.runs.order import in_order, latest_attempts
 from launcher.runs.status import RunStatus
@@ -42,7 +44,8 @@ class RunClient(Client):
         """Those runs and groups. With no name, the live runs, the latest group and recent runs."""
         if names:
             return self.select(*names)
-        runs = in_order(r for r in self.fleet.statuses(self.fleet.run_ids()) if not r.is_pod)
+        found = self.fleet.statuses(self.fleet.run_ids())
+        runs = self._completed(in_order(run for run in found if run.role.is_listed))
         return runs if everything else live_and_recent(runs, self.fleet.clock.now())
 
     def select(self, *names: Names) -> list[RunStatus]:
@@ -50,7 +53,12 @@ class RunClient(Client):
         flat = flattened(names)
         ids = [name.run_id for name in flat if isinstance(name, RunStatus)]
         words = [word_for(name) for name in flat if not isinstance(name, RunStatus)]
-        return self.fleet.statuses(ids) + (self.fleet.select(words) if words or not names else [])
+        named = self.fleet.select(words) if words or not names else []
+        return self._completed(self.fleet.statuses(ids) + named)
+
+    def keepers(self, runs: Sequence[RunStatus]) -> list[RunStatus]:
+        """The runs of the pods that `keeper=True` rented for these runs."""
+        return keepers_of(self.fleet, runs)
 
     def status_reader(
         self, *names: Names, everything: bool = False
@@ -191,6 +199,9 @@ class RunClient(Client):
             self.reporter.say(f"It is held until {until}; see `launcher extend --by`.")
         return argv
 
+    def _completed(self, runs: list[RunStatus]) -> list[RunStatus]:
+        return with_keeper_warnings(self.fleet, with_older_lineages(self.fleet, runs))
+
     def _one(self, run: Name) -> RunStatus:
         return self.fleet.status(self.fleet.resolve(word_for(run)))
 
@@ -203,6 +214,7 @@ def live_and_recent(runs: Sequence[RunStatus], moment: datetime | None = None) -
         run
         for run in runs
         if not run.liveness(moment).is_at_rest
+        or run.retry_is_due
         or run.run_id in recent
         or (run.group or run.run_id) == (runs[-1].group or runs[-1].run_id)
     ]

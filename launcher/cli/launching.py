@@ -23,6 +23,7 @@ _switch = partial(click.option, is_flag=True, default=None)
 pod_options = stacked(
     click.option("--provider", metavar="NAME", help=f"One of {', '.join(provider_names())}."),
     filter_options,
+    click.option("--cpus", type=int, help="Rent this many CPUs at RunPod, and no GPU."),
     click.option("--pick", is_flag=True, help="Choose among the offers yourself."),
     click.option("--wait-for-capacity", metavar="DURATION", help="Keep trying for this long."),
     click.option("--volume", metavar="ID", help="A network volume that must be mounted."),
@@ -53,6 +54,12 @@ pod_options = stacked(
 launch_options = stacked(
     click.option("--pods", type=int, help="Share this many pods among the runs."),
     click.option("--budget", metavar="DOLLARS", help="For all the runs together."),
+    click.option("--retries", type=int, help="New pods that a keeper may rent for each run."),
+    click.option(
+        "--keeper/--no-keeper",
+        default=None,
+        help="Run `launcher keep` on a small CPU pod, which gets your keys.",
+    ),
     _switch("--fail-fast", help="A shared pod starts no more runs after one has failed."),
     click.option(
         "--isolate/--no-isolate",
@@ -116,23 +123,32 @@ def run_launch(client: Mayfly, launch: Spawn, flags: dict[str, Any]) -> None:
     if flags["dry_run"]:
         print_dry_run(launch, as_json)
     spawn_view.announce(launch)
+    stays = follow or flags.get("wait")
+    if not stays:
+        launch.warn_unless_kept()
     if flags["dry_run"]:
         say("Dry run: nothing was uploaded or created.")
         click.get_current_context().exit(int(not all(launch.requests.values())))
 
     launch.go(await_start=not flags.get("detach"))
-    spawn_view.report_start(launch)
+    spawn_view.report_start(launch, is_staying=bool(stays))
     runs = launch.statuses()
+    if stays or launch.has_keeper:
+        launch.leave_to_keeper(runs)
     failed = bool(launch.problems) or launch.interrupted.is_set()
-    if (follow or flags.get("wait")) and launch.started and not launch.interrupted.is_set():
+    going = [r for r in runs if r.run_id in launch.started or r.is_queued or r.retry_is_due]
+    if stays and going and not launch.interrupted.is_set():
         write = partial(echo, nl=False, err=as_json) if follow else None
+        wait = (
+            client.keep_and_wait if launch.needs_keeper or launch.keeper else client.wait_for_pods
+        )
         try:
-            started = [run for run in runs if run.run_id in launch.started]
-            ended = {run.run_id: run for run in client.wait_for_pods(started, write)}
-            runs = [ended.get(run.run_id, run) for run in runs]
+            ended = {run.name: run for run in wait(going, write)}
+            runs = [ended.get(run.name, run) for run in runs]
             spawn_view.report_end(client, list(ended.values()))
         except KeyboardInterrupt:
             say(f"No longer waiting. The runs go on; `launcher down {launch.group}` ends them.")
+            launch.warn_unless_kept()
         failed |= any(run.status != Status.SUCCEEDED for run in runs)
 
     spawn_view.print_outcome(launch, runs, as_json)

@@ -14,6 +14,7 @@ from launcher.base.errors import ConfigError
 from launcher.files.folder_index import FolderIndex, folder_of
 from launcher.files.local_inputs import archive_target, inner_path
 from launcher.files.run_folders import require_ended_writers
+from launcher.files.signed_urls import has_credentials, without_credentials
 from launcher.files.stored_tree import clean_prefix, moved, stored_tree
 from launcher.project.project import Project
 from launcher.project.schema import DataInput
@@ -23,11 +24,6 @@ _SCHEME = re.compile(r"(?i)\s*(store:(//)?|[a-z][a-z0-9+]*://)")
 
 def is_remote(item: DataInput) -> bool:
     return bool(_SCHEME.match(item.source))
-
-
-def has_credentials(item: DataInput) -> bool:
-    """Whether a URL has a user name or a query, since any query may be a signature."""
-    return bool(re.match(r"(?i)\s*https?://([^/]*@|.*\?)", item.source))
 
 
 class RemoteInputs:
@@ -111,7 +107,7 @@ class RemoteInputs:
             parts = urlsplit(url)
         except ValueError as error:
             raise ConfigError(f"An input's URL cannot be read: {error}.") from None
-        shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        shown = without_credentials(url)
         if sha256 and not re.fullmatch("[0-9a-f]{64}", sha256):
             raise ConfigError(f"The sha256 of {shown} is not 64 hexadecimal digits.")
         if (

@@ -1,6 +1,7 @@
 """Makes one group of a launch's runs, and deals them and its budget out among pods."""
 
 import dataclasses
+import itertools
 import math
 import re
 import secrets
@@ -29,32 +30,70 @@ def group_name(given: str | None, moment: datetime) -> str:
     return given.strip()
 
 
-def deal_out(runs: Sequence[PlannedRun], out_of: int, clock: Clock) -> list[PlannedRun]:
+def deal_out(
+    runs: Sequence[PlannedRun], out_of: int, budget: float | None, clock: Clock
+) -> list[PlannedRun]:
     """One item for each pod. Pods do not talk to each other, so each one's part is fixed here.
 
     The budget is split among `out_of` runs, which also counts those that have a pod already.
     """
     group = runs[0].settings.group
-    budget = group.budget / out_of if group.budget else None
-    runs = [dataclasses.replace(run, budget=budget or run.budget, out_of=out_of) for run in runs]
-    pods = list(runs)
-    if group.pods and group.pods < len(runs):
-        _require_alike(runs)
-        pods = [_shared_pod(n + 1, runs[n :: group.pods], clock) for n in range(group.pods)]
-    elif group.fail_fast and not group.pods and len(runs) > 1:
+    share = budget / out_of if budget else None
+    runs = [dataclasses.replace(run, budget=share or run.budget, out_of=out_of) for run in runs]
+    if group.fail_fast and not group.pods and len(runs) > 1:
         raise ConfigError("--fail-fast is for runs that share a pod. Give --pods too.")
+    pods, numbers = [], itertools.count(1)
+    for stage in _stages(runs) if group.pods else [runs]:
+        if group.pods and group.pods < len(stage):
+            _require_alike(stage := _on_the_same_gpus(stage))
+            pods += [
+                shared_pod(next(numbers), stage[n :: group.pods], clock) for n in range(group.pods)
+            ]
+        else:
+            pods += stage
     if len(pods) > MAX_PODS:
         raise ConfigError(f"One launch makes {MAX_PODS} pods at most, not {len(pods)}. Use --pods.")
     return pods
+
+
+def _stages(runs: Sequence[PlannedRun]) -> list[list[PlannedRun]]:
+    """The runs that may share pods: those that start together, or all of them on a single pod."""
+    ids, stages = {run.run_id for run in runs}, dict[frozenset[str], list[PlannedRun]]()
+    if runs[0].settings.group.pods == 1 and all(run.waits_for <= ids for run in runs):
+        return [list(runs)]
+    for run in runs:
+        stages.setdefault(run.waits_for, []).append(run)
+    return list(stages.values())
+
+
+def _on_the_same_gpus(runs: list[PlannedRun]) -> list[PlannedRun]:
+    """A stage that needs no GPU runs on the pod of the stages that do."""
+    lead = next((run for run in runs if not run.settings.pod.cpus), None)
+    if not (lead and any(run.after for run in runs)):
+        return runs
+
+    def moved(run: PlannedRun) -> PlannedRun:
+        return dataclasses.replace(
+            run,
+            settings=replace(run.settings, pod=lead.settings.pod),
+            provider=lead.provider,
+            env=run.env | {pod_env.PROVIDER: lead.provider},
+        )
+
+    return [moved(run) if run.settings.pod.cpus else run for run in runs]
 
 
 def _require_alike(runs: Sequence[PlannedRun]) -> None:
     first = runs[0]
     if first.settings.pod.nodes > 1:
         raise ConfigError("Runs cannot share a cluster. Drop --pods or --nodes.")
+    is_pipeline = any(run.after for run in runs)  # each stage then pulls what only it needs
+    urls = {name: v for run in runs for name, v in run.env.items() if pod_env.is_key(name)}
     for run in runs:
+        has_own_url = any(run.env.get(name, url) != url for name, url in urls.items())
         for key in ("setup", "inputs", "pod", "secrets"):
-            if getattr(run.settings, key) != getattr(first.settings, key):
+            may_differ = key == "inputs" and is_pipeline and not has_own_url
+            if getattr(run.settings, key) != getattr(first.settings, key) and not may_differ:
                 raise ConfigError(
                     f"{first.name} and {run.name} differ in `{key}`, so they cannot share a pod. "
                     "Launch them apart, or drop --pods."
@@ -69,7 +108,7 @@ def _require_alike(runs: Sequence[PlannedRun]) -> None:
         )
 
 
-def _shared_pod(number: int, members: Sequence[PlannedRun], clock: Clock) -> PlannedRun:
+def shared_pod(number: int, members: Sequence[PlannedRun], clock: Clock) -> PlannedRun:
     first, name = members[0], f"pod-{number}"
     pod = PlannedRun(
         run_id=new_run_id(name, clock),
@@ -79,12 +118,15 @@ def _shared_pod(number: int, members: Sequence[PlannedRun], clock: Clock) -> Pla
         settings=first.settings,
         env={k: v for m in members for k, v in m.env.items() if k != pod_env.LINEAGE},
         group=first.group,
+        project=first.project,
+        keeping=first.keeping,
         members=tuple(members),
         budget=sum(member.budget or 0 for member in members) or None,
     )
     envs = [member.settings.env for member in members]
     common = {k: v for k, v in envs[0].items() if all(env.get(k) == v for env in envs)}
-    limits = _limits_of_pod([member.settings.limits for member in members], pod.lanes)
+    at_once = 1 if any(member.waits_for for member in members) else pod.lanes
+    limits = _limits_of_pod([member.settings.limits for member in members], at_once)
     return dataclasses.replace(pod, settings=replace(first.settings, env=common, limits=limits))
 
 
@@ -99,6 +141,7 @@ def _limits_of_pod(each: Sequence[LimitSettings], lanes: int) -> LimitSettings:
         each[0],
         max_runtime=Duration(runtime_s) if is_timed else None,
         max_cost=max_cost,
+        retries=max(limits.retries for limits in each),
         stop_grace=max(limits.stop_grace for limits in each),
         keep_on_failure=max(limits.keep_on_failure for limits in each),
     )

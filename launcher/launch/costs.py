@@ -9,7 +9,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from agent.core.records import pod_env
-from agent.core.records.budget import GIVING_UP_S, allowance, latest_start_s, longest_life_s
+from agent.core.records.budget import (
+    GIVING_UP_S,
+    SAVING_S,
+    allowance,
+    latest_start_s,
+    longest_life_s,
+)
 from launcher.base.errors import ConfigError
 from launcher.base.text import count, dollars, duration
 from launcher.launch.past_runs import PastRuns
@@ -39,7 +45,7 @@ def estimate(
     guess = Estimate(price, worst, dearest * (pod.limits.upload_timeout + GIVING_UP_S) / 3600)
 
     total_s, basis = 0.0, ""
-    for run in pod.members or [pod]:
+    for run in pod.runs:
         if given_s := run.settings.limits.expected_duration:
             total_s += given_s
         elif usual := past_runs.usual_duration(run, requests[0].gpu if requests else None):
@@ -52,15 +58,20 @@ def estimate(
 
 
 def worst_case(pod: PlannedRun, requests: Sequence[Request], is_detached: bool) -> float:
-    """The most that the pod and its replacements cost, short of what `announce` names."""
+    """The most that the pod, its replacements and retries cost, short of what `announce` names."""
+    is_detached = is_detached and not pod.awaited  # a keeper sees its pods start
     price = highest_price(pod, requests)
     money, pod = _money(pod, price), funded(pod, price) or pod
     cost = price * longest_life_s(pod.limits.for_agent(), price) / 3600
+    limits = pod.limits
+    loading = max(map(_loading_cost, requests), default=0)
+    failed = loading + price * (limits.start_timeout_s + DISCARD_S) / 3600
     if not is_detached:
-        loading = max(map(_loading_cost, requests), default=0)
-        failed = loading + price * (pod.limits.start_timeout_s + DISCARD_S) / 3600
-        cost = pod.limits.max_replacements * failed + max(cost, failed)
-    traffic = max(map(_counted_traffic_cost, requests), default=0)
+        cost = limits.max_replacements * failed + max(cost, failed)
+    # Retries share the run's limits. But each pod has an ending of its own, or never starts.
+    ending_s = limits.stop_grace + SAVING_S + limits.keep_on_failure
+    cost += limits.retries * max(failed, price * ending_s / 3600)
+    traffic = (1 + limits.retries) * max(map(_counted_traffic_cost, requests), default=0)
     if traffic and money < math.inf:
         traffic = money  # only the money limits it
     worst = min(money, cost + traffic)
@@ -114,7 +125,7 @@ def require_covered(pod: PlannedRun, requests: Sequence[Request], is_detached: b
             f"{dollars(price)}/h. That is too little to start a pod, stop its job and save. "
             "Raise --budget, use fewer --pods, or lower --max-price or stop_grace."
         )
-    if is_detached and (cost := backstop_cost(pod, requests)) > 2 * pod.budget:
+    if is_detached and not pod.awaited and (cost := backstop_cost(pod, requests)) > 2 * pod.budget:
         raise ConfigError(
             f"{share}, but a pod that never starts could cost {dollars(cost)} before its provider "
             "stops it. Drop --detach, so that the launcher deletes such a pod, or raise --budget."

@@ -23,7 +23,8 @@ from launcher.base.errors import (
 )
 from launcher.base.text import dollars, duration
 from launcher.launch.placement import Placement
-from launcher.launch.plan import FilesOf, PlannedRun
+from launcher.launch.plan import FilesOf, PlannedRun, common_files
+from launcher.launch.queueing import put_back
 from launcher.launch.record import describe_request, new_launch
 from launcher.launch.store_keys import StoreKeys
 from launcher.providers.base import Pod, Provider, Request
@@ -53,6 +54,16 @@ def sleep_unless(interrupted: threading.Event, seconds: float, clock: Clock) -> 
     return interrupted.is_set()
 
 
+def capacity_pause_s(waited_s: float) -> float:
+    return min(max(MIN_CAPACITY_PAUSE_S, waited_s / 4), MAX_CAPACITY_PAUSE_S)
+
+
+def _may_pass(error: MayflyError) -> bool:
+    """Whether a later try can get the pod that this one did not."""
+    is_outage = isinstance(error, ApiError) and error.is_uncertain
+    return is_outage or type(error) in (NoCapacityError, InterruptedLaunchError)
+
+
 class Creation:
     """One attempt at a pod for one run, or for the members of one shared pod."""
 
@@ -70,27 +81,28 @@ class Creation:
     ) -> None:
         self.fleet, self.run, self._keys = fleet, run, keys
         self.pod: Pod | None = None
+        self.put_back_for: MayflyError | None = None
         self.records: RunRecords = fleet.records(run.run_id)
         self.launch = new_launch(fleet, run)
         self._placement, self._files_of, self._interrupted = placement, files_of, interrupted
+        self._files = common_files([files_of(each) for each in run.runs])
         self._uncertain = False  # whether a pod may exist that was never confirmed
         self._spec_at: datetime | None = None  # the `created_at` of the spec that is in the store
         self._clock, self._reporter = fleet.clock, fleet.reporter
 
-    @property
-    def runs(self) -> tuple[PlannedRun, ...]:
-        """The user's runs on this pod: a shared pod's members, or else the run itself."""
-        return self.run.members or (self.run,)
-
-    def create(self) -> None:
-        """Leaves either `pod` or `launch.ended` set."""
+    def create(self, may_put_back: bool = False) -> None:
+        """Leaves either `pod` or `launch.ended` set, unless the runs go back to the queue."""
         launch = self.launch
         try:
             self._enter_in_catalogue()
             self._write_members()
             self.pod = self._create_or_wait()
         except MayflyError as error:
-            self._give_up(error)
+            if may_put_back and not self._uncertain and _may_pass(error):
+                put_back(self.fleet, self.run)
+                self.put_back_for = error
+            else:
+                self._give_up(error)
             return
         request, order = self.request, self.run.order(launch.created_at)
         launch.pod_id, launch.gpu = self.pod.id, request.gpu
@@ -133,7 +145,8 @@ class Creation:
 
     def remove_duplicates(self) -> None:
         """A create whose reply was lost can make a second pod, and so can a second launcher."""
-        if not (self.pod and (self._uncertain or self.runs[0].follows)):
+        first = self.run.runs[0]
+        if not (self.pod and (self._uncertain or first.follows or first.queued)):
             return
         # A node's report does not name its cluster, and an outage must not spare a second one.
         state = None if self.launch.role is LaunchRole.CLUSTER else self.records.state()
@@ -156,10 +169,12 @@ class Creation:
         def write(member: PlannedRun) -> None:
             records, launch = self.fleet.records(member.run_id), launches[member.run_id]
             launch.shared_pod, launch.lanes = self.run.run_id, self.run.lanes
-            records.write(launch)
-            if not records.spec():  # else it is here from the pod that this one replaces
+            write_launch(records, launch)
+            if member.queued or not records.spec():  # else it is from the pod that this replaces
+                files = self._files_of(member)
+                own = files.after_pod(self._files) if member.after or files != self._files else None
                 unbudgeted = dataclasses.replace(member, budget=None)  # the pod has the budget
-                records.write(unbudgeted.spec(self._clock.now(), self._files_of(member)))
+                records.write(unbudgeted.spec(self._clock.now(), files, own))
 
         if launches := {m.run_id: new_launch(self.fleet, m) for m in self.run.members}:
             self.records.write(self.launch)
@@ -185,9 +200,7 @@ class Creation:
                 return self._try_candidates()
             except ProviderError as error:
                 waited_s = self._clock.monotonic() - began
-                is_outage = isinstance(error, ApiError) and error.is_uncertain
-                may_pass = is_outage or type(error) is NoCapacityError
-                if waited_s >= patience_s or self._uncertain or not may_pass:
+                if waited_s >= patience_s or self._uncertain or not _may_pass(error):
                     raise
             if not round_number:
                 self._reporter.say(
@@ -196,7 +209,7 @@ class Creation:
                 )
             self.launch.created_at = self._clock.now()  # so that it reads as starting, not as lost
             self.save()
-            pause_s = min(max(MIN_CAPACITY_PAUSE_S, waited_s / 4), MAX_CAPACITY_PAUSE_S)
+            pause_s = capacity_pause_s(waited_s)
             sleep_unless(self._interrupted, min(pause_s, patience_s - waited_s), self._clock)
             if self._interrupted.is_set() or (self.records.control() or Control()).cancel:
                 break
@@ -238,8 +251,7 @@ class Creation:
         if launch != before or self._spec_at != launch.created_at:
             self.records.write(launch)
         if self._spec_at != launch.created_at:  # no pod exists that could have read an earlier one
-            files = self._files_of(self.runs[0])
-            self.records.write(self.run.spec(launch.created_at, files))
+            self.records.write(self.run.spec(launch.created_at, self._files))
             self._spec_at = launch.created_at
 
     def _create_once(self, request: Request) -> Pod:
@@ -268,6 +280,9 @@ class Creation:
 
     def _give_up(self, error: MayflyError) -> None:
         detail = str(error)
+        if self.run.keeping and not self._spec_at:  # a keeper needs it, to try again
+            with contextlib.suppress(MayflyError):
+                self.records.write(self.run.spec(self.launch.created_at, self._files))
         if self._uncertain:
             self.cancel()
             detail += (

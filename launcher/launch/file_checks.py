@@ -84,6 +84,7 @@ def check_disk(total_bytes: int, run: PlannedRun) -> None:
     flag, gigabytes = (
         ("--volume-size", pod.volume_size) if pod.volume_size else ("--disk", pod.disk)
     )
+    flag += " and --cpus" * bool(pod.cpus)
     if run.provider not in LOCAL_PROVIDERS and total_bytes >= gigabytes * 10**9:
         raise ConfigError(
             f"The code and inputs of {run.model} take {size(total_bytes)}, and its disk has "

@@ -8,11 +8,13 @@ from launcher.base.errors import ConfigError
 from launcher.files.store_space import SpaceProbe
 from launcher.launch.assign import deal_out, group_name
 from launcher.launch.costs import require_covered
+from launcher.launch.keeper_pod import plan_keeper
 from launcher.launch.past_runs import PastRuns
 from launcher.launch.placement import Placement, highest_price
 from launcher.launch.plan import FilesOf, PlannedRun
 from launcher.launch.repeats import finish_launch
 from launcher.launch.self_ending import warn_of_failures
+from launcher.launch.stages import linked
 from launcher.launch.store_keys import StoreKeys
 from launcher.providers.base import Request
 from launcher.providers.registry import LOCAL_PROVIDERS
@@ -52,7 +54,7 @@ class LaunchPlan:
     ) -> None:
         """Unless `again`, a repeat of a launch that left runs without a pod starts only those."""
         self.fleet, self.payload = fleet, payload
-        rents = any(run.provider not in LOCAL_PROVIDERS for run in runs)
+        rents = any(run.provider not in LOCAL_PROVIDERS and not run.queued for run in runs)
         self.space = SpaceProbe(fleet.project, rents)
         for run in runs:
             payload.check(run)
@@ -62,8 +64,11 @@ class LaunchPlan:
         self.skipped, left = finish_launch(fleet, runs, partial_launch)
         earlier_group = next((run.group for run in self.skipped), None)
         self.group = group_name(group or earlier_group, fleet.clock.now())
-        self.runs = [dataclasses.replace(r, group=self.group) for r in left]
-        self.pods = deal_out(self.runs, len(runs), fleet.clock)
+        named = [dataclasses.replace(r, group=self.group, project=fleet.project.name) for r in left]
+        self.runs = linked(fleet, named)
+        self._out_of = len(runs)
+        self.pods: list[PlannedRun] = []  # also those of later stages, which a keeper rents
+        self.keeper: PlannedRun | None = None
         self.placement = Placement(fleet, self.past_runs.failed_machines())
         self.store_keys = StoreKeys(fleet)
         self.requests: dict[str, list[Request]] = {}  # by the pod's name, in the order of trying
@@ -71,26 +76,54 @@ class LaunchPlan:
         self.plan()
         warn_of_failures(fleet.project, self.pods, self.requests)
 
+    @property
+    def rented(self) -> list[PlannedRun]:
+        """All the pods that the launch pays for."""
+        return [*self.pods, self.keeper] if self.keeper else self.pods
+
+    @property
+    def needs_keeper(self) -> bool:
+        return any(pod.awaited or pod.limits.retries for pod in self.pods)
+
     def plan(self) -> None:
         """Find each pod's requests. Call it again after changing `placement`."""
-        self.placement.ceilings = {}
-        moment = self.fleet.clock.now()
-        self.requests = {pod.name: self.placement.candidates(pod, moment) for pod in self.pods}
-        for pod in self.pods:
+        group, self.keeper = self.runs[0].settings.group, None
+        self._find_requests(self._deal_out(group.budget))
+        if group.keeper:
+            self.keeper = plan_keeper(self.fleet, self.placement, self.pods, self.requests)
+            left = group.budget and group.budget - (self.keeper.budget or 0)
+            self._find_requests(self._deal_out(left))
+
+    def _deal_out(self, budget: float | None) -> list[PlannedRun]:
+        return deal_out(self.runs, self._out_of, budget, self.fleet.clock)
+
+    def _find_requests(self, pods: list[PlannedRun]) -> None:
+        self.pods, self.placement.ceilings, moment = pods, {}, self.fleet.clock.now()
+        self.requests = {pod.name: self.placement.candidates(pod, moment) for pod in self.rented}
+        for pod in self.rented:
             requests, settings = self.requests[pod.name], pod.settings
             self.placement.ceilings[pod.name] = highest_price(pod, requests)
             self.store_keys.check(pod, requests)
             require_covered(pod, requests, self.is_detached)
-            if settings.limits.wait_for_capacity and not (requests or settings.pod.max_price):
+            waits = settings.limits.wait_for_capacity or settings.limits.retries or pod.awaited
+            if waits and not (requests or settings.pod.max_price or pod.keeping):
                 raise ConfigError(
                     f"Nothing is on offer for {pod.name} now, so there is no price to show. "
                     "To wait for an offer, give --max-price." + self.placement.unasked_filters(pod)
                 )
 
+    def warn_unless_kept(self) -> None:
+        """For a launcher that will not stay to keep the group itself."""
+        if self.needs_keeper and not self.keeper:
+            self.fleet.reporter.warn(
+                "Retries and later stages need a keeper, and none will be running. Give --keeper "
+                f"or --wait, or run `launcher keep {self.group}`."
+            )
+
     def check_detachable(self) -> None:
         """Refuse a launch that cannot safely be left before its pods have started."""
         self.is_detached = True
-        if any(pod.settings.pod.nodes > 1 for pod in self.pods):
+        if any(pod.settings.pod.nodes > 1 and not pod.awaited for pod in self.pods):
             raise ConfigError(
                 "A cluster takes no stopAt, so nothing would end one that never starts. "
                 "Drop --detach."

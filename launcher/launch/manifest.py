@@ -28,7 +28,7 @@ class PodManifest:
                 "started_at": creation.launch.created_at.isoformat(),
             }
             for creation in creations
-            for run in creation.runs
+            for run in creation.run.runs
             if creation.pod
         ]
         self._file.write_text(json.dumps(pods, indent=2) + "\n")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from agent.core.errors import StoreError
 from agent.core.records.entrypoint_error import Cause, read_cause
-from agent.core.records.model import LaunchRole, Reason, Status, traits_of
+from agent.core.records.model import Reason, Status, traits_of
 from agent.core.records.run import RunRecords
 from launcher.launch.plan import PlannedRun
 from launcher.runs.fleet import Fleet
@@ -41,9 +41,7 @@ class PastRuns:
         recent = fleet.run_ids()[-RECENT_RUNS - runs_wanted :]
         self._all = fleet.statuses(recent, ask_providers=False)
         self._ours = [
-            run
-            for run in self._all
-            if run.project == fleet.project.name and run.role is not LaunchRole.SHARED_POD
+            run for run in self._all if run.project == fleet.project.name and run.role.is_listed
         ]
 
     def failed_machines(self) -> set[str]:

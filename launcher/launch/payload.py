@@ -22,12 +22,14 @@ from launcher.files.folder_index import FolderIndex, UploadOptions, folder_of, u
 from launcher.files.git_version import version_variables
 from launcher.files.left_out import list_left_out, warn_of_left_out
 from launcher.files.local_inputs import LocalInput, distinct_sources, find_binaries, find_data
-from launcher.files.remote_inputs import RemoteInputs, has_credentials, is_remote
+from launcher.files.remote_inputs import RemoteInputs, is_remote
+from launcher.files.signed_urls import has_credentials
 from launcher.files.snapshot import snapshot
 from launcher.files.upkeep import tidying
 from launcher.image.cuda import cuda_of_binary, newest_cuda
 from launcher.launch.file_checks import check_disk, check_lfs_pointers, check_programs
 from launcher.launch.plan import FilesOf, PlannedRun, RunFiles
+from launcher.launch.stages import place_of
 from launcher.project.project import Project
 from launcher.project.schema import JobSettings
 
@@ -38,7 +40,8 @@ class InputSet:
     """The files that one [inputs] table names. Models with the same table share one of these."""
 
     def __init__(self, project: Project, job: JobSettings, commands: str) -> None:
-        data = job.inputs.data
+        data = job.inputs.without_runs.data
+        self.places_of_results = list(map(place_of, job.inputs.of_runs))
         self.local = [
             *find_binaries(project, job.inputs.binaries, commands),
             *find_data(project, [item for item in data if not is_remote(item)], job.inputs.plain),
@@ -155,7 +158,7 @@ def _kept_out_of_code(project: Project, input_sets: Iterable[InputSet]) -> set[s
     for inputs in input_sets:
         paths.update(item.path for item in inputs.local if item.path)
         paths.update(f"{item.unpack_to}/" for item in inputs.local if item.unpack_to)
-        paths.update(inputs.remote.places)
+        paths.update(inputs.remote.places, inputs.places_of_results)
     jobs = (project.config, *project.config.models.values())
     secrets = project.secret_values([name for job in jobs for name in job.secrets])
     texts = [getattr(job, name) for job in jobs for name in TEXT_FIELDS]

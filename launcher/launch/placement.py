@@ -23,7 +23,11 @@ ANY_PRICE = 1e6
 def highest_price(run: PlannedRun, requests: Collection[Request]) -> float:
     """Returns the most that a run may pay an hour. No later search for offers goes above it."""
     shown = max((request.price_per_hour for request in requests), default=0)
-    return (run.settings.limits.wait_for_capacity and run.settings.pod.max_price) or shown
+    if run.keeping:
+        return run.keeping.max_price
+    limits = run.settings.limits
+    searches_later = limits.wait_for_capacity or limits.retries or run.awaited
+    return (searches_later and run.settings.pod.max_price) or shown
 
 
 class Placement:
@@ -80,7 +84,7 @@ class Placement:
             by_gpu = [[request for requests in by_gpu for request in requests]]
         if pod.sort or len(names) > 1:
             by_gpu = [sorted(requests, key=rank) for requests in by_gpu]
-        ceiling = self.ceilings.get(run.name, ANY_PRICE)
+        ceiling = run.keeping.max_price if run.keeping else self.ceilings.get(run.name, ANY_PRICE)
         found = [
             request
             for requests in by_gpu
@@ -88,7 +92,7 @@ class Placement:
             if request.price_per_hour <= ceiling
             and not (request.offer and request.offer.machine in self._failed_machines)
         ]
-        if self.picked:
+        if self.picked and not pod.cpus:
             found = [r for o in self.picked for r in found if r.offer and r.offer.id == o.id]
         return sorted(found, key=self._is_unpromising)
 
@@ -111,10 +115,13 @@ class Placement:
 
     def note_failure(self, request: Request) -> None:
         """Avoids the host from now on. If none is named, its GPU and place are tried last."""
-        if request.offer and request.offer.machine:
-            self._failed_machines.add(request.offer.machine)
+        self.avoid(request.offer.machine if request.offer else None, request.gpu, request.place)
+
+    def avoid(self, machine: str | None, gpu: str | None, place: str) -> None:
+        if machine:
+            self._failed_machines.add(machine)
         else:
-            self._failed_places.add((request.gpu, request.place))
+            self._failed_places.add((gpu, place))
 
     def _is_unpromising(self, request: Request) -> tuple[bool, bool]:
         is_sold_out = bool(request.offer and request.offer.is_sold_out)

@@ -1,11 +1,14 @@
 """A run as it is planned, from which come its order for a provider and its spec for the agent."""
 
+import itertools
+import math
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
+from urllib.parse import quote
 
 from msgspec.structs import replace
 
@@ -14,15 +17,20 @@ from agent.core.codec import FORMAT
 from agent.core.hidden_secrets import has_hidden_secrets
 from agent.core.placeholders import Command
 from agent.core.records import pod_env
+from agent.core.records.keeping import Keeping
 from agent.core.records.run import (
     SPEC_FORMAT,
     Archive,
     Download,
+    Launch,
     Member,
+    OwnInputs,
     Resumes,
+    RunInput,
     Spec,
 )
 from agent.core.transfer.hashing import hash_bytes
+from launcher.image.gpu_needs import GpuNeeds
 from launcher.launch.command_checks import (
     as_shell_text,
     has_resume_args_placeholder,
@@ -31,12 +39,35 @@ from launcher.launch.sweeps import name_of
 from launcher.project.schema import Config, LimitSettings, OutputSettings
 from launcher.providers.base import POD_PREFIX, Order
 
+MAX_ABOUT_CHARACTERS = 256  # a longer value would reach Vast in pieces, which old images refuse
+
 
 class RunFiles(NamedTuple):
     manifests: list[str]
     downloads: list[Download]
     archives: list[Archive]
     left_out: list[str]
+
+    def after_pod(self, of_pod: "RunFiles") -> OwnInputs:
+        """Those that are left to pull, once the pod has pulled its own."""
+        manifests = self.manifests[len(of_pod.manifests) :]
+        if (self.downloads, self.archives) == (of_pod.downloads, of_pod.archives):
+            return OwnInputs(manifests, [], [])
+        return OwnInputs(manifests, self.downloads, self.archives)
+
+
+def common_files(each: Sequence[RunFiles]) -> RunFiles:
+    """What a pod pulls for all its runs. They have the same code, which is the first manifest."""
+    first = each[0]
+    if all(files == first for files in each):
+        return first
+    rows = zip(*(files.manifests for files in each), strict=False)
+    manifests = [row[0] for row in itertools.takewhile(lambda row: len({*row}) == 1, rows)]
+    # An archive may be a file of the second manifest, that of the inputs.
+    can_unpack = len(manifests) > 1 or not first.archives
+    if can_unpack and all(files[1:3] == first[1:3] for files in each):
+        return first._replace(manifests=manifests)
+    return RunFiles(manifests[:1], [], [], first.left_out)
 
 
 @dataclass(frozen=True)
@@ -58,10 +89,29 @@ class PlannedRun:
     out_of: int = 1  # the number of runs in its launch
     resumes_found_saves: bool = False
     follows: tuple[str, ...] = ()  # the earlier attempts at it, the oldest first
+    earlier_cost: float = 0  # of those attempts
+    project: str = ""
+    # The runs that must succeed first, and their results. None leaves both to the settings.
+    after: tuple[str, ...] | None = None
+    run_inputs: tuple[RunInput, ...] = ()
+    waits_for: frozenset[str] = frozenset()  # those runs that have not ended
+    keeping: Keeping | None = None
+    queued: Launch | None = None  # its record, if a keeper is taking it from the queue
+    is_keeper: bool = False
 
     @property
     def name(self) -> str:
         return name_of(self.model, self.params)
+
+    @property
+    def runs(self) -> tuple["PlannedRun", ...]:
+        """The runs that this pod does: a shared pod's members, or else the run itself."""
+        return self.members or (self,)
+
+    @property
+    def awaited(self) -> set[str]:
+        """The runs on other pods that must end before this pod is rented."""
+        return {i for run in self.runs for i in run.waits_for} - {run.run_id for run in self.runs}
 
     @property
     def limits(self) -> LimitSettings:
@@ -91,6 +141,7 @@ class PlannedRun:
             "strict": settings.strict,
             "[outputs]": settings.outputs != OutputSettings(),
             "isolate": self.members and settings.group.isolate,
+            "`after` on a shared pod": any(member.after for member in self.members),
             "saves outside {checkpoints}": self.resumes_found_saves,
             "a secret's value in the command (write '$NAME' in its place)": has_hidden_secrets(
                 self.command, settings.setup, settings.resume_args, settings.env, self.params
@@ -102,10 +153,17 @@ class PlannedRun:
     def order(self, created_at: datetime) -> Order:
         name = POD_PREFIX + self.run_id
         identity = {pod_env.RUN_ID: self.run_id, pod_env.POD_NAME: name}
+        if pod_env.WEBHOOK in self.env:
+            about = quote(f"{self.group}/{self.project}", errors="replace")
+            identity[pod_env.WEBHOOK_ABOUT] = about[:MAX_ABOUT_CHARACTERS]
         settings = replace(self.settings, limits=self.limits)
-        return Order(name, settings, identity | self.env, created_at, self.new_settings)
+        needs = None
+        if self.keeping and self.keeping.gpu_needs:
+            cuda, least, below, source = self.keeping.gpu_needs
+            needs = GpuNeeds(cuda, least, below or math.inf, source)
+        return Order(name, settings, identity | self.env, created_at, self.new_settings, needs)
 
-    def spec(self, created_at: datetime, files: RunFiles) -> Spec:
+    def spec(self, created_at: datetime, files: RunFiles, own: OwnInputs | None = None) -> Spec:
         settings = self.settings
         return Spec(
             format=SPEC_FORMAT if self.new_settings else FORMAT,
@@ -125,7 +183,10 @@ class PlannedRun:
             interactive=self.interactive,
             processes=settings.pod.processes,
             nodes=settings.pod.nodes,
-            members=[Member(m.run_id, m.env.get(pod_env.LINEAGE, "")) for m in self.members],
+            members=[
+                Member(m.run_id, m.env.get(pod_env.LINEAGE, ""), sorted(m.waits_for))
+                for m in self.members
+            ],
             lanes=self.lanes,
             fail_fast=settings.group.fail_fast,
             isolate=settings.group.isolate,
@@ -133,6 +194,10 @@ class PlannedRun:
             resume_args=as_shell_text(settings.resume_args),
             outputs=settings.outputs.for_agent(),
             left_out=files.left_out,
+            after=sorted(self.waits_for),
+            run_inputs=[each for each in self.run_inputs if each.run_id in self.waits_for],
+            own_inputs=own,
+            is_keeper=self.is_keeper,
         )
 
 

@@ -10,12 +10,13 @@ from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.hidden_secrets import TEXT_FIELDS, hidden_names, hide
 from agent.core.placeholders import Command
 from launcher.base.errors import ConfigError
+from launcher.launch import cpu_pods
 from launcher.launch.command_checks import as_shell_text, check_commands, check_output_paths
 from launcher.launch.output_checks import check_outputs
 from launcher.launch.plan import PlannedRun, new_run_id
 from launcher.launch.pod_variables import pod_variables
 from launcher.launch.provider_choice import choose_provider, cloud_of_secret_reference
-from launcher.launch.sweeps import Grid, Variant, name_of, variants
+from launcher.launch.sweeps import Grid, Variant, name_of, of_stages, variants
 from launcher.project.project import Project
 from launcher.project.schema import Config
 
@@ -32,10 +33,12 @@ def plan_runs(
     """Returns a run for each model, config and point of the grid."""
     # One quoted argument is a shell line; several are a program and its arguments.
     given: Command = command[0] if len(command) == 1 else list(command)
+    cpu_pods.check_flags(flags)
     settings_of = cache(lambda model: project.settings(flags, model))
+    wanted = of_stages(variants(project, models, configs, grid or {}), settings_of, given)
     runs = [
         plan_run(project, variant, settings_of(variant.model), given, position, clock)
-        for position, variant in enumerate(variants(project, models, configs, grid or {}))
+        for position, variant in enumerate(wanted)
     ]
     jobs = {repr((run.command, run.settings.env, run.settings.inputs)) for run in runs}
     are_all_alike = len(jobs) == 1 and len({run.model for run in runs}) > 1
@@ -59,7 +62,7 @@ def plan_run(
     texts = {name: hide(getattr(settings, name), secrets) for name in TEXT_FIELDS}
     # Words become a shell line first, so that a value with a quote in it comes back quoted.
     texts["resume_args"] = hide(as_shell_text(settings.resume_args), secrets) or None
-    settings = replace(settings, **texts)
+    settings = cpu_pods.on_cpus(replace(settings, **texts), project.reporter)
     _require_listed([command, params, *texts.values()], settings.secrets)
     if not command or not "".join(command).strip():
         raise ConfigError(

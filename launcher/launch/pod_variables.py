@@ -25,11 +25,11 @@ def pod_variables(
         pod_env.UPLOAD_TIMEOUT: f"{settings.limits.upload_timeout:g}",
         **project.address.to_env(),
         **_secret_values(project, settings, values),
-        **_webhook(project, settings),
+        **webhook_variables(project, settings),
     }
 
 
-def _webhook(project: Project, settings: Config) -> dict[str, str]:
+def webhook_variables(project: Project, settings: Config) -> dict[str, str]:
     if not (url := project.variable(pod_env.WEBHOOK) or (settings.webhook or "").strip()):
         return {}
     if not re.fullmatch(r"(?i)https?://[^\s/]+\S*", url):

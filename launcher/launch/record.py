@@ -27,7 +27,7 @@ def new_launch(fleet: Fleet, run: PlannedRun) -> Launch:
         "group": replace(settings.group, budget=run.budget),
         "env": {name: value for name, value in run.env.items() if cloud_of_secret_reference(value)},
     }
-    return Launch(
+    launch = Launch(
         project=fleet.project.name,
         model=run.model,
         name=run.name,
@@ -45,7 +45,14 @@ def new_launch(fleet: Fleet, run: PlannedRun) -> Launch:
         lineage=run.env.get(pod_env.LINEAGE, ""),
         settings=msgspec.to_builtins(tables, enc_hook=_as_number),
         agent_format=SPEC_FORMAT,
+        follows=list(run.follows),
+        earlier_cost=run.earlier_cost,
+        after=list(run.after or ()),
+        is_keeper=run.is_keeper,
+        keeping=run.keeping,
     )
+    # A keeper lowers the limits for its attempt. A typed `resume` gets them whole again.
+    return replace(launch, settings=run.queued.settings) if run.queued else launch
 
 
 def _as_number(value: Duration | Size) -> float | str:
@@ -57,6 +64,7 @@ def describe_request(launch: Launch, request: Request) -> None:
     offer = request.offer
     launch.provider, launch.keeps_disk = request.provider, request.keeps_disk
     launch.machine = (offer and offer.machine) or ""
+    launch.place, launch.vram_gb = request.place, offer.vram_gb if offer else 0
     launch.interruptible = bool(offer and offer.bid_per_hour)
     if not launch.settings["image"]["template"]:  # a resumed run gets the very same image
         image = launch.settings["image"] | {"reference": request.body.get("image")}

@@ -9,71 +9,34 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from agent.core import layout
-from agent.core.errors import MayflyError
 from agent.core.hidden_secrets import hide
 from agent.core.records.model import LaunchRole, PodState, Status
-from agent.core.records.run import Launch, OutputRules, Resumes, Spec
-from agent.core.results.inventory import Inventory
-from agent.core.results.joining import read_joined
-from agent.core.results.places import CHECKPOINTS, PATHS, PROJECT, SHARED
+from agent.core.records.run import Launch, Spec
+from agent.core.results.places import PATHS, PROJECT
 from launcher.base.errors import ConfigError
-from launcher.base.reporter import Reporter
-from launcher.base.text import local_time
 from launcher.image.record import last_build
 from launcher.launch.command_checks import as_shell_text
+from launcher.launch.continuation import (
+    PinnedFiles,
+    earlier_settings,
+    latest_with_spec,
+    with_saves,
+    with_stages_of,
+)
 from launcher.launch.launch_plan import LaunchFiles
 from launcher.launch.payload import Payload
-from launcher.launch.plan import FilesOf, PlannedRun, RunFiles
+from launcher.launch.plan import PlannedRun
 from launcher.launch.planning import plan_run
 from launcher.launch.spawn import Spawn
 from launcher.launch.stopped_pods import destroy_if_outbid, plan_for_stopped_pod
 from launcher.launch.succession import as_successor, require_ended
 from launcher.launch.sweeps import Variant
-from launcher.project.config_file import Table
 from launcher.project.project import Project
-from launcher.project.schema import SAVES_KEPT, Config, Image, LimitSettings, OutputSettings
+from launcher.project.schema import Config, Image, OutputSettings
 from launcher.runs.fleet import Fleet
 from launcher.runs.lineage import lineages
 from launcher.runs.status import RunStatus
 from launcher.runs.status_reader import READERS
-
-# An older launcher stored these defaults as if the user had set them.
-_STORED_DEFAULTS = {"keep_checkpoints": SAVES_KEPT, "start_timeout": 600}
-
-
-class PinnedFiles:
-    """The code and inputs that the earlier runs had, which are in the store already."""
-
-    size_bytes = 0
-
-    def __init__(self, specs: Mapping[str, Spec]) -> None:
-        self._specs = specs  # by name
-
-    def check(self, run: PlannedRun) -> None:
-        if any(download.url_variable for download in self._specs[run.name].downloads):
-            raise ConfigError("The run's signed URLs were never stored. Resume it with --update.")
-        different = {tuple(spec.manifests) for spec in self._specs.values()}
-        if len(different) > 1 and (run.settings.group.pods or len(self._specs)) < len(self._specs):
-            raise ConfigError(
-                "These runs had different code or inputs, so they cannot share a pod. Resume "
-                "with --update, or with as many --pods as runs."
-            )
-
-    def complete(self, run: PlannedRun) -> PlannedRun:
-        """The earlier run's settings already have what its files called for."""
-        return run
-
-    def describe(self) -> str:
-        first, *others = self._specs.values()
-        return f"the code and inputs {'that they had' if others else f'of {first.run_id}'}"
-
-    def upload(self) -> FilesOf:
-        files = {
-            n: RunFiles(s.manifests, s.downloads, s.archives, s.left_out)
-            for n, s in self._specs.items()
-        }
-        return lambda run: files[run.name]
 
 
 def plan_resume(
@@ -89,7 +52,7 @@ def plan_resume(
     attempts = lineages(fleet, [run.run_id for run in named])
     with ThreadPoolExecutor(READERS) as pool:
         list(pool.map(partial(require_ended, fleet), attempts.values()))
-    earlier = [_latest_with_spec(fleet, run, attempts[run.run_id]) for run in named]
+    earlier = [latest_with_spec(fleet, attempts[run.run_id]) for run in named]
     launches = {spec.run_id: fleet.launch(spec.run_id) for spec in earlier}
 
     shares = [launch.settings.get("group", {}).get("budget") or 0 for launch in launches.values()]
@@ -98,11 +61,13 @@ def plan_resume(
     runs, specs = [], {}
     for run, spec in zip(named, earlier, strict=True):
         specs[run.name] = spec
+        if spec.run_id != run.run_id:
+            fleet.reporter.say(f"Going on from {spec.run_id}, the latest attempt at {run.name}.")
         planned, scopes = _continuation(fleet, launches[spec.run_id], spec, flags, update, unproven)
         if (planned.settings.group.pods or len(named)) < len(named):
             _require_own_places(planned, scopes)
         runs.append(as_successor(fleet, planned, attempts[run.run_id]))
-    files: LaunchFiles = PinnedFiles(specs)
+    files: LaunchFiles = PinnedFiles(specs, is_pipeline=any(x.after for x in launches.values()))
     if update:
         by_model = {run.model: run.settings for run in runs}
         runs = [dataclasses.replace(run, settings=by_model[run.model]) for run in runs]
@@ -117,7 +82,7 @@ def plan_resume(
 
 def _runs_to_resume(fleet: Fleet, name: str) -> list[RunStatus]:
     selected = fleet.select([name])
-    if selected[0].role is LaunchRole.SHARED_POD:
+    if not selected[0].role.is_listed:
         name = selected[0].group or name
         selected = fleet.select([name])
     earlier = [run for run in selected if run.status != Status.SUCCEEDED]
@@ -126,16 +91,6 @@ def _runs_to_resume(fleet: Fleet, name: str) -> list[RunStatus]:
     if not earlier:
         raise ConfigError(f"{selected[0].run_id} has succeeded, so there is nothing to resume.")
     return earlier
-
-
-def _latest_with_spec(fleet: Fleet, named: RunStatus, attempts: Sequence[str]) -> Spec:
-    """The attempt to go on from. One that was never offered a pod has no spec."""
-    for run_id in reversed(attempts):
-        if spec := fleet.records(run_id).spec():
-            if run_id != named.run_id:
-                fleet.reporter.say(f"Going on from {run_id}, the latest attempt at {named.name}.")
-            return spec
-    raise MayflyError(f"{named.run_id} never got as far as a spec. Spawn it again.")
 
 
 def _continuation(
@@ -151,7 +106,7 @@ def _continuation(
         image = fleet.launch(launch.shared_pod).settings["image"]
         launch = replace(launch, settings=launch.settings | {"image": image})
     in_file = fleet.project.settings(model=launch.model)
-    earlier = _earlier_settings(launch, spec, flags.get("provider"), in_file.limits)
+    earlier = earlier_settings(launch, spec, flags.get("provider"), in_file.limits)
     earlier["group"] = earlier["group"] | {"budget": None}
     if update:  # the pod stays as it was; what runs on it comes from the project
         stock = {"image": earlier["image"]} if _has_no_image(fleet, launch.model) else {}
@@ -161,16 +116,8 @@ def _continuation(
     command = settings.command or spec.command
     variant = Variant(launch.model, spec.params)
     run = plan_run(fleet.project, variant, settings, command, launch.position, fleet.clock)
-    resumes, scopes = _source_of_saves(fleet, run, spec, unproven)
-    # An older agent's run may hold saves in {output}, and goes on under that agent as it did.
-    is_new = resumes and fleet.store.stat(layout.inventory(resumes.run_id))
-    run = dataclasses.replace(
-        run,
-        resumes=resumes,
-        resumes_found_saves=bool(is_new and set(scopes) - {CHECKPOINTS}),
-        interactive=spec.interactive,
-    )
-    return run, scopes
+    run, scopes = with_saves(fleet, run, spec, unproven)
+    return run if update else with_stages_of(run, launch, spec), scopes
 
 
 def _warn_of_unused_edits(in_file: Config, used: Config, project: Project) -> None:
@@ -209,75 +156,3 @@ def _require_own_places(run: PlannedRun, scopes: Sequence[str]) -> None:
 def _has_no_image(fleet: Fleet, model: str) -> bool:
     """Whether the run's image can only have come from a flag."""
     return fleet.project.settings(model=model).image == Image() and not last_build(fleet.project)
-
-
-def _earlier_settings(
-    launch: Launch, spec: Spec, provider: object, in_file: LimitSettings
-) -> Table:
-    """The tables of launcher.toml as they applied to the earlier run."""
-    tables: Table = {"pod": {}, "image": {}, "env": {}, "group": {}} | launch.settings
-    if provider and str(provider).lower() != launch.provider and launch.site:
-        tables["image"] = tables["image"] | {"reference": None}  # it may exist only on this daemon
-    job: Table = {"command": spec.command, "setup": spec.setup, "secrets": spec.secrets}
-    if spec.resume_args:  # else the file's applies, as it may have been added for this resume
-        job["resume_args"] = spec.resume_args
-    if spec.outputs == OutputRules():  # likewise
-        tables.pop("outputs", None)
-    if launch.agent_format > 1:
-        job["strict"] = spec.strict
-    elif limits := tables.get("limits"):
-        tables["limits"] = limits | {
-            name: getattr(in_file, name)
-            for name, default in _STORED_DEFAULTS.items()
-            if limits.get(name) == default
-        }
-    return tables | job | {"env": spec.env | tables["env"]}
-
-
-def _source_of_saves(
-    fleet: Fleet, run: PlannedRun, spec: Spec, unproven: bool
-) -> tuple[Resumes | None, list[str]]:
-    """Returns the run to restore from, and the scopes that have a save to restore.
-
-    That is the earlier run itself or, if it died before it had an inventory, the one it resumed.
-    """
-    for source in filter(None, (Resumes(spec.run_id, unproven), spec.resumes)):
-        inventory = read_joined(fleet.records(source.run_id), source.unproven)
-        if inventory and inventory.files:
-            scopes = _announce(run, spec, inventory, source.unproven, fleet.reporter)
-            has_notes = bool(inventory.restorable(CHECKPOINTS, None))
-            return source if inventory.can_resume or has_notes else None, scopes
-    _announce(run, spec, Inventory(), unproven, fleet.reporter)
-    return None, []
-
-
-def _announce(
-    run: PlannedRun, spec: Spec, inventory: Inventory, unproven: bool, reporter: Reporter
-) -> list[str]:
-    """Tell the user what will be restored and what will not. Returns the scopes that will."""
-    scopes = [scope for scope in inventory.generations if inventory.has_save(scope)]
-    if inventory.unproven.keys() - {SHARED} and not unproven:
-        reporter.warn(
-            "The job's last save may be torn, so it is left out. --unproven would use it."
-        )
-    if (shared := inventory.newest(SHARED)) and shared.has_save:
-        reporter.warn(
-            "Saves in a copy that several runs shared are never restored. Next time, --isolate."
-        )
-    if run.provider == "local" and PATHS in scopes:
-        scopes.remove(PATHS)
-        reporter.warn(
-            "Saves under [outputs] paths are not restored on this machine. `fetch` has them."
-        )
-    if not scopes:
-        reporter.warn(
-            f"{spec.run_id} has no whole checkpoint, so the job starts from the beginning."
-        )
-        return scopes
-    saved_at = max(inventory.generations[scope][0].committed_at for scope in scopes)
-    reporter.say(f"Resuming from checkpoints saved at {local_time(saved_at)}.")
-    if not run.settings.resume_args and CHECKPOINTS not in scopes:
-        reporter.say(
-            "They are put back where the job wrote them. If it needs a flag, set `resume_args`."
-        )
-    return scopes

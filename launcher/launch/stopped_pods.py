@@ -36,7 +36,7 @@ def destroy_if_outbid(fleet: Fleet, run_id: str) -> None:
         if _was_outbid_at_work(fleet, run, launch) and not _was_saving(fleet, run, launch):
             remove_pod(fleet.provider_of(launch), run.pod_name, run.pod_id, fleet.clock)
             outcome = Outcome.failed(Reason.OUTBID, "Outbid, then resumed.")
-            record_ending(fleet, run_id, launch, outcome)
+            record_ending(fleet, run_id, outcome, run.finished_at)
             fleet.reporter.say(f"Destroyed the outbid instance {run.pod_id}.")
     except MayflyError as error:
         fleet.reporter.warn(f"The outbid pod of {run_id} may be left. {error}")

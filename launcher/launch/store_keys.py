@@ -45,7 +45,7 @@ class StoreKeys:
 
     def check(self, pod: PlannedRun, requests: Sequence[Request]) -> None:
         """Refuses or says all that is known without minting anything."""
-        self._group |= {run.name: run.run_id for run in pod.members or [pod]}
+        self._group |= {run.name: run.run_id for run in pod.runs}
         # With a limit of money, the cheapest pod lives longest.
         by_price = sorted(requests, key=lambda request: request.price_per_hour)
         for request in {request.provider: request for request in reversed(by_price)}.values():
@@ -87,7 +87,7 @@ class StoreKeys:
     def _with_own_keys(
         self, issuer: Issuer, pod: PlannedRun, request: Request, files_of: FilesOf
     ) -> Request:
-        manifests = list({m: 0 for run in pod.members or [pod] for m in files_of(run).manifests})
+        manifests = list({m: 0 for run in pod.runs for m in files_of(run).manifests})
         access = self._access(pod, manifests)
         if self._failure:
             raise self._failure

@@ -4,13 +4,14 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agent.core.placeholders import PLACEHOLDERS
+from agent.core.placeholders import PLACEHOLDERS, Command, variable_of
 from launcher.base.errors import ConfigError
 from launcher.project.project import Project
+from launcher.project.schema import Config
 
 DEFAULT_MODEL = "default"
 MAX_MODELS = 200
@@ -67,6 +68,26 @@ def variants(
         Variant(model, dict(zip(axes, values, strict=True)))
         for model, *values in itertools.product(names, *axes.values())
     ]
+
+
+def of_stages(
+    crossed: Sequence[Variant], settings_of: Callable[[str], Config], given: Command
+) -> list[Variant]:
+    """In a pipeline, a model is not swept over a parameter that only other models mention."""
+    models = {variant.model: settings_of(variant.model) for variant in crossed}
+    if not any(settings.after or settings.inputs.of_runs for settings in models.values()):
+        return list(crossed)
+
+    def mentions(job: Config, name: str) -> bool:
+        text = repr((given or job.command, job.setup, job.resume_args, job.env))
+        return f"{{{name}}}" in text or bool(re.search(rf"{variable_of(name)}\b", text))
+
+    users = {n: {m for m, job in models.items() if mentions(job, n)} for n in crossed[0].params}
+    narrowed = (
+        Variant(model, {n: v for n, v in params.items() if model in (users[n] or models)})
+        for model, params in crossed
+    )
+    return list({name_of(*variant): variant for variant in narrowed}.values())
 
 
 def _check_axes(axes: Mapping[str, Sequence[str]]) -> None:

@@ -1,5 +1,7 @@
 """A user's project: its settings from every source, and its store."""
 
+import base64
+import json
 import os
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
@@ -25,6 +27,8 @@ from launcher.project.store_location import StoreLocation, StoreSettings, locate
 CONFIG_FILE = "launcher.toml"
 ENV_FILE = ".env.runpod"
 STATE_DIRECTORY = ".mayfly"
+# On a keeper's pod, it holds the user's keys. A cloud sets some of their names to keys of its own.
+PACKED_VARIABLES = "MAYFLY_KEEPER_VARIABLES"
 
 # By table, the keys that a flag of spawn or a variable MAYFLY_<KEY> can override.
 _KEYS = {
@@ -32,7 +36,7 @@ _KEYS = {
     "image": ("base", "repository", "template"),
     "limits": (
         *("max_runtime", "max_cost", "stall", "start_timeout", "keep_on_failure"),
-        *("wait_for_capacity", "expected_duration", "stop_on_nan"),
+        *("wait_for_capacity", "expected_duration", "stop_on_nan", "retries"),
     ),
     "group": Group.__struct_fields__,
 }
@@ -71,6 +75,8 @@ class Project:
         self._store_flag = store
         from_file = read_env_file(self.env_file) if self.env_file.exists() else {}
         self.variables = from_file | {name: v for name, v in os.environ.items() if v}
+        if packed := self.variables.get(PACKED_VARIABLES):
+            self.variables |= json.loads(base64.b64decode(packed))
 
     def settings(
         self,
@@ -84,7 +90,12 @@ class Project:
         A flag wins over the environment, then come the env file, [models.NAME], and the rest of
         the config file. `earlier` holds the settings of a resumed run, which replace the file's.
         """
-        table = merge(self._table, self._table.get("models", {}).get(model, {})) | (earlier or {})
+        own = self._table.get("models", {}).get(model, {})
+        table = merge(self._table, own)
+        names_gpu = own.get("pod", {}).get("gpu") or (flags or {}).get("gpu")
+        if names_gpu and "cpus" not in own.get("pod", {}):  # it outranks `cpus` under [pod]
+            table = merge(table, {"pod": {"cpus": 0}})
+        table |= earlier or {}
         for name, (section, key) in SETTINGS.items():
             variable = f"MAYFLY_{name.upper()}"
             source, value = f"--{name.replace('_', '-')}", (flags or {}).get(name)

@@ -68,6 +68,7 @@ class PodSettings(msgspec.Struct, kw_only=True):
     provider: str | None = None  # the registry has the names, and a Project checks it against them
     gpu: list[str] = []
     gpu_count: Positive = 1
+    cpus: Annotated[int, msgspec.Meta(ge=0, le=1024)] = 0  # in place of a GPU
     disk: Positive = 50
     cloud: Literal["secure", "community"] = "secure"
     data_center: list[str] = []
@@ -104,6 +105,7 @@ class Group(msgspec.Struct, kw_only=True):
     budget: Amount | None = None
     fail_fast: bool = False
     isolate: bool = False
+    keeper: bool = False
 
 
 class OutputSettings(msgspec.Struct, kw_only=True):
@@ -125,11 +127,25 @@ class DataInput(msgspec.Struct, kw_only=True):
     unpack: bool = False
     sha256: str | None = None
 
+    @property
+    def run(self) -> str | None:
+        """NAME, if the input is `run:NAME`."""
+        found = re.fullmatch(r"(?is)run:(?://)?(.*)", self.source.strip())
+        return found[1].strip() if found else None
+
 
 class Inputs(msgspec.Struct, kw_only=True):
     binaries: list[str] = []
     data: list[DataInput] = []
     plain: bool = False
+
+    @property
+    def of_runs(self) -> list[DataInput]:
+        return [item for item in self.data if item.run is not None]
+
+    @property
+    def without_runs(self) -> "Inputs":
+        return msgspec.structs.replace(self, data=[item for item in self.data if item.run is None])
 
 
 class LimitSettings(msgspec.Struct, kw_only=True):
@@ -144,6 +160,7 @@ class LimitSettings(msgspec.Struct, kw_only=True):
     keep_on_failure: Duration = Duration(0)
     max_restarts: Count = 2
     max_replacements: Count = 2
+    retries: Count = 0
     keep_checkpoints: Count | None = None
     wait_for_capacity: Duration = Duration(0)
     expected_duration: Duration | None = None
@@ -184,6 +201,7 @@ class JobSettings(msgspec.Struct, kw_only=True):
     setup: Command | None = None
     resume_args: Command | None = None
     strict: bool = False
+    after: list[str] = []
     secrets: list[str] = []
     env: dict[str, str] = {}
     pod: PodSettings = msgspec.field(default_factory=PodSettings)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from agent.core.masking import MASK
 from agent.core.records.budget import allowance
@@ -12,6 +12,9 @@ from agent.core.records.pod_env import PodEnv
 from launcher.project.schema import Config
 from launcher.providers import long_values
 from launcher.providers.offers import Offer
+
+if TYPE_CHECKING:
+    from launcher.image.gpu_needs import GpuNeeds
 
 POD_PREFIX = "mayfly-"
 # The time that a working upload may take, on top of the time for which a failing one is retried.
@@ -27,6 +30,7 @@ class Order:
     env: dict[str, str] = field(repr=False)
     created_at: datetime
     new_settings: Sequence[str] = ()  # settings that an agent of format 1 would ignore
+    gpu_needs: "GpuNeeds | None" = None  # if they were worked out at an earlier time
 
     def stop_at(self, price_per_hour: float) -> datetime:
         """Returns a deadline for the provider to enforce, well after the agent's own."""
@@ -49,6 +53,7 @@ class Request:
     may_repeat: bool = True  # whether to send it again if its reply is lost and no pod shows
     loading_s: float = 0  # how long the host may load the image, unbilled, beside `start_timeout`
     has_old_agent: bool = False
+    gpu_needs: "GpuNeeds | None" = None
     # Puts variables into the form that the provider takes. ConfigError if they pass its limits.
     fit: Callable[[dict[str, str]], dict[str, str]] = field(default=dict, compare=False, repr=False)
 

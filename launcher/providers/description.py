@@ -29,6 +29,7 @@ class Cloud:
     # What only some clouds can do.
     cluster_provider: str | None = None  # a ClusterProvider class
     volume_mount: str | None = None  # where a network volume appears in a pod
+    disk_gb_per_cpu: int = 0  # the most, where it rents pods with no GPU
     takes_bids: bool = False
     has_data_centers: bool = False
     has_deadline: bool = False  # it can stop a pod at a time that is given at its creation

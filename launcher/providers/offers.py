@@ -15,7 +15,7 @@ class Offer(msgspec.Struct, kw_only=True, frozen=True):
     provider: str
     id: str  # RunPod's GPU type, or one machine's offer at Vast
     gpu: str
-    gpu_count: int
+    gpu_count: int  # 0 for a pod with CPUs only, which `gpu` then describes
     vram_gb: int  # of each GPU
     price_per_hour: float
     dlperf: float | None = None
@@ -37,7 +37,7 @@ class Offer(msgspec.Struct, kw_only=True, frozen=True):
 
     @property
     def gpus(self) -> str:
-        return self.gpu if self.gpu_count == 1 else f"{self.gpu_count} x {self.gpu}"
+        return self.gpu if self.gpu_count <= 1 else f"{self.gpu_count} x {self.gpu}"
 
 
 class Template(msgspec.Struct, kw_only=True, frozen=True):

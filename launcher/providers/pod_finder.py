@@ -89,6 +89,10 @@ class PodFinder:
             return self.provider_of(launch).get(launch.pod_id)
         return pod
 
+    def has_twins(self, launch: Launch, listed_since: int) -> bool:
+        """Whether several pods have the run's name."""
+        return len(self._pods_by_name(launch, listed_since).get(launch.pod_name, ())) > 1
+
     def _pods_by_name(self, launch: Launch, since: int) -> dict[str, list[Pod]]:
         where = provider_for(launch.provider, launch.nodes), launch.site
         with self._listing[where]:

@@ -15,7 +15,7 @@ _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
 class Column(NamedTuple):
-    kind: Literal["param", "final", "best", "seconds", "cost"]
+    kind: Literal["param", "final", "best", "seconds", "cost", "count"]
     name: str
     values: list[Value]  # one for each run
 
@@ -32,6 +32,9 @@ def columns(entries: Sequence[ReportedRun], max_metrics: int | None = None) -> l
     ]
     found.append(Column("seconds", "time", [round(run.elapsed_s, 1) for run in runs]))
     found.append(Column("cost", "cost", [run.cost if run.price_per_hour else None for run in runs]))
+    if any(run.earlier_runs for run in runs):
+        found.append(Column("count", "earlier_runs", [len(run.earlier_runs) for run in runs]))
+        found.append(Column("cost", "total_cost", [run.total_cost or None for run in runs]))
     for name in metric_names(entries)[:max_metrics]:
         series = [entry.metrics.job.get(name) for entry in entries]
         found.append(Column("final", name, [one.latest if one else None for one in series]))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from launcher.api.report_data import ReportedRun
-from launcher.report.comparison import Value, as_number, columns
+from launcher.report.comparison import Column, Value, as_number, columns
 
 _FORMULA = re.compile(r"\s*[-=+@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 _MISREAD = re.compile(r"0\d+|\d{16,}|\d+([-/:]\d+){1,2}")  # 007 would be 7, and 1-2 a date
@@ -14,7 +14,7 @@ _MISREAD = re.compile(r"0\d+|\d{16,}|\d+([-/:]\d+){1,2}")  # 007 would be 7, and
 
 def as_csv(entries: Sequence[ReportedRun]) -> bytes:
     compared = columns(entries)
-    headers = [x.kind if x.kind in ("seconds", "cost") else f"{x.kind}:{x.name}" for x in compared]
+    headers = list(map(_header, compared))
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["run_id", "name", "model", "group", "status", "reason", "gpu", *headers])
@@ -23,6 +23,12 @@ def as_csv(entries: Sequence[ReportedRun]) -> bytes:
         facts = [run.run_id, entry.name, run.model, run.group, run.status, run.reason, run.gpu]
         writer.writerow(map(_cell, [*facts, *(column.values[row] for column in compared)]))
     return text.getvalue().encode("utf-8-sig", "replace")  # without a BOM, Excel assumes ANSI
+
+
+def _header(column: Column) -> str:
+    if column.kind in ("cost", "count"):
+        return column.name
+    return column.kind if column.kind == "seconds" else f"{column.kind}:{column.name}"
 
 
 def _cell(value: Value) -> Value:

@@ -16,6 +16,7 @@ from agent.core.records.pod_env import DEFAULT_UPLOAD_TIMEOUT_S
 from agent.core.records.run import RUN_PLACEHOLDER, Launch, Outcome, Result, State, with_run_id
 from launcher.image.older_agent import OLD_AGENT
 from launcher.runs.liveness import is_lost
+from launcher.runs.retry_rule import is_retry_due
 from launcher.runs.status import RunStatus
 
 
@@ -65,8 +66,15 @@ def derive_status(
         status=Status.RUNNING if state else Status.STARTING,
         created_at=launch.created_at,
         heartbeat_at=state.heartbeat_at if state else None,
+        earlier_runs=launch.follows or list(filter(None, [launch.lineage])),
+        retried_as=launch.retried_as or None,
+        is_keeper=launch.is_keeper,
     )
-    if ending := _ending(run, records, moment):
+    if terms := launch.keeping:
+        run.retries_left, run.keeper = terms.retries_left, terms.keeper or None
+    if launch.is_queued and not (state or result):
+        run.phase = Phase.QUEUED
+    elif ending := _ending(run, records, moment):
         outcome, run.finished_at = ending
         run.status, run.reason = outcome.status, outcome.reason
         run.detail, run.exit_code = outcome.detail, outcome.exit_code
@@ -76,6 +84,7 @@ def derive_status(
         run.attempts = latest.attempts if isinstance(latest, Result) else latest.attempt
         run.phases, run.metrics = latest.phases, latest.metrics
         run.warnings = latest.warnings or []
+        run.score = latest.metrics.score if latest.metrics else None
         if is_from_older_agent(latest) and launch.agent_format > 1:
             run.warnings = [f"{OLD_AGENT} `launcher build-push` renews it."]
     if result:
@@ -83,11 +92,12 @@ def derive_status(
         run.held_until = result.held_until and (launch.held_until or result.held_until)
     if (cost := launch.cost_until(_billed_until(run, launch, moment))) is not None:
         run.cost = run.pod_cost = round(cost + (latest.traffic_cost if latest else 0), 6)
-    return run
+    run.warnings = [*run.warnings, *filter(None, [launch.note])]
+    return _concluded(run, records, launch)
 
 
 def derive_member_status(
-    run_id: str, records: Records, pod: RunStatus, moment: datetime
+    run_id: str, records: Records, pod: RunStatus, pod_launch: Launch, moment: datetime
 ) -> RunStatus:
     """A run that shares a pod costs its part of the price, for the time that it ran."""
     launch, state, result, *_ = records
@@ -108,6 +118,21 @@ def derive_member_status(
         run.phase = Phase.QUEUED if pod.phase == Phase.TRAINING else pod.phase
     hours = run.elapsed_s_at(moment) / 3600
     run.cost = run.price_per_hour and round(run.price_per_hour * hours, 6)
+    return _concluded(run, records, pod_launch)
+
+
+def was_seen_down(launch: Launch, state: State | None) -> bool:
+    """Whether a keeper has made sure that the pod is lost, and the pod has not reported since."""
+    last_sign_at = state.heartbeat_at if state else launch.created_at
+    return bool(launch.ended_at and launch.ended_at >= last_sign_at)
+
+
+def _concluded(run: RunStatus, records: Records, pod_launch: Launch) -> RunStatus:
+    launch = records.launch
+    run.retry_is_due = is_retry_due(run, launch, pod_launch, records.state)
+    is_known = launch.follows or not launch.lineage  # an older launcher wrote down no cost
+    if is_known and (run.cost is not None or launch.earlier_cost):
+        run.total_cost = round((run.cost or 0) + launch.earlier_cost, 6)
     return run
 
 
@@ -145,6 +170,8 @@ def _unseen_end(records: Records) -> datetime:
     An agent that cannot reach the store works on, and then retries for `upload_timeout`.
     """
     launch, state = records.launch, records.state
+    if launch.ended_at and was_seen_down(launch, state):
+        return launch.ended_at
     if state:
         limits = launch.settings.get("limits", {})
         retrying_s = limits.get("upload_timeout", DEFAULT_UPLOAD_TIMEOUT_S)

@@ -1,5 +1,7 @@
 """Ends pods from the launcher's side. A pod is gone only when its provider says so."""
 
+from datetime import datetime
+
 from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.errors import MayflyError, StoreError
 from agent.core.records.model import LaunchRole, Phase, PodState, Reason, Status
@@ -9,6 +11,7 @@ from launcher.base.errors import ProviderError
 from launcher.base.text import duration
 from launcher.providers.base import Provider
 from launcher.runs.fleet import Fleet
+from launcher.runs.lineage import next_id
 from launcher.runs.liveness import Stage
 from launcher.runs.pod_agents import at_work, unfinished_agents
 from launcher.runs.status import RunStatus, may_hold_only_copy
@@ -27,17 +30,37 @@ NEVER_STARTED = Outcome(
 )
 
 
+def bring_down_with_retry(fleet: Fleet, run_id: str, force: bool, timeout_s: float) -> None:
+    """Like `bring_down`, and no keeper goes on with the run. A retry that one has begun ends too.
+
+    The exception is `force` on a stopped pod that was retried, which only discards its disk.
+    """
+    if terms := (launch := fleet.launch(run_id)).keeping:
+        run = fleet.status(run_id)
+        # A keeper looks for this wish after it has recorded a retry, so one of us sees the other.
+        for each in fleet.statuses(launch.members) or [run]:
+            if each.retry_is_due or not each.is_over:
+                state_wish(fleet.records(each.run_id), Wish(no_retry=True))
+        retry = fleet.records(retry_id := next_id(fleet, run_id)).launch()
+        is_retry = (
+            retry and not retry.members and retry.keeping and retry.keeping.round == terms.round
+        )
+        if is_retry and not (force and run.pod_state == PodState.STOPPED):
+            bring_down_with_retry(fleet, retry_id, force, timeout_s)
+    bring_down(fleet, run_id, force, timeout_s)
+
+
 def bring_down(fleet: Fleet, run_id: str, force: bool, timeout_s: float) -> None:
     """Stop the job, wait until its outputs are saved, and delete its pod. Repeatable.
 
     Without `force`, a pod that may have unsaved results is left, with a MayflyError. A shared pod
     is deleted with the last of its members.
     """
-    launch = fleet.launch(run_id)
-    run, outcome = _stop_job(fleet, fleet.status(run_id), launch, force, timeout_s)
+    launch, run = fleet.launch(run_id), fleet.status(run_id)
+    run, outcome = _stop_job(fleet, run, launch, force, timeout_s)
     if launch.role is LaunchRole.MEMBER:
         if outcome:
-            record_ending(fleet, run_id, launch, outcome)
+            record_ending(fleet, run_id, outcome)
         _end_shared_pod_if_unused(fleet, run_id, launch.shared_pod, force, timeout_s)
     else:
         _end_own_pod(fleet, run, launch, outcome, force)
@@ -60,9 +83,11 @@ def remove_pod(
         ) from None
 
 
-def record_ending(fleet: Fleet, run_id: str, launch: Launch, outcome: Outcome | None) -> None:
-    """Write down when the launcher ended the run, and why. An earlier outcome is kept."""
-    state_wish(fleet.records(run_id), Wish(ended=outcome, ended_at=fleet.clock.now()))
+def record_ending(
+    fleet: Fleet, run_id: str, outcome: Outcome | None, ended_at: datetime | None = None
+) -> None:
+    """Write down when the run ended, by default now, and why. An earlier outcome is kept."""
+    state_wish(fleet.records(run_id), Wish(ended=outcome, ended_at=ended_at or fleet.clock.now()))
 
 
 def _stop_job(
@@ -105,7 +130,7 @@ def _end_own_pod(
     remove_pod(provider, launch.pod_name, run.pod_id, fleet.clock)
     if outcome or (run.held_until and may_exist):  # the end of a hold is the end of its cost
         try:
-            record_ending(fleet, run.run_id, launch, outcome)
+            record_ending(fleet, run.run_id, outcome)
         except StoreError as error:
             fleet.reporter.warn(f"The pod is gone, but the store could not be told. {error}")
 

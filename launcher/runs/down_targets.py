@@ -8,6 +8,7 @@ from launcher.providers.pod_finder import is_visible_here
 from launcher.providers.registry import LOCAL_PROVIDERS, providers_at
 from launcher.runs.down import remove_pod
 from launcher.runs.fleet import Fleet
+from launcher.runs.keepers import keepers_of
 from launcher.runs.status import RunStatus
 
 
@@ -49,13 +50,21 @@ def _targets_in_group(fleet: Fleet, run_ids: list[str]) -> list[str]:
     whole = [i for i, pod in pods.items() if {*pod.members} <= {*run_ids}]
     members = {i: x.shared_pod for i, x in launches.items() if x.role is LaunchRole.MEMBER}
     ended = {run.run_id for run in fleet.statuses(whole) if not _needs_ending(fleet, run)}
+    kept = fleet.statuses([i for i, launch in launches.items() if launch.keeping])
+    # A keeper is ended only with its whole group, and not with one model's sweep.
+    groups = {run.group for run in kept if run.keeper and run.group}
+    is_all = all({*fleet.group(group, this_project=True)} <= {*run_ids} for group in groups)
     return [
+        *(run.run_id for run in kept if run.retry_is_due),
+        *(k.run_id for k in keepers_of(fleet, kept if is_all else []) if _needs_ending(fleet, k)),
         *(run_id for run_id in whole if run_id not in ended),  # one that cannot be read is reported
         *(run_id for run_id, shared_pod in members.items() if shared_pod not in whole),
     ]
 
 
 def _needs_ending(fleet: Fleet, run: RunStatus) -> bool:
+    if run.retry_is_due:
+        return True
     if run.role is LaunchRole.MEMBER:
         return False  # it ends with its pod's own run
     if not run.is_over:

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from msgspec.structs import replace
+
 from agent.core.records.run import Control
 from agent.core.transfer.hashing import hash_bytes
 from launcher.runs.fleet import Fleet
+from launcher.runs.status import RunStatus
 
 ID_TIME = "%Y%m%d-%H%M%S"
 MAX_REMOVED_SUCCESSORS = 100
@@ -54,3 +57,19 @@ def successor_of(fleet: Fleet, run_id: str) -> str | None:
     """The latest attempt at the run, unless that is the run itself."""
     latest = lineages(fleet, [run_id])[run_id][-1]
     return None if latest == run_id else latest
+
+
+def with_older_lineages(fleet: Fleet, runs: list[RunStatus]) -> list[RunStatus]:
+    """An older launcher recorded only a resumed run's first attempt, so the rest is looked up."""
+    if not (
+        ids := [r.run_id for r in runs if r.earlier_runs and r.total_cost is None and r.had_pod]
+    ):
+        return runs
+    attempts = lineages(fleet, ids)
+
+    def completed(run: RunStatus) -> RunStatus:
+        earlier = attempts[run.run_id][: attempts[run.run_id].index(run.run_id)]
+        cost = sum(each.cost or 0 for each in (run, *fleet.statuses(earlier)))
+        return replace(run, earlier_runs=earlier, total_cost=round(cost, 6))
+
+    return [completed(run) if run.run_id in attempts else run for run in runs]

@@ -66,21 +66,23 @@ class LogsSideBySide:
 
     def __init__(self, store: Store, runs: Sequence[RunStatus]) -> None:
         names = {log_id: name for run in runs for log_id, name in _logs_of(run).items()}
-        width = min(max(map(len, names.values()), default=0), MAX_PREFIX)
-        self._readers = {log_id: LogReader(store, log_id) for log_id in names}
-        self._lines = {
-            log_id: PrefixedLines(f"{name:{width}} | ") for log_id, name in names.items()
-        }
+        self._store, self._is_mixed = store, len(names) > 1
+        self._width = min(max(map(len, names.values()), default=0), MAX_PREFIX)
+        self._readers: dict[str, LogReader] = {}
+        self._lines: dict[str, PrefixedLines] = {}
 
     def read_new(self, runs: Sequence[RunStatus]) -> Iterator[bytes]:
+        """A run that was not given at first, such as a retry, joins the others."""
         is_final: dict[str, bool] = {}
         for run in runs:
-            is_queued = run.role is LaunchRole.MEMBER and not run.phases
-            for log_id in _logs_of(run).keys() & self._readers.keys():
+            is_queued = run.is_queued or (run.role is LaunchRole.MEMBER and not run.phases)
+            for log_id, name in _logs_of(run).items():
+                self._readers.setdefault(log_id, LogReader(self._store, log_id))
+                self._lines.setdefault(log_id, PrefixedLines(f"{name:{self._width}} | "))
                 if not (is_queued and log_id == run.run_id):
                     is_final[log_id] = run.is_over and is_final.get(log_id, True)
         for log_id in (log_id for log_id in self._readers if log_id in is_final):
-            lines = self._lines[log_id] if len(self._readers) > 1 else None
+            lines = self._lines[log_id] if self._is_mixed else None
             for data in self._readers[log_id].read_new():
                 yield lines.feed(data) if lines else data
             if lines and is_final[log_id]:

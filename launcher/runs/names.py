@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from agent.core.records.model import LaunchRole
 from agent.core.records.run import Launch
 from launcher.base.errors import ConfigError, did_you_mean
 
@@ -40,7 +39,7 @@ class RunNames:
 
     def group(self, name: str, this_project: bool) -> list[str]:
         """The runs of a group or of a model's latest sweep, or none. "" is the latest group."""
-        runs = {i: x for i, x in self.launches.items() if x.role is not LaunchRole.SHARED_POD}
+        runs = {i: x for i, x in self.launches.items() if x.role.is_listed}
         ours = {i: launch for i, launch in runs.items() if launch.project == self.project}
         if not name:
             if not ours:

@@ -1,6 +1,7 @@
 """Finds pods that bill for nothing, and ends those that it safely can."""
 
 import math
+from collections.abc import Collection
 from typing import Literal, NamedTuple, cast
 
 import msgspec
@@ -45,6 +46,7 @@ _OUTCOMES = {
     ),
     Waste.SILENT: Outcome.failed(Reason.SILENT, "Removed by `launcher reap` as silent."),
 }
+_OUTBID = Outcome.failed(Reason.OUTBID, "Outbid. Its stopped instance was removed.")
 
 
 class Judgement(NamedTuple):
@@ -80,14 +82,14 @@ class Reaped(msgspec.Struct, kw_only=True):
 
 
 def reap_pods(
-    fleet: Fleet, silent_after_s: float, force: bool, dry_run: bool
+    fleet: Fleet, silent_after_s: float, force: bool, dry_run: bool, only: Collection[str] = ()
 ) -> tuple[list[Reaped], list[str]]:
     """Returns the pods that bill for nothing, and a sentence for each thing that failed.
 
     Only a pod that is named after a run in this store is touched, and only if a second look,
-    just before, finds the same.
+    just before, finds the same. With `only`, the pods of all other runs are passed over.
     """
-    run_ids, problems = set(fleet.run_ids()), list[str]()
+    run_ids, problems = set(only or fleet.run_ids()), list[str]()
     if run_ids and not (force or dry_run or takes_writes(fleet.store)):
         fleet.reporter.warn(
             "The store takes no writes, so a silent pod may well be working and is left."
@@ -102,7 +104,8 @@ def reap_pods(
             problems.append(f"Leaving {pod.id}: {error}")
             return None
 
-    suspects = list(filter(None, (look(*found) for found in _pods_of(fleet, run_ids, problems))))
+    pods = _pods_of(fleet, run_ids, problems, are_all=not only)
+    suspects = list(filter(None, (look(*found) for found in pods)))
     if dry_run:
         return [_item(suspect) for suspect in suspects], problems
     if any(_rests_on_heartbeat(suspect.judgement) for suspect in suspects):
@@ -119,12 +122,12 @@ def reap_pods(
 
 
 def _pods_of(
-    fleet: Fleet, run_ids: set[str], problems: list[str]
+    fleet: Fleet, run_ids: set[str], problems: list[str], are_all: bool
 ) -> list[tuple[Provider, Pod, str]]:
     launches = filter(is_visible_here, fleet.launches(sorted(run_ids)).values())
     names = {provider_for(launch.provider, launch.nodes) for launch in launches}
     found = []
-    for name in sorted(names.union(fleet.pods.clouds_with_keys())):
+    for name in sorted(names.union(fleet.pods.clouds_with_keys() if are_all else ())):
         try:
             provider = fleet.provider(name)
             pods = provider.pods()
@@ -135,7 +138,7 @@ def _pods_of(
             run_id = pod.name.removeprefix(POD_PREFIX)
             if run_id in run_ids:
                 found.append((provider, pod, run_id))
-            elif RUN_ID.fullmatch(run_id) and not provider.site:
+            elif are_all and RUN_ID.fullmatch(run_id) and not provider.site:
                 fleet.reporter.warn(f"Leaving {pod.name} ({pod.id}): its run is not in this store.")
     return found
 
@@ -218,7 +221,10 @@ def _is_superseded(fleet: Fleet, run: RunStatus, launch: Launch) -> bool:
 
 
 def _was_done_again(fleet: Fleet, job: RunStatus) -> bool:
-    if job.was_saving or not (run_id := successor_of(fleet, job.run_id)):
+    state = fleet.records(job.run_id).state()
+    # The host's SIGTERM makes an agent save too, though its job has not finished.
+    was_cut_off = state and state.outcome and state.outcome.reason == Reason.INTERRUPTED
+    if (job.was_saving and not was_cut_off) or not (run_id := successor_of(fleet, job.run_id)):
         return False
     successor = fleet.status(run_id)
     return successor.status == Status.SUCCEEDED and successor.outputs_complete
@@ -243,14 +249,16 @@ def _item(suspect: _Suspect) -> Reaped:
 
 
 def _act(fleet: Fleet, suspect: _Suspect) -> Reaped:
-    (provider, pod, run, launch, judgement), item = suspect, _item(suspect)
+    (provider, pod, run, _, judgement), item = suspect, _item(suspect)
     try:
         if judgement.action == "stop":
             provider.stop(pod.id)
         elif judgement.action == "remove":
             remove_pod(provider, pod.name, pod.id, fleet.clock)
             if outcome := _OUTCOMES.get(judgement.why):
-                record_ending(fleet, run.run_id, launch, outcome)
+                record_ending(fleet, run.run_id, outcome)
+            elif judgement.why is Waste.STOPPED and run.reason == Reason.OUTBID:
+                record_ending(fleet, run.run_id, _OUTBID, run.finished_at)
     except MayflyError as error:
         item.error = str(error)
     return item

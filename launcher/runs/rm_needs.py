@@ -17,6 +17,7 @@ from launcher.base.text import count
 from launcher.files.holds import uploads_under_way
 from launcher.files.run_folders import run_of
 from launcher.runs.fleet import Fleet
+from launcher.runs.lineage import successor_of
 from launcher.runs.status import RunStatus
 
 _FORCE = "If you are sure that it has no pod, give --force."
@@ -119,8 +120,14 @@ class Needs:
             ) from None
 
     def _keys_needed(self, run_id: str) -> set[str]:
-        spec = self._fleet.records(run_id).spec()
+        records = self._fleet.records(run_id)
+        if not (spec := records.spec()) and (launch := records.launch()) and launch.is_queued:
+            return self._keys_needed(launch.follows[-1]) if launch.follows else set()
         keys = self._keys_in(spec.manifests if spec else ())
+        for earlier_stage in spec.run_inputs if spec else ():
+            if self._fleet.records(earlier_stage.run_id).launch():
+                latest = successor_of(self._fleet, earlier_stage.run_id) or earlier_stage.run_id
+                keys |= self._stored_keys(latest, self._fleet.launch(latest).nodes)
         # A resumed run goes on using the saves of the run before it.
         for source in (run_id, spec.resumes.run_id) if spec and spec.resumes else (run_id,):
             keys |= self._stored_keys(source, spec.nodes if spec else 1)

@@ -88,7 +88,7 @@ def await_saved(fleet: Fleet, started: Started, timeout_s: float | None) -> None
     if not gone_within(provider, [run.pod_id or ""], SELF_TERMINATION_S, fleet.clock):
         bring_down(fleet, run.run_id, force=False, timeout_s=0)
     elif run.held_until:  # a cancelled run's pod is not held, so its cost ends here
-        record_ending(fleet, run.run_id, launch, None)
+        record_ending(fleet, run.run_id, None)
 
 
 def _await_outcome(fleet: Fleet, started: Started, timeout_s: float | None) -> RunStatus:

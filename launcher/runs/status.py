@@ -1,6 +1,6 @@
 """The status of a run, as `--json` and the Python API show it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from datetime import datetime
 
 import msgspec
@@ -44,6 +44,14 @@ class RunStatus(msgspec.Struct, kw_only=True):
     shared_pod: str | None = None  # for a member, the id of its pod's own run
     pod_cost: float | None = None  # of the whole pod, which several runs may share
     is_pod: bool = False  # a shared pod's own run, which lists do not show
+    total_cost: float | None = None  # with that of the earlier runs
+    earlier_runs: list[str] = []  # the attempts that this one goes on from, the oldest first
+    retries_left: int = 0
+    retry_is_due: bool = False  # it has ended in a way that a keeper goes on from
+    retried_as: str | None = None
+    keeper: str | None = None  # the run of the pod that was asked for to keep its group
+    is_keeper: bool = False  # such a run, which lists do not show
+    score: float | None = None
     nodes: int = 1
     phases: list[PhaseStart] = []
     metrics: Summary | None = None
@@ -58,7 +66,10 @@ class RunStatus(msgspec.Struct, kw_only=True):
     @property
     def role(self) -> LaunchRole:
         return LaunchRole.of(
-            has_members=self.is_pod, is_member=bool(self.shared_pod), nodes=self.nodes
+            has_members=self.is_pod,
+            is_member=bool(self.shared_pod),
+            nodes=self.nodes,
+            is_keeper=self.is_keeper,
         )
 
     @property
@@ -75,6 +86,15 @@ class RunStatus(msgspec.Struct, kw_only=True):
         return Status(self.status).is_over
 
     @property
+    def is_queued(self) -> bool:
+        """Whether it waits for a keeper to rent its pod."""
+        return self.phase == Phase.QUEUED and not self.shared_pod
+
+    @property
+    def had_pod(self) -> bool:
+        return bool(self.pod_id or self.phases or self.heartbeat_at)
+
+    @property
     def was_saving(self) -> bool:
         """Whether its job had ended, and its results were not yet all in the store."""
         last_phase = self.phases[-1].name if self.phases else None
@@ -86,7 +106,7 @@ class RunStatus(msgspec.Struct, kw_only=True):
     def elapsed_s_at(self, moment: datetime) -> float:
         """How long it has run. A member's wait for its turn on the pod does not count."""
         began_at, ended_at = self.created_at, self.finished_at or moment
-        if self.role is LaunchRole.MEMBER:
+        if self.role is LaunchRole.MEMBER or self.is_queued:
             began_at = self.phases[0].began_at if self.phases else ended_at
         return max(0, (ended_at - began_at).total_seconds())
 
@@ -105,9 +125,12 @@ class RunStatus(msgspec.Struct, kw_only=True):
         return self.elapsed_s_at(SYSTEM_CLOCK.now())
 
 
-def total_cost(runs: Iterable[RunStatus]) -> float:
-    """What their pods cost. A pod that several of them share counts once."""
-    return sum({run.pod_name: run.pod_cost or 0 for run in runs}.values())
+def total_cost(runs: Collection[RunStatus]) -> float:
+    """What their pods cost, and their earlier attempts. Each pod and attempt counts once."""
+    listed = {run.run_id for run in runs}
+    alone = (run for run in runs if run.total_cost and listed.isdisjoint(run.earlier_runs))
+    earlier = sum((run.total_cost or 0) - (run.cost or 0) for run in alone)
+    return earlier + sum({run.pod_name: run.pod_cost or 0 for run in runs}.values())
 
 
 def may_hold_only_copy(run: RunStatus, launch: Launch) -> bool:

@@ -19,7 +19,7 @@ UNEXPLAINED_FOR = timedelta(hours=1)
 _SHAPE = (__version__, RunStatus.__struct_fields__, Launch.__struct_fields__, RUN_PLACEHOLDER)
 
 
-class Settled(msgspec.Struct, array_like=True):
+class Recorded(msgspec.Struct, array_like=True):
     launch: Launch
     run: RunStatus
 
@@ -30,10 +30,10 @@ class StatusCache:
         self._lock, self._is_dirty = threading.Lock(), False
 
     @cached_property
-    def runs(self) -> dict[str, Settled]:
+    def runs(self) -> dict[str, Recorded]:
         """By run id. A file that is missing or torn reads as empty."""
         try:
-            return msgspec.json.decode(self._file.read_bytes(), type=dict[str, Settled])
+            return msgspec.json.decode(self._file.read_bytes(), type=dict[str, Recorded])
         except (OSError, msgspec.DecodeError):
             return {}
 
@@ -41,10 +41,10 @@ class StatusCache:
         is_old = run.finished_at and moment - run.finished_at > UNEXPLAINED_FOR
         is_whole = run.outputs_complete and not run.held_until and launch.pod_id
         is_final = is_whole or (run.pod_state == PodState.GONE and is_old)
-        if is_final and run.liveness(moment).is_at_rest:
+        if is_final and run.liveness(moment).is_at_rest and not run.retry_is_due:
             with self._lock:
                 brief = msgspec.structs.replace(launch, settings={})
-                self.runs[run.run_id], self._is_dirty = Settled(brief, run), True
+                self.runs[run.run_id], self._is_dirty = Recorded(brief, run), True
 
     def save(self) -> None:
         with self._lock, contextlib.suppress(OSError):

@@ -24,10 +24,11 @@ from launcher.runs.derive import (
     for_user,
     is_from_older_agent,
     reported_pod_id,
+    was_seen_down,
 )
 from launcher.runs.sightings import first_seen_down
 from launcher.runs.status import RunStatus
-from launcher.runs.status_cache import StatusCache
+from launcher.runs.status_cache import Recorded, StatusCache
 
 T = TypeVar("T")
 
@@ -73,8 +74,11 @@ class StatusReader:
 
     def _read_afresh(self, run_id: str) -> RunStatus:
         launch = self.launch(run_id)
-        is_member = launch.role is LaunchRole.MEMBER
-        shared_pod = self._read_afresh(launch.shared_pod) if is_member else None
+        shared_pod = None
+        if launch.role is LaunchRole.MEMBER:
+            shared_pod = Recorded(
+                self.launch(launch.shared_pod), self._read_afresh(launch.shared_pod)
+            )
         return self._read_one(run_id, launch, shared_pod, lambda x, _: self._pods.find(x))
 
     def _read_many(self, run_ids: Sequence[str], find: FindPod | None) -> dict[str, RunStatus]:
@@ -88,10 +92,13 @@ class StatusReader:
         members = (launch for launch in launches.values() if launch.role is LaunchRole.MEMBER)
         if shared_pods := sorted({launch.shared_pod for launch in members}):
             found |= self._read_many(shared_pods, find)
+        pods = {
+            i: Recorded(x, found[i]) for i, x in self.launches(shared_pods).items() if i in found
+        }
 
         def read(run_id: str) -> RunStatus:
             launch = launches[run_id]
-            run = self._read_one(run_id, launch, found.get(launch.shared_pod), find)
+            run = self._read_one(run_id, launch, pods.get(launch.shared_pod), find)
             if launch.role is not LaunchRole.MEMBER or launch.shared_pod in self._cache.runs:
                 self._cache.keep_if_settled(launch, run, self._clock.now())
             return run
@@ -106,20 +113,25 @@ class StatusReader:
         return None if pod_state.exists else replace(settled.run, pod_state=pod_state)
 
     def _read_one(
-        self, run_id: str, launch: Launch, shared_pod: RunStatus | None, find: FindPod | None
+        self, run_id: str, launch: Launch, shared_pod: Recorded | None, find: FindPod | None
     ) -> RunStatus:
         records = RunRecords(self._store, run_id)
         result = records.result()
         state = None if result and result.outputs_complete else records.state()
         if shared_pod:
-            launch.pod_name, launch.pod_id = shared_pod.pod_name, shared_pod.pod_id
-            launch.provider = shared_pod.provider
-            member = Records(launch, state, result)
-            return derive_member_status(run_id, member, shared_pod, self._clock.now())
+            pod_run, member = shared_pod.run, Records(launch, state, result)
+            launch.pod_name, launch.pod_id = pod_run.pod_name, pod_run.pod_id
+            launch.provider = pod_run.provider
+            return derive_member_status(
+                run_id, member, pod_run, shared_pod.launch, self._clock.now()
+            )
+        if launch.is_queued and not (state or result):
+            return derive_status(run_id, Records(launch), PodState.GONE, self._clock.now())
 
         # If one create has made two pods, the run's is the one that reported first.
         recorded_id, launch.pod_id = launch.pod_id, reported_pod_id(launch, state) or launch.pod_id
-        pod, pod_state = self._ask_provider(launch, find, is_over=bool(result or launch.ended))
+        is_over = bool(result or launch.ended) or was_seen_down(launch, state)
+        pod, pod_state = self._ask_provider(launch, find, is_over)
         if pod and pod.id != recorded_id and pod.name != launch.pod_name:  # a pod wrote that id
             raise RecordError(f"{records.key('state')} names {pod.id}, which is another run's pod.")
         entrypoint_error = seen_down_at = None

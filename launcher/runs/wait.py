@@ -7,6 +7,7 @@ from launcher.base.errors import WaitTimeoutError
 from launcher.base.text import count, duration
 from launcher.runs.down import remove_pod
 from launcher.runs.fleet import Fleet
+from launcher.runs.keepers import no_keeper, with_keeper_warnings
 from launcher.runs.logs import LogsSideBySide
 from launcher.runs.pod_agents import is_coming_up
 from launcher.runs.run_warnings import LiveWarnings
@@ -19,25 +20,35 @@ Write = Callable[[bytes], None]
 
 
 def wait_for_runs(
-    fleet: Fleet, runs: Sequence[RunStatus], write: Write | None, timeout_s: float | None = None
+    fleet: Fleet,
+    runs: Sequence[RunStatus],
+    write: Write | None,
+    timeout_s: float | None = None,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> list[RunStatus]:
-    """Return the runs once all are over. `write` gets their logs. It outlasts a store's outage."""
-    latest = {run.run_id: run for run in runs}
+    """Return the runs once all are over. `write` gets their logs. It outlasts a store's outage.
+
+    A keeper's retry takes its run's place. `meanwhile` is called before each look.
+    """
+    latest = {run.run_id: run for run in runs}  # by the id that was given
     logs, warnings = LogsSideBySide(fleet.store, runs), LiveWarnings(fleet.reporter)
-    pending, started = list(latest), fleet.clock.monotonic()
+    pending, started = {run_id: run_id for run_id in latest}, fleet.clock.monotonic()
     while pending:
+        meanwhile()
         try:
-            current = fleet.statuses(pending)
+            current = with_keeper_warnings(fleet, fleet.statuses(list(pending)))
             if not current:
-                raise RecordError(f"The records of {pending[0]} can no longer be read.")
-            latest |= {run.run_id: run for run in current}
+                raise RecordError(f"The records of {next(iter(pending))} can no longer be read.")
             if write:  # after the status: a run that is over has its whole log in the store
                 for data in logs.read_new(current):
                     write(data)
             warnings.show(current)
-            pending = [
-                i for i in pending if not latest[i].is_over or is_coming_up(fleet, latest[i])
-            ]
+            for run in current:
+                latest[pending[run.run_id]] = run
+                if run.retried_as:
+                    pending[run.retried_as] = pending.pop(run.run_id)
+                elif not _goes_on(fleet, run):
+                    del pending[run.run_id]
         except StoreError as error:
             fleet.reporter.warn(f"Still waiting. {error}")
         waited_s = fleet.clock.monotonic() - started
@@ -47,7 +58,12 @@ def wait_for_runs(
             )
         if pending:
             fleet.clock.sleep(min(MIN_POLL_S + waited_s / 20, MAX_POLL_S))
-    return list(latest.values())
+    return list({run.run_id: run for run in latest.values()}.values())
+
+
+def _goes_on(fleet: Fleet, run: RunStatus) -> bool:
+    has_keeper = no_keeper(run.group) not in run.warnings
+    return not run.is_over or (run.retry_is_due and has_keeper) or is_coming_up(fleet, run)
 
 
 def wait_for_pods_to_go(fleet: Fleet, runs: Sequence[RunStatus]) -> list[RunStatus]:

@@ -59,7 +59,8 @@ def _copy_until_settled(records: RunRecords, stated: StatedWishes) -> Wish:
         if whole != merged(control):
             stale["control"] = whole
         concerns_launch = whole.stop_at or whole.hold_until or whole.stops or whole.ended_at
-        launch = _launch(records) if concerns_launch else None
+        concerns_keeper = whole.retried_as or whole.no_retry
+        launch = _launch(records) if concerns_launch or concerns_keeper else None
         if launch and (granted := _granted(launch, whole)) != launch:
             stale["launch"] = granted
         if not stale:
@@ -78,6 +79,9 @@ def _granted(launch: Launch, wish: Wish) -> Launch:
         stops=sorted({*launch.stops, *wish.stops}),
         ended=launch.ended or wish.ended,
         ended_at=max(filter(None, (launch.ended_at, wish.ended_at)), default=None),
+        retried_as=wish.retried_as,
+        no_retry=wish.no_retry,
+        note=wish.note,
     )
 
 

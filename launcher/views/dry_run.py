@@ -18,8 +18,8 @@ def print_dry_run(launch: Spawn, as_json: bool) -> None:
     if as_json:
         print_json([item for pod in launch.pods for item in _items(launch, pod)])
         return
-    for pod in launch.pods:
-        for run in pod.members or [pod]:
+    for pod in launch.rented:
+        for run in pod.runs:
             echo(f"{run.name} would run: {run.command}")
         _print_requests(launch.requests[pod.name], pod.settings.secrets)
 
@@ -41,7 +41,7 @@ def _items(launch: Spawn, pod: PlannedRun) -> list[dict[str, Any]]:
             "request": bodies[0] if bodies else None,
             "fallbacks": bodies[1:],
         }
-        for run in pod.members or [pod]
+        for run in pod.runs
     ]
 
 

@@ -31,15 +31,25 @@ def announce(launch: Spawn) -> None:
     say(f"{runs}{shared} with {launch.payload.describe()}, through {store}")
     estimates = [
         estimate(pod, launch.requests[pod.name], launch.past_runs, launch.is_detached)
-        for pod in launch.pods
+        for pod in launch.rented
     ]
-    for pod, guess in list(zip(launch.pods, estimates, strict=True))[:MAX_LISTED]:
-        say(f"{pod.name}: {_describe(pod, launch.requests[pod.name], guess)}")
+    models = {run.run_id: run.model for run in launch.runs}
+    for pod, guess in list(zip(launch.pods, estimates, strict=False))[:MAX_LISTED]:
+        earlier = ", ".join(sorted({models.get(run_id, run_id) for run_id in pod.awaited}))
+        when = f"after {earlier}, " if earlier else ""
+        say(f"{pod.name}: {when}{_describe(pod, launch.requests[pod.name], guess)}")
     if len(launch.pods) > MAX_LISTED:
         say(f"and {len(launch.pods) - MAX_LISTED} more")
+    if keeper := launch.keeper:
+        say(f"The keeper: {_describe(keeper, launch.requests[keeper.name], estimates[-1])}")
+        say(
+            "The keeper's pod gets your account keys, your whole store key and the runs' secrets. "
+            "It is in RunPod's secure cloud, and ends itself when the group is over."
+        )
     if hourly := sum(guess.price_per_hour for guess in estimates):
-        expected = [guess.expected for guess in estimates if guess.expected is not None]
-        likely = f" Expected {dollars(sum(expected))}." if len(expected) == len(estimates) else ""
+        of_runs = estimates[: len(launch.pods)]
+        expected = [guess.expected for guess in of_runs if guess.expected is not None]
+        likely = f" Expected {dollars(sum(expected))}." if len(expected) == len(of_runs) else ""
         beyond = sum(guess.beyond for guess in estimates)
         say(
             f"Together {dollars(hourly)}/h.{likely} "
@@ -65,7 +75,7 @@ def _not_counted(launch: Spawn) -> Iterator[str]:
 
 
 def _warn_of_detached_budget(launch: Spawn, estimates: Sequence[Estimate]) -> None:
-    each = zip(launch.pods, estimates, strict=True)
+    each = zip(launch.rented, estimates, strict=True)
     over = sum(max(0, guess.worst - pod.budget) for pod, guess in each if pod.budget)
     if launch.is_detached and over > 0:
         launch.fleet.reporter.warn(
@@ -92,10 +102,11 @@ def _describe(pod: PlannedRun, requests: Sequence[Request], guess: Estimate) -> 
     why = why or ("" if pod.limits.max_runtime else " (the default; see --max-runtime)")
     runs = f"{count(len(pod.members), 'run')} on " if pod.members else ""
     likely = f". Expect {dollars(guess.expected)}: {guess.basis}" if guess.expected else ""
+    why += f" on up to {pod.limits.retries + 1} pods" if pod.limits.retries else ""
     return f"{runs}{first.place}{price}, for {duration(allowed_s)} at most{why}{likely}"
 
 
-def report_start(launch: Spawn) -> None:
+def report_start(launch: Spawn, is_staying: bool) -> None:
     """Says whether it is safe to walk away."""
     alive = [c for c in launch.creations if c.pod and not c.launch.ended]
     unheard = [c for c in alive if c.run.run_id not in launch.started]
@@ -114,6 +125,11 @@ def report_start(launch: Spawn) -> None:
             f"a pod that never starts. {risk} Check `launcher status` in a few minutes, and end "
             "a run that is still starting with `launcher down RUN`."
         )
+    elif launch.needs_keeper and not launch.has_keeper:
+        if is_staying:
+            say("This command keeps the group: retries and later stages need it to go on running.")
+        elif alive:
+            say(f"Each pod now looks after itself. For the rest: `launcher keep {launch.group}`.")
     elif any(c.provider.site for c in alive):
         say("The runs go on by themselves on this machine. Keep it awake; the terminal can close.")
     elif alive:
@@ -151,8 +167,8 @@ def print_outcome(launch: Spawn, runs: Sequence[RunStatus], as_json: bool) -> No
         report_warnings(launch.fleet.reporter, runs)
     else:
         print_runs(runs, launch.fleet.reporter)
-    for pod in launch.pods:
+    for pod in launch.rented:
         if problem := launch.problems.get(pod.name):
             say(f"Error: {pod.name}: {problem}")
-    if 0 < len(launch.problems) < len(launch.pods):
+    if 0 < sum(pod.name in launch.problems for pod in launch.pods) < len(launch.pods):
         say("The others run on. The same command again starts only those that got no pod.")

@@ -30,7 +30,7 @@ def print_runs(runs: Sequence[RunStatus], reporter: Reporter) -> None:
             run.name,
             Text(run.status, COLOURS.get(run.status, "")),
             ", ".join(filter(None, (_note(run), metrics_view.headline(run.metrics)))),
-            run.pod_state,
+            "-" if run.is_queued else run.pod_state,
             _elapsed(run),
             _cost(run),
         )
@@ -52,8 +52,13 @@ def print_run(run: RunStatus, log_tail: Sequence[str]) -> None:
         "Status": ": ".join(filter(None, (run.status, _note(run)))),
         "Why": run.detail,
         "Attempts": str(run.attempts) if run.attempts > 1 else "",
+        "Earlier": ", ".join(run.earlier_runs),
+        "Retried as": run.retried_as,
+        "Retries": f"{run.retries_left} left" if run.retries_left and not run.retried_as else "",
         "Exit code": "" if run.exit_code is None else str(run.exit_code),
-        "Pod": f"{run.pod_id or 'none'} on {run.provider}: {run.pod_state}",
+        "Pod": "none yet"
+        if run.is_queued
+        else f"{run.pod_id or 'none'} on {run.provider}: {run.pod_state}",
         "Shared as": run.shared_pod,
         "Nodes": str(run.nodes) if run.nodes > 1 else "",
         "GPU": f"{run.gpu}{price}" if run.gpu else "",
@@ -77,6 +82,10 @@ def _note(run: RunStatus) -> str:
     if run.reason == Reason.EXIT_CODE:
         notes = [f"exit code {run.exit_code}"]
     notes.append(run.progress[:MAX_PROGRESS])
+    if run.earlier_runs:
+        notes.append(f"after {count(len(run.earlier_runs), 'earlier run')}")
+    if run.retry_is_due or run.retried_as:
+        notes.append("retried" if run.retried_as else "to be retried")
     if run.silent_s:
         notes.append(f"silent for {duration(run.silent_s)}")
     if run.held_until and run.is_held:
@@ -97,6 +106,15 @@ def _elapsed(run: RunStatus) -> str:
 
 
 def _cost(run: RunStatus) -> str:
+    in_all = f" ({dollars(run.total_cost)} in all)" if run.earlier_runs and run.total_cost else ""
     if run.cost is None or not run.price_per_hour:
-        return "-"
-    return f"{'~' * (run.status == Status.LOST)}{dollars(run.cost)}"  # it never said when it ended
+        return f"-{in_all}"
+    is_guess = run.status == Status.LOST  # it never said when it ended
+    return f"{'~' * is_guess}{dollars(run.cost)}{in_all}"
+
+
+def print_keepers(keepers: Sequence[RunStatus]) -> None:
+    for keeper in keepers:
+        why = f" {keeper.detail}" if keeper.status == Status.FAILED else ""
+        state = ": ".join(filter(None, (keeper.status, keeper.reason)))
+        say(f"The keeper of {keeper.group} is {keeper.run_id} ({state}, {_cost(keeper)}).{why}")

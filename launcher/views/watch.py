@@ -57,7 +57,7 @@ def watch_runs(
                 warnings.show(runs)
             except StoreError as error:
                 problem = f"Trying again. {error}"
-            if not problem and all(run.is_over for run in runs):
+            if not problem and all(run.is_over and not run.retry_is_due for run in runs):
                 break
             if is_live:
                 live.update(render(runs, console.width, console.height, problem), refresh=True)

@@ -97,7 +97,10 @@ class MemoryProvider:
     def offers(self, pod, rows):
         self._called("offers", pod)
         most = pod.max_price or math.inf
-        affordable = [offer for offer in self.on_offer if offer.price_per_hour <= most]
+        if pod.cpus:
+            return [self.offer(f"{pod.cpus} vCPUs", 0.03 * pod.cpus, gpu_count=0, vram_gb=0)]
+        large = (offer for offer in self.on_offer if offer.vram_gb >= (pod.min_vram or 0))
+        affordable = [offer for offer in large if offer.price_per_hour <= most]
         if not pod.gpu:
             return affordable
         return [o for gpu in pod.gpu for o in affordable if o.gpu.lower() == gpu.lower()]

@@ -94,7 +94,9 @@ class SimulatedAgent:
         for member in self._spec.members:
             control = RunRecords(self.pod.store, member.run_id).control()
             is_waiting = member.run_id not in self.others and not (control and control.cancel)
-            if is_waiting and len(self._working()) < self._spec.lanes:
+            earlier = [self.others.get(run_id) for run_id in member.after]
+            is_in_turn = all(agent and agent.result for agent in earlier)
+            if is_waiting and is_in_turn and len(self._working()) < self._spec.lanes:
                 self._start_other(member.run_id)
         if not self._working():
             self.finish()

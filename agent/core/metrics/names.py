@@ -30,6 +30,7 @@ TOTALS = {
 
 _LOWER = r"loss|error|(?<![a-z])(?:err|r?mse|mae|[wc]er|ppl|nll|fid)(?![a-z])|perplexity"
 _HIGHER = r"accuracy|score|reward|recall|precision|(?<![a-z])(?:acc|f1|auc|bleu|m?iou|map)(?![a-z])"
+_VALIDATION = r"(?<![a-z])(?:val|valid|validation|eval|dev)(?![a-z])"
 _HEADLINES = (f"best.*(?:{_LOWER}|{_HIGHER}|value)", r"^(?:train.)?loss$", _LOWER, _HIGHER)
 
 
@@ -53,3 +54,14 @@ def rank(name: str) -> int:
 
 def headline_of(names: Iterable[str]) -> str | None:
     return min(names, key=rank, default=None)
+
+
+def judged_by(names: Iterable[str]) -> str | None:
+    """The metric that tells a good run from a bad one, where the user has named none."""
+
+    def preference(name: str) -> tuple[bool, bool, int]:
+        is_held_out = bool(re.search(_VALIDATION, name.lower()))
+        # Losses of different models are often not comparable, and accuracies are.
+        return not is_held_out, is_held_out and bool(is_lower_better(name)), rank(name)
+
+    return min((n for n in names if is_lower_better(n) is not None), key=preference, default=None)

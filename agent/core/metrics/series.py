@@ -51,6 +51,10 @@ class Series(msgspec.Struct):
         is_marked = self.marks and self.marks[-1][0] == self.count
         return self.marks[-1][2] if is_marked else self.points[-1][2]
 
+    def best(self, goal: str) -> float | None:
+        """The lowest finite value if the goal is "min", and else the highest."""
+        return (min if goal == "min" else max)(map(_value, self.points), default=None)
+
     def in_order(self) -> list[Point | Mark]:
         return sorted((*self.points, *self.marks))
 

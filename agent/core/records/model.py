@@ -69,7 +69,7 @@ class PodState(OpenEnum):
 class Phase(OpenEnum):
     """What a running run is doing, in the order in which the phases come."""
 
-    QUEUED = "queued"  # waits for its turn on a shared pod; only the launcher derives it
+    QUEUED = "queued"  # waits for a pod, or for its turn on one; only the launcher derives it
     STARTING = "starting"
     PULLING = "pulling"
     SETUP = "setup"
@@ -86,9 +86,17 @@ class LaunchRole(enum.Enum):
     SHARED_POD = "a pod that carries several runs, and has no command itself"
     MEMBER = "one of the runs on a shared pod"
     CLUSTER = "a run on several nodes, which the provider treats as one pod"
+    KEEPER = "a pod whose command is `launcher keep`"
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether it is one of the user's own runs."""
+        return self not in (LaunchRole.SHARED_POD, LaunchRole.KEEPER)
 
     @classmethod
-    def of(cls, *, has_members: bool, is_member: bool, nodes: int) -> LaunchRole:
+    def of(cls, *, has_members: bool, is_member: bool, nodes: int, is_keeper: bool) -> LaunchRole:
+        if is_keeper:
+            return cls.KEEPER
         if has_members:
             return cls.SHARED_POD
         if is_member:
@@ -116,6 +124,7 @@ class Traits(NamedTuple):
     refuses_start: bool = False  # the agent turned the run down, so the launcher deletes the pod
     may_hold: bool = True  # `keep_on_failure` may hold the pod afterwards
     may_be_an_echo: bool = False  # in a cluster, another node's failure can be the real cause
+    is_retried: bool = False  # the job is not to blame, so a keeper may go on with it
 
 
 class Reason(OpenEnum):
@@ -140,6 +149,7 @@ class Reason(OpenEnum):
     NAN = "nan"
     FAIL_FAST = "fail_fast"
     RUN_FAILED = "run_failed"
+    STAGE_FAILED = "stage_failed"
     PULL_TIMEOUT = "pull_timeout"
     SETUP_TIMEOUT = "setup_timeout"
     NO_CAPACITY = "no_capacity"
@@ -188,26 +198,32 @@ TRAITS: dict[str | None, Traits] = {
     Reason.NAN: Traits(Origin.GUARD),
     Reason.FAIL_FAST: Traits(Origin.GUARD),
     Reason.RUN_FAILED: Traits(Origin.GUARD),
+    Reason.STAGE_FAILED: Traits(Origin.GUARD),
     Reason.PULL_TIMEOUT: Traits(Origin.GUARD),
     Reason.SETUP_TIMEOUT: Traits(Origin.GUARD),
-    Reason.NO_CAPACITY: Traits(Origin.POD, never_ran=True),
-    Reason.CREATE_FAILED: Traits(Origin.POD, never_ran=True),
-    Reason.START_TIMEOUT: Traits(Origin.POD, blames_host=True, never_ran=True),
-    Reason.NEVER_STARTED: Traits(Origin.POD, never_ran=True),
-    Reason.BOOTSTRAP_FAILED: Traits(Origin.POD, never_ran=True),
-    Reason.OVER_PRICE: Traits(Origin.POD, blames_host=True, never_ran=True),
-    Reason.OUTBID: Traits(Origin.POD),
-    Reason.NODE_LOST: Traits(Origin.POD),
+    Reason.NO_CAPACITY: Traits(Origin.POD, never_ran=True, is_retried=True),
+    Reason.CREATE_FAILED: Traits(Origin.POD, never_ran=True, is_retried=True),
+    Reason.START_TIMEOUT: Traits(Origin.POD, blames_host=True, never_ran=True, is_retried=True),
+    Reason.NEVER_STARTED: Traits(Origin.POD, never_ran=True, is_retried=True),
+    Reason.BOOTSTRAP_FAILED: Traits(Origin.POD, never_ran=True, is_retried=True),
+    Reason.OVER_PRICE: Traits(Origin.POD, blames_host=True, never_ran=True, is_retried=True),
+    Reason.OUTBID: Traits(Origin.POD, is_retried=True),
+    Reason.NODE_LOST: Traits(Origin.POD, is_retried=True),
     Reason.NODE_FAILED: Traits(Origin.POD, may_be_an_echo=True),
     Reason.BAD_HOST: Traits(
-        Origin.POD, blames_host=True, never_ran=True, refuses_start=True, may_hold=False
+        Origin.POD,
+        blames_host=True,
+        never_ran=True,
+        refuses_start=True,
+        may_hold=False,
+        is_retried=True,
     ),
     Reason.SYSTEM_ERROR: Traits(Origin.POD),
-    Reason.INTERRUPTED: Traits(Origin.POD),
-    Reason.CRASH_LOOP: Traits(Origin.POD),
-    Reason.SILENT: Traits(Origin.POD),
-    Reason.POD_GONE: Traits(Origin.POD),
-    Reason.POD_STOPPED: Traits(Origin.POD),
+    Reason.INTERRUPTED: Traits(Origin.POD, is_retried=True),
+    Reason.CRASH_LOOP: Traits(Origin.POD, is_retried=True),
+    Reason.SILENT: Traits(Origin.POD, is_retried=True),
+    Reason.POD_GONE: Traits(Origin.POD, is_retried=True),
+    Reason.POD_STOPPED: Traits(Origin.POD, is_retried=True),
     Reason.CANCELLED: Traits(Origin.POD),
     Reason.FORCED: Traits(Origin.POD),
     Reason.PULL_FAILED: Traits(Origin.STORE),

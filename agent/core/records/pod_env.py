@@ -29,6 +29,7 @@ GPUS = "MAYFLY_POD_GPUS"  # how many NVIDIA GPUs must work
 MIN_CUDA = "MAYFLY_MIN_CUDA"
 WEBHOOK = "MAYFLY_WEBHOOK"
 WEBHOOK_FORMAT = "MAYFLY_WEBHOOK_FORMAT"
+WEBHOOK_ABOUT = "MAYFLY_WEBHOOK_ABOUT"  # GROUP/PROJECT, percent-encoded; the store may be down
 PULSE_FD = "MAYFLY_PULSE_FD"  # where the entrypoint listens for signs of life
 SIGNED_URL = "MAYFLY_SIGNED_URL_"  # followed by a number
 AGENT_EXIT = "MAYFLY_AGENT_EXIT"  # set when an agent is restarted after a crash

@@ -10,6 +10,7 @@ import msgspec
 from agent.core import layout
 from agent.core.codec import Record
 from agent.core.placeholders import Command
+from agent.core.records.keeping import Keeping
 from agent.core.records.metrics_summary import Summary
 from agent.core.records.model import LaunchRole, Phase, Reason, Status
 from agent.core.store.base import Store, load, save
@@ -102,6 +103,22 @@ class Member(msgspec.Struct):
 
     run_id: str
     lineage: str = ""
+    after: list[str] = []  # it starts when these runs of the same pod have ended
+
+
+class RunInput(msgspec.Struct, frozen=True):
+    """Another run's results, as an input."""
+
+    run_id: str
+    to: str
+
+
+class OwnInputs(msgspec.Struct):
+    """What a member pulls at its start, because not all the runs of its pod have it."""
+
+    manifests: list[str]
+    downloads: list[Download]
+    archives: list[Archive]
 
 
 class SshRequest(msgspec.Struct, kw_only=True):
@@ -139,6 +156,10 @@ class Spec(Record, kw_only=True):
     resume_args: str = ""
     outputs: OutputRules = msgspec.field(default_factory=OutputRules)
     left_out: list[str] = []  # paths of the project that the pod does not get; folders end with /
+    after: list[str] = []  # runs that had not ended when this was written, and must succeed
+    run_inputs: list[RunInput] = []  # of those runs. Any other run's are among the manifests.
+    own_inputs: OwnInputs | None = None
+    is_keeper: bool = False
 
 
 class Launch(Record, kw_only=True):
@@ -173,13 +194,30 @@ class Launch(Record, kw_only=True):
     lanes: int = 1
     agent_format: int = 1  # of the launcher's own agent; the image may hold an older one
     ended: Outcome | None = None  # set when the launcher ended a run that wrote no result
-    ended_at: datetime | None = None
+    ended_at: datetime | None = None  # without `ended`: when a lost pod is taken to have gone
+    place: str = ""  # where the pod was asked for, in words
+    vram_gb: int = 0  # of each GPU
+    follows: list[str] = []  # the earlier attempts at this run, the oldest first
+    earlier_cost: float = 0  # of those attempts
+    after: list[str] = []  # an attempt at each run that must succeed before this one starts
+    is_keeper: bool = False
+    keeping: Keeping | None = None  # set in a launch with retries, queued stages or a keeper
+    retried_as: str = ""  # these three are copies of the run's wishes
+    no_retry: bool = False
+    note: str = ""
 
     @property
     def role(self) -> LaunchRole:
         return LaunchRole.of(
-            has_members=bool(self.members), is_member=bool(self.shared_pod), nodes=self.nodes
+            has_members=bool(self.members),
+            is_member=bool(self.shared_pod),
+            nodes=self.nodes,
+            is_keeper=self.is_keeper,
         )
+
+    @property
+    def is_queued(self) -> bool:
+        return bool(self.keeping and self.keeping.is_queued and not self.ended)
 
     def cost_until(self, moment: datetime) -> float | None:
         if self.price_per_hour is None:

@@ -28,6 +28,9 @@ class Wish(Control, kw_only=True):
     stops: list[tuple[datetime, datetime]] = []  # from and until when the pod was stopped
     ended: Outcome | None = None
     ended_at: datetime | None = None
+    retried_as: str = ""  # the successor, if it is of the same round
+    no_retry: bool = False  # no keeper is to go on with the run
+    note: str = ""  # why a keeper did not, as a sentence
 
 
 def merged(*parts: Control | None) -> Wish:
@@ -50,6 +53,9 @@ def merged(*parts: Control | None) -> Wish:
         stops=sorted({stop for wish in wishes for stop in wish.stops}),
         ended=min((wish.ended for wish in wishes if wish.ended), key=str, default=None),
         ended_at=most("ended_at"),
+        retried_as=most("retried_as") or "",
+        no_retry=any(wish.no_retry for wish in wishes),
+        note=most("note") or "",
     )
 
 

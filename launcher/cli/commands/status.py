@@ -4,7 +4,7 @@ from launcher.api.runs import RunClient, live_and_recent
 from launcher.base.text import count
 from launcher.cli.options import current_client, json_option, project_options
 from launcher.terminal.output import print_json, say
-from launcher.views.status import print_run, print_runs
+from launcher.views.status import print_keepers, print_run, print_runs
 from launcher.views.watch import watch_runs
 
 
@@ -33,6 +33,7 @@ def status(names: tuple[str, ...], everything: bool, watch: bool, as_json: bool)
     elif runs:
         shown = runs if names or everything else live_and_recent(runs)
         print_runs(shown, client.reporter)
+        print_keepers(client.keepers(shown))
         if hidden := len(runs) - len(shown):
             say(f"--all shows {count(hidden, 'earlier run')} too.")
     else:

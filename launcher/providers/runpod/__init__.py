@@ -55,6 +55,7 @@ CLOUD = Cloud(
     key_finder=f"{__name__}.api:key_in_profile",
     cluster_provider=f"{__name__}.cluster:RunPodClusterProvider",
     volume_mount=MOUNT_PATH,
+    disk_gb_per_cpu=10,
     has_data_centers=True,
     has_deadline=True,
     secret_reference=re.compile(r"\{\{\s*RUNPOD_SECRET_[\w.-]+\s*\}\}"),

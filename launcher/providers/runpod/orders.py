@@ -29,6 +29,7 @@ from launcher.providers.runpod.placement import (
     cards_named,
     choices,
     choose_places,
+    cpu_choices,
     wanted_data_centers,
     worth_trying,
 )
@@ -45,9 +46,9 @@ class RunPodOrders:
         self._inspect = cache(partial(inspect_image, project))
         self._credential = cache(partial(RegistryCredential, api, project))
         self._template = cache(self._find_template)
-        self._catalogue = ttl_cache(ttl=OFFERS_STAY_FRESH_S, timer=clock.monotonic)(
-            self._read_catalogue
-        )
+        for_a_moment = ttl_cache(ttl=OFFERS_STAY_FRESH_S, timer=clock.monotonic)
+        self._catalogue = for_a_moment(self._read_catalogue)
+        self._cpu_catalogue = for_a_moment(self._read_cpu_catalogue)
 
     def choices(self, pod: PodSettings, needs: GpuNeeds) -> tuple[list[Choice], list[str]]:
         """Returns the GPUs that fit, and the data centres that they are limited to, if any."""
@@ -57,9 +58,7 @@ class RunPodOrders:
             self._project.reporter.warn(
                 "RunPod tells neither reliability nor bandwidth, so those filters let it pass."
             )
-        places = (
-            wanted_data_centers(pod, self._data_centers) if pod.data_center or pod.region else []
-        )
+        places = self._wanted_places(pod)
         catalogue = self._catalogue(pod.nodes > 1, pod.gpu_count, pod.cloud, needs.cuda)
         check_named(cards_named(pod, catalogue), needs, self._project.reporter)
         found = choices(pod, catalogue, places or ())
@@ -70,17 +69,20 @@ class RunPodOrders:
         """Returns requests for a pod. The provider of clusters converts their bodies."""
         require_reachable_store(self._project, self._api.origin, CLOUD.title)
         pod, (container, facts) = order.settings.pod, self._container(order)
-        needs = gpu_needs(self._project, order.settings, container["image"], facts)
-        found, data_centers = self.choices(pod, needs)
-        explain_shortage([choice.offer for choice in found], needs, self._project.reporter)
+        if pod.cpus:
+            needs, (found, data_centers) = GpuNeeds(), self._cpu_choices(pod)
+        else:
+            image = container["image"]
+            needs = order.gpu_needs or gpu_needs(self._project, order.settings, image, facts)
+            found, data_centers = self.choices(pod, needs)
+            explain_shortage([choice.offer for choice in found], needs, self._project.reporter)
+            found = worth_trying(pod, found)
         volume = pod.volume or self._project.location.volume
         places = choose_places(pod, data_centers, volume, self._home_of(volume) if volume else "")
         requests = [
-            self._request(
-                order, container, facts, needs.cuda, choice.within(place.data_centers), place
-            )
+            self._request(order, container, facts, needs, choice.within(place.data_centers), place)
             for place in places
-            for choice in worth_trying(pod, found)
+            for choice in found
         ]
         # What is sold out is still asked for in the end, since the catalogue can lag.
         return sorted(requests, key=lambda r: bool(r.offer and r.offer.is_sold_out))
@@ -99,6 +101,19 @@ class RunPodOrders:
     @cached_property
     def _data_centers(self) -> list[str]:
         return [row["id"] for row in self._api.list_all("/catalog/datacenters", "dataCenters")]
+
+    def _wanted_places(self, pod: PodSettings) -> list[str] | None:
+        """Empty for anywhere, and None for nowhere."""
+        return wanted_data_centers(pod, self._data_centers) if pod.data_center or pod.region else []
+
+    def _cpu_choices(self, pod: PodSettings) -> tuple[list[Choice], list[str]]:
+        if (places := self._wanted_places(pod)) is None:
+            return [], []
+        return cpu_choices(pod, self._cpu_catalogue(pod.cpus), places), places
+
+    def _read_cpu_catalogue(self, count: int) -> list[dict[str, Any]]:
+        query = {"include": "AVAILABILITY", "product": "POD", "vcpuCount": str(count)}
+        return self._api.list_all("/catalog/cpus", "cpus", query)
 
     def _read_catalogue(
         self, for_cluster: bool, count: int, cloud: str, min_cuda: str | None
@@ -150,15 +165,16 @@ class RunPodOrders:
         order: Order,
         container: dict[str, Any],
         facts: ImageFacts,
-        min_cuda: str | None,
+        needs: GpuNeeds,
         choice: Choice,
         place: PodLocation,
     ) -> Request:
         pod, env, offer = order.settings.pod, dict(container["env"]), choice.offer
+        on_cpus = {"cpu": {"id": offer.id, "vcpuCount": pod.cpus}}
         body: dict[str, Any] = {
             "name": order.name,
             **container,
-            "gpu": {"id": offer.id, "count": pod.gpu_count},
+            **(on_cpus if pod.cpus else {"gpu": {"id": offer.id, "count": pod.gpu_count}}),
             "cloud": pod.cloud.upper(),
             "disk": pod.disk,
             "stopAt": rfc3339(order.stop_at(offer.price_per_hour)),
@@ -168,8 +184,8 @@ class RunPodOrders:
         env[pod_env.PRICE] = str(offer.price_per_hour)
         if choice.is_nvidia:
             env[pod_env.GPUS] = str(pod.gpu_count)
-            if min_cuda:
-                body["gpu"]["minCudaVersion"] = env[pod_env.MIN_CUDA] = min_cuda
+            if needs.cuda:
+                body["gpu"]["minCudaVersion"] = env[pod_env.MIN_CUDA] = needs.cuda
         if place.data_centers:
             body["dataCenterIds"] = list(place.data_centers)
         if place.volume:
@@ -193,6 +209,7 @@ class RunPodOrders:
             keeps_disk=pod_env.KEEPS_DISK in env,
             place=f"RunPod, {where}" + (", volume mounted" if place.volume else ""),
             has_old_agent=facts.has_old_agent,
+            gpu_needs=needs,
             fit=fit,
         )
 

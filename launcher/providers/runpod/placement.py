@@ -1,4 +1,4 @@
-"""Which GPUs to ask RunPod for, and where, in order of preference."""
+"""Which GPUs or CPUs to ask RunPod for, and where, in order of preference."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -25,7 +25,7 @@ class Choice(NamedTuple):
 
     @property
     def is_nvidia(self) -> bool:
-        return bool(self.row["manufacturer"] == "NVIDIA")
+        return bool(self.row.get("manufacturer") == "NVIDIA")
 
     def within(self, data_centers: Collection[str]) -> "Choice":
         """Counts the stock and regions of these data centres only, or of all if none is given."""
@@ -78,6 +78,31 @@ def choices(
         if choice.offer.vram_gb >= (pod.min_vram or 0)
         and choice.offer.price_per_hour <= (pod.max_price or float("inf"))
     ]
+
+
+def cpu_choices(
+    pod: PodSettings, catalogue: Sequence[Row], data_centers: Collection[str]
+) -> list[Choice]:
+    """Returns the cheapest few kinds of CPU that come in this number."""
+    rows = [row for row in catalogue if row["vcpu"]["min"] <= pod.cpus <= row["vcpu"]["max"]]
+    if not rows:
+        most = max((row["vcpu"]["max"] for row in catalogue), default=0)
+        raise ConfigError(f"RunPod has no pod with {pod.cpus} CPUs. Give `cpus` up to {most}.")
+    found = [_cpu_choice(pod, row).within(data_centers) for row in rows]
+    found = [c for c in found if c.offer.price_per_hour <= (pod.max_price or float("inf"))]
+    return sorted(found, key=lambda choice: ranking(None)(choice.offer))[:DEFAULT_CHOICES]
+
+
+def _cpu_choice(pod: PodSettings, row: Row) -> Choice:
+    offer = Offer(
+        provider="runpod",
+        id=row["id"],
+        gpu=f"{pod.cpus} vCPUs ({row['id']}, {row['ramGbPerVcpu'] * pod.cpus:g} GB)",
+        gpu_count=0,
+        vram_gb=0,
+        price_per_hour=round(row["price"]["securePerVcpu"] * pod.cpus, 4),
+    )
+    return Choice(offer, row)
 
 
 def cards_named(pod: PodSettings, catalogue: Sequence[Row]) -> dict[str, list[Card]]:

@@ -78,7 +78,9 @@ class VastProvider:
         require_reachable_store(self._project, self.api.origin, CLOUD.title)
         (container, facts), pod = self._container(order), order.settings.pod
         least_gb = pod.min_vram or (None if pod.gpu else DEFAULT_MIN_VRAM_GB)
-        needs = gpu_needs(self._project, order.settings, container["image"], facts)
+        needs = order.gpu_needs or gpu_needs(
+            self._project, order.settings, container["image"], facts
+        )
         pod = replace(pod, min_cuda=needs.cuda, min_vram=least_gb)
         by_name = {name: self._offers(pod, name, CANDIDATES, needs) for name in pod.gpu or [""]}
         named = {name: _cards(name, by_name[name]) for name in pod.gpu}
@@ -90,7 +92,9 @@ class VastProvider:
             cap = pod.max_price or DEAREST_FALLBACK * usual
             offers += [offer for offer in found if offer.price_per_hour <= cap]
         explain_shortage(offers, needs, self._project.reporter)
-        return [self._request(order, pod, container, facts, o) for o in dict.fromkeys(offers)]
+        return [
+            self._request(order, pod, container, facts, needs, o) for o in dict.fromkeys(offers)
+        ]
 
     def prepare(self, order: Order) -> None:
         _, login, facts = self._image(order)
@@ -229,6 +233,7 @@ class VastProvider:
         pod: PodSettings,
         container: dict[str, Any],
         facts: ImageFacts,
+        needs: GpuNeeds,
         offer: Offer,
     ) -> Request:
         env = {
@@ -269,6 +274,7 @@ class VastProvider:
             may_repeat=False,
             loading_s=_loading_s(order, offer),
             has_old_agent=facts.has_old_agent,
+            gpu_needs=needs,
             fit=fit,
         )
 

@@ -1,6 +1,6 @@
 """What each chat service is sent."""
 
-from agent.pod.webhook import Notice, format_of, request_for
+from agent.core.notices import Notice, format_of, request_for
 
 
 def test_each_service_gets_its_own_shape_and_a_name_pings_nobody():

@@ -1,4 +1,4 @@
-from agent.pod.webhook import MAX_TEXT, Notice
+from agent.core.notices import MAX_TEXT, Notice
 
 
 def test_a_long_warning_leaves_room_for_the_others_in_a_chat():

@@ -6,9 +6,9 @@ import pynvml
 import pytest
 from msgspec.structs import replace
 
+from agent.core.notices import request_for
 from agent.core.records.pod_env import PodEnv
 from agent.pod.services import PodServices
-from agent.pod.webhook import request_for
 from agent.run import gpu_use
 from agent.run.job import Job
 from agent.runtime.run_warnings import Warnings

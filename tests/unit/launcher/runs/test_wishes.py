@@ -204,6 +204,6 @@ def test_a_store_that_loses_the_copy_is_an_error(world):
 def test_the_launcher_that_creates_a_pod_keeps_an_ending_that_it_did_not_know_of(world):
     run = world.spawn()
     launch = world.fleet.launch(run.run_id)
-    record_ending(world.fleet, run.run_id, launch, FAILED)
+    record_ending(world.fleet, run.run_id, FAILED)
     write_launch(world.fleet.records(run.run_id), launch)
     assert world.fleet.launch(run.run_id).ended == FAILED

@@ -1,0 +1,38 @@
+"""Inputs' URLs that hold credentials. They are never stored, so a keeper must be given them."""
+
+import json
+import re
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from agent.core.records import pod_env
+from agent.core.transfer.hashing import hash_bytes
+from launcher.project.project import Project
+from launcher.project.schema import DataInput
+
+
+def has_credentials(item: DataInput) -> bool:
+    """Whether a URL has a user name or a query, since any query may be a signature."""
+    return bool(re.match(r"(?i)\s*https?://([^/]*@|.*\?)", item.source))
+
+
+def without_credentials(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def signed_urls(project: Project, model: str) -> dict[str, str]:
+    """Those of one model, by the variables in which its pod gets them."""
+    if given := project.variables.get(_variable_of(model)):
+        return dict(json.loads(given))
+    items = filter(has_credentials, project.settings(model=model).inputs.data)
+    return {f"{pod_env.SIGNED_URL}{n}": item.source.strip() for n, item in enumerate(items, 1)}
+
+
+def as_variable(model: str, urls: Mapping[str, str]) -> dict[str, str]:
+    """For a keeper's pod, which has no config that holds them."""
+    return {_variable_of(model): json.dumps(urls)} if urls else {}
+
+
+def _variable_of(model: str) -> str:
+    return f"{pod_env.SIGNED_URL}OF_{hash_bytes(model.encode())[:16]}"
