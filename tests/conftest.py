@@ -1,4 +1,5 @@
 import gc
+import json
 import os
 import shutil
 import subprocess
@@ -7,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import vast_stand_in
-from tests.support.processes import REPOSITORY
+from tests.support.processes import REPOSITORY, LoopbackServer
 from tests.support.runpod_stand_in import ACCOUNT_KEY, RunPodStandIn
 from tests.support.s3_proxy import S3Proxy
 from tests.support.s3_server import ACCESS_KEY, SECRET_KEY, s3_server
@@ -108,6 +109,7 @@ def runpod(user, volume, tmp_path):
         "MAYFLY_RUNPOD_API": stand_in.url,
         "RUNPOD_API_KEY": ACCOUNT_KEY,
         "MAYFLY_PROVIDER": "runpod",
+        "MAYFLY_KEEPER_IMAGE": "127.0.0.1:9/python:3",
         "MAYFLY_IMAGE": "127.0.0.1:9/me/job:1",
     }
     yield stand_in
@@ -131,6 +133,21 @@ def vast(user, volume, tmp_path, monkeypatch):
     yield stand_in
     stand_in.close()
     assert stand_in.violations == []
+
+
+@pytest.fixture
+def heard(user):
+    """What the user's webhook has been sent."""
+    bodies = []
+
+    def handle(request):
+        bodies.append(json.loads(request.body()))
+        request.answer(200)
+
+    server = LoopbackServer(handle)
+    user.env["MAYFLY_WEBHOOK"] = server.url
+    yield bodies
+    server.close()
 
 
 @pytest.fixture(scope="session")

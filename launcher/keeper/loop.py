@@ -174,7 +174,8 @@ class Keeper:
         for batch in starting.batches_in_turn(view):
             first = batch[0]
             is_paused = self._not_before_s.get(first.id, 0) > self._fleet.clock.monotonic()
-            if not (is_paused or first.id in being_started or starting.is_pausing(view, batch)):
+            is_paused |= not self._is_once and starting.is_pausing(view, batch)
+            if not (is_paused or first.id in being_started):
                 alike.setdefault((first.terms.round, first.run.model), []).append(batch)
         for batches in alike.values():
             ids = [each.id for batch in batches for each in batch]

@@ -75,3 +75,39 @@ def test_the_compiled_binary_reads_its_data_from_the_volume(user, runpod, s3, vo
     assert json.loads(user.outputs("k3")["metrics.json"])["accuracy"] > 0.95
     assert list(s3.contents(volume, "binaries/")) == ["binaries/train_knn"]
     assert list(s3.contents(volume, "test_data/")) == ["test_data/digits.csv"]
+
+
+def scores_of_pipeline_run_bare(user, tmp_path):
+    def run(*arguments):
+        subprocess.run(["python", *arguments], cwd=folder, env=user.env, check=True)
+
+    shutil.copytree(REPOSITORY / "examples/pipeline", folder := tmp_path / "bare")
+    run("prepare.py")
+    (folder / "digits").symlink_to(".")
+    for name, kind in {"A": "logistic", "B": "forest", "C": "svm"}.items():
+        run("train.py", kind)
+        (folder / name).mkdir()
+        (folder / "model.pkl").rename(folder / name / "model.pkl")
+    run("evaluate.py", *"ABC")
+    return {"scores.json": (folder / "scores.json").read_bytes()}
+
+
+@pytest.mark.long
+def test_the_pipeline_finishes_with_the_launcher_gone(user, runpod, heard, tmp_path):
+    copy_example(user, "pipeline")
+    spawned = user.json("spawn", "--gpu", "A40", "--keeper", "--budget", "2", "--group", "g")
+    assert [run["phase"] for run in spawned[1:]] == ["queued"] * 4
+    shutil.rmtree(user.project / ".mayfly", ignore_errors=True)
+    bare = scores_of_pipeline_run_bare(user, tmp_path)
+
+    until(lambda: not runpod.existing(), 400)
+
+    runs = user.json("status", "g")
+    assert [(run["run_id"], run["status"]) for run in runs] == [
+        (run["run_id"], "succeeded") for run in spawned
+    ]
+    assert user.outputs("evaluate") == bare
+    assert {pod.ended_by for pod in runpod.pods.values()} == {"delete by pod"}
+    assert ["cpu" in body for body in runpod.creates()] == [True, True, False, False, False, True]
+    assert [(body["project"], body["group"]) for body in heard] == [("pipeline", "g")] * 6
+    assert [run["model"] for run in heard[-1]["runs"]] == [run["model"] for run in runs]

@@ -258,6 +258,39 @@ def test_after_a_lost_host_resume_reaches_the_weights_of_a_bare_run(training, ba
         assert trials_in(fetched["study.db"]) == trials_in(left["study.db"])
 
 
+@using(TORCH_SAVE)
+def test_outbid_twice_and_a_lost_host_later_it_has_the_weights_of_a_bare_run(
+    user, runpod, vast, heard, s3, volume, bare, job
+):
+    copy_project(user, job)
+    vast.pod_env |= ENV
+    user.run("init")
+    holds = (15, 25, 35)
+    for step in holds:
+        (user.scratch / f"hold-{step}").touch()
+    flags = "--gpu 4090 3090 --interruptible --retries 3 --keeper --group g"
+    user.run("spawn", *flags.split())
+
+    for step in holds:
+        folder = Path(user.wait_for(f"held-{step}"))
+        pod = vast.billing()[0]
+        records = RunRecords(open_store(s3.address(volume)), pod.request["env"]["MAYFLY_RUN_ID"])
+        wait_until_whole(records, list(folder.glob(job.saves)))
+        pod.outbid() if step != holds[-1] else pod.end("TERMINATED", "the host")
+        (user.scratch / f"hold-{step}").unlink()
+    until(lambda: not (vast.existing() or runpod.existing()), PATIENCE_S)
+
+    run = user.status("g")
+    assert (run["status"], len(run["earlier_runs"]), run["attempts"]) == ("succeeded", 3, 1)
+    assert weights_in(user.outputs(run["run_id"]), job) == weights_in(bare(job), job)
+    steps = [*range(16), *range(10, 26), *range(20, 36), *range(30, 50)]
+    assert list(map(int, (user.scratch / "steps").read_text().split())) == steps
+    assert len({pod.offer["machine_id"] for pod in vast.pods.values()}) == 4
+    assert run["total_cost"] == pytest.approx(sum(r["cost"] for r in user.json("status")), abs=1e-5)
+    assert [body["reason"] for body in heard] == ["outbid", "outbid", "pod_gone", None, None]
+    assert runpod.pod.ended_by == "delete by pod"
+
+
 @using(OPTUNA)
 def test_a_study_in_checkpoints_has_its_six_trials_after_down(user, training, bare, job):
     folder = training.hold_at(6, "spawn", "--", "python train.py --folder {checkpoints}")

@@ -1,30 +1,13 @@
 """What a run has to tell though it need not fail, and every place that shows it."""
 
 import html
-import json
 import re
 import shutil
 
-import pytest
-
 from tests.support import s3_proxy
-from tests.support.processes import LoopbackServer, until
+from tests.support.processes import until
 
 AWAIT_GO = "until [ -e $SCRATCH/go ]; do sleep 0.1; done"
-
-
-@pytest.fixture
-def heard(user):
-    bodies = []
-
-    def handle(request):
-        bodies.append(json.loads(request.body()))
-        request.answer(200)
-
-    server = LoopbackServer(handle)
-    user.env["MAYFLY_WEBHOOK"] = server.url
-    yield bodies
-    server.close()
 
 
 def test_a_warning_is_shown_everywhere_and_while_the_run_is_live(user, runpod, heard):

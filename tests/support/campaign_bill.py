@@ -28,6 +28,8 @@ class Case(campaign.Case):
         super().__init__(seed, s3, directory)
         self.faults = self.dice.sample(FAULTS, self.dice.randint(1, 2))
         self.limit, self.duds = self.dice.choice(LIMITS), self.dice.randint(1, 3)
+        if self.limit[0] == "--budget":  # it is for all the runs
+            self.limit = "--budget", f"{float(self.limit[1]) * len(self.judges):g}"
 
     def run(self):
         report, models = self.report, [judge.model for judge in self.judges]

@@ -40,7 +40,7 @@ class Interleaving:
         self._dead, self._outcomes = set(), [None] * len(commands)
         self._real_sleep = self._clock.sleep
         patches = [
-            mock.patch.object(ThreadPoolExecutor, "submit", _at_once),
+            mock.patch.object(ThreadPoolExecutor, "submit", at_once),
             mock.patch.object(self._clock, "sleep", self._sleep),
             *(mock.patch.object(t, c, self._as_step(getattr(t, c))) for t, c in self._points),
         ]
@@ -118,7 +118,7 @@ class Interleaving:
         self._turns[self._random.choice(awake)].release()
 
 
-def _at_once(_pool, task, /, *args, **kwargs):
+def at_once(_pool, task, /, *args, **kwargs):
     future = Future()
     try:
         future.set_result(task(*args, **kwargs))

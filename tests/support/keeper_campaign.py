@@ -94,7 +94,8 @@ class Case:
     # What the agents call.
 
     def job_of(self, spec):
-        work_s = math.inf if spec.is_keeper else self.dice.uniform(15, 60)
+        is_endless = spec.is_keeper or self.dice.random() < 0.2  # so that it runs into a limit
+        work_s = math.inf if is_endless else self.dice.uniform(15, 60)
         return self.jobs.setdefault(spec.model, Job(work_s))
 
     def ended_on(self, pod):
@@ -131,9 +132,9 @@ class Case:
         flags = self.report.flags = {"provider": self.cloud.name, "retries": dice.randint(1, 3)}
         flags["keeper"] = dice.random() < 0.3
         flags |= dice.choice([{}, {}, {}, {"pods": 1}])
-        runs = len(self._after)
+        runs, money = len(self._after), dice.choice([0.012, 0.016, 0.024])  # two to four minutes
         flags |= dice.choice(
-            [{"max_runtime": dice.choice([90, 400])}, {"max_cost": 0.03}, {"budget": 0.025 * runs}]
+            [{"max_runtime": dice.choice([90, 200])}, {"max_cost": money}, {"budget": money * runs}]
         )
         launch = world.plan(*self._after, command="train {model}", group="g", **flags)
         rented = ((pod, launch.requests[pod.name]) for pod in launch.rented)

@@ -47,6 +47,17 @@ GPUS = [
         ("NVIDIA RTX A6000", "RTX A6000", 48, 0.55),
     ]
 ]
+CPUS = [
+    {
+        "id": cpu_id,
+        "name": "Compute-Optimized",
+        "group": f"Gen {cpu_id[3]}",
+        "vcpu": {"min": 2, "max": 32},
+        "ramGbPerVcpu": 2,
+        "price": {"securePerVcpu": price, "serverlessPerVcpu": price},
+    }
+    for cpu_id, price in [("cpu5c", 0.035), ("cpu3c", 0.03)]
+]
 
 _AVAILABILITY_FILTERS = {
     "product",
@@ -79,6 +90,26 @@ def list_gpus(call, stock, cuda_versions):
         else gpu | {"availability": "NONE"}
         for gpu in GPUS
     ]
+
+
+def list_cpus(call, stock):
+    if call.parameter("include") != "AVAILABILITY":
+        return CPUS
+    if "product" not in call.query:
+        raise RefusalError(400, "include=AVAILABILITY needs product")
+    told = (cpu | _availability(cpu, DATA_CENTERS, stock, []) for cpu in CPUS)
+    return [{name: value for name, value in cpu.items() if name != "cudaVersions"} for cpu in told]
+
+
+def price_of_cpus(request):
+    """With the rules that RunPod has for a pod with no GPU."""
+    wanted = request["cpu"]
+    cpu, count = next((c for c in CPUS if c["id"] == wanted["id"]), None), wanted["vcpuCount"]
+    if cpu is None or "gpu" in request or count.bit_count() != 1 or count > cpu["vcpu"]["max"]:
+        raise RefusalError(400, "no such CPU configuration")
+    if request.get("disk", 20) > 10 * count or "persistent" in request.get("mounts", {}):
+        raise RefusalError(400, "a CPU pod cannot have that disk")
+    return cpu["price"]["securePerVcpu"] * count
 
 
 def list_data_centers(call, stock):

@@ -41,7 +41,7 @@ class RunPodPod(StandInPod):
             "ports": request.get("ports", []),
             "env": request.get("env", {}),
             "registry": request.get("registry"),
-            "gpu": {"id": request["gpu"]["id"], "count": request["gpu"].get("count", 1)},
+            **self._compute(),
             "cloud": request.get("cloud", "SECURE"),
             "dataCenterId": self.data_center,
             "cudaVersion": self.cuda_version,
@@ -55,6 +55,13 @@ class RunPodPod(StandInPod):
             "globalNetworking": {"enabled": False},
             "stopAt": request.get("stopAt"),
             **({"cluster": {"id": self.cluster.id, "rank": self.rank}} if self.cluster else {}),
+        }
+
+    def _compute(self):
+        if cpu := self.request.get("cpu"):
+            return {"cpu": cpu | {"memory": 2 * cpu["vcpuCount"]}}
+        return {
+            "gpu": {"id": self.request["gpu"]["id"], "count": self.request["gpu"].get("count", 1)}
         }
 
     def _variables(self):

@@ -6,7 +6,7 @@ import uuid
 from datetime import UTC, datetime
 
 from tests.support import runpod_catalogue, runpod_spec, runpod_templates
-from tests.support.runpod_catalogue import DATA_CENTERS, GPUS
+from tests.support.runpod_catalogue import CPUS, DATA_CENTERS, GPUS
 from tests.support.runpod_cluster import Cluster, member_request
 from tests.support.runpod_pod import RunPodPod
 from tests.support.runpod_quota import MinuteQuota
@@ -120,6 +120,8 @@ class RunPodStandIn(StandIn):
             case "GET", "catalog", "gpus":
                 gpus = runpod_catalogue.list_gpus(call, self.stock, self.cuda_versions)
                 return 200, {"gpus": gpus}
+            case "GET", "catalog", "cpus":
+                return 200, {"cpus": runpod_catalogue.list_cpus(call, self.stock)}
             case "GET", "catalog", "datacenters":
                 return 200, {"dataCenters": runpod_catalogue.list_data_centers(call, self.stock)}
             case "GET", "catalog", "templates":
@@ -157,8 +159,8 @@ class RunPodStandIn(StandIn):
         request = self._with_stop_at(request, self.stop_at_on_create)
         if "templateId" in request:
             request = runpod_templates.fill_in(request, self._template(request["templateId"]))
-        wanted, cloud = request["gpu"], request.get("cloud", "SECURE")
-        gpu = next((gpu for gpu in GPUS if gpu["id"] == wanted["id"]), None)
+        wanted, cloud = request.get("cpu") or request["gpu"], request.get("cloud", "SECURE")
+        gpu = next((gpu for gpu in (*GPUS, *CPUS) if gpu["id"] == wanted["id"]), None)
         if gpu is None or len(request.get("mounts", {})) > 1 or len(request.get("env", {})) > 50:
             raise RefusalError(400, "the request breaks a rule")
         places = request.get("dataCenterIds")
@@ -175,6 +177,8 @@ class RunPodStandIn(StandIn):
             for p in places or DATA_CENTERS
             if runpod_catalogue.level(self.stock, gpu, p) != "NONE"
         ]
+        if stocked and "cpu" in request:
+            return request, runpod_catalogue.price_of_cpus(request), stocked[0], None
         versions = runpod_catalogue.fitting_cuda(
             self.cuda_versions, wanted.get("allowedCudaVersions"), wanted.get("minCudaVersion")
         )
