@@ -237,7 +237,7 @@ def test_a_clusters_nodes_may_save_although_the_provider_cannot_be_asked(world):
 
 def test_a_pod_that_works_although_its_launcher_gave_it_up_saves_before_it_goes(world):
     run = world.spawn()
-    record_ending(world.fleet, run.run_id, world.fleet.launch(run.run_id), FAILED)
+    record_ending(world.fleet, run.run_id, FAILED)
     assert down(world, run).outputs_complete
 
 

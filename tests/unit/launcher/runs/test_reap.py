@@ -217,7 +217,7 @@ def test_a_shared_pod_is_left_while_a_member_works_saves_or_cannot_be_read(world
 
 def test_a_pod_that_works_although_its_launcher_gave_it_up_is_left(world):
     run = world.spawn()
-    record_ending(world.fleet, run.run_id, world.fleet.launch(run.run_id), FAILED)
+    record_ending(world.fleet, run.run_id, FAILED)
     assert reap(world) == {}
 
 
