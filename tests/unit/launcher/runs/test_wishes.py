@@ -84,7 +84,7 @@ def test_neither_an_ending_nor_a_longer_hold_undoes_the_other_in_the_launch_reco
             world,
             seed,
             extending(run, by_s=3600),
-            partial(record_ending, run_id=run.run_id, launch=launch, outcome=FAILED),
+            partial(record_ending, run_id=run.run_id, outcome=FAILED),
         )
         after = world.fleet.launch(run.run_id)
         assert (after.ended, after.held_until) == (FAILED, held_until + HOUR), seed
