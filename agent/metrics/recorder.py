@@ -19,7 +19,7 @@ from agent.core.metrics.series import Series
 from agent.core.metrics.stored import Cursor, Metrics, metrics_key, read_metrics
 from agent.core.records.metrics_summary import Summary
 from agent.core.records.model import Reason
-from agent.core.records.run import Outcome, RunRecords
+from agent.core.records.run import Objective, Outcome, RunRecords
 from agent.core.store.base import put_bytes, put_confirmed
 from agent.metrics.collecting import Collector
 from agent.metrics.parsing import Parser
@@ -109,7 +109,7 @@ class Recorder:
                 self._read_earlier_attempts(collector)
                 self._read(collector, ends_at=sys.maxsize)
             with self._data:
-                self._summary = summarise(collector.metrics)
+                self._summary = summarise(collector.metrics, Objective())
         self._upload(final=True)
 
     def _load(self) -> Collector:
@@ -121,7 +121,7 @@ class Recorder:
             with self._data:
                 if self._collector is None:  # `finish` and the thread can both get here
                     self._collector = Collector(metrics or Metrics())
-                    self._summary = summarise(self._collector.metrics)
+                    self._summary = summarise(self._collector.metrics, Objective())
                     self._changes += is_inherited
         return self._collector
 
@@ -139,7 +139,7 @@ class Recorder:
             self._read(collector, ends_at=self._earlier_bytes)
             self._earlier_bytes = None
             collector.begin_attempt()
-            self._summary = summarise(collector.metrics)
+            self._summary = summarise(collector.metrics, Objective())
 
     def _read(self, collector: Collector, ends_at: int | None = None) -> bool:
         """Read the file's new lines, and say whether there were any."""
@@ -155,7 +155,7 @@ class Recorder:
         return metrics.cursor != before
 
     def _summarise(self, collector: Collector) -> None:
-        summary = summarise(collector.metrics)
+        summary = summarise(collector.metrics, Objective())
         summary.eta_s = self._pace.eta_s(summary, self._clock.monotonic())
         self._summary = summary
 

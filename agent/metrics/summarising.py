@@ -7,10 +7,12 @@ from collections import deque
 
 import msgspec
 
-from agent.core.metrics.names import UNITS, headline_of, is_lower_better, judged_by, rank
+from agent.core.metrics.judging import judged
+from agent.core.metrics.names import UNITS, headline_of, rank
 from agent.core.metrics.series import Series
 from agent.core.metrics.stored import Metrics
 from agent.core.records.metrics_summary import Summary
+from agent.core.records.run import Objective
 
 MAX_BYTES = 1900
 HISTORY = 16
@@ -18,7 +20,7 @@ MAX_FLAGGED = 3
 PACE_SAMPLES = 100
 
 
-def summarise(metrics: Metrics) -> Summary:
+def summarise(metrics: Metrics, objective: Objective) -> Summary:
     job, counters, totals = metrics.job, metrics.counters, metrics.totals
     summary = Summary(headline=headline_of(job), unreadable_lines=metrics.unreadable_lines)
     if units := [unit for unit in UNITS if unit in counters]:
@@ -28,9 +30,7 @@ def summarise(metrics: Metrics) -> Summary:
         summary.total = totals[summary.unit] if bounded else None
     if summary.headline is not None:
         summary.history = _history(job[summary.headline])
-    if (judged := judged_by(job)) is not None:
-        summary.score_metric, summary.goal = judged, "min" if is_lower_better(judged) else "max"
-        summary.score = job[judged].best(summary.goal)
+    summary = judged(summary, job, objective)
     ranked = sorted(job, key=rank)
     summary.non_finite = [name for name in ranked if job[name].marks][:MAX_FLAGGED]
 

@@ -22,6 +22,7 @@ from launcher.runs.keepers import keepers_of, with_keeper_warnings
 from launcher.runs.lineage import with_older_lineages
 from launcher.runs.logs import LogReader, LogsSideBySide, log_of, log_tail
 from launcher.runs.order import in_order, latest_attempts
+from launcher.runs.scores import comparable
 from launcher.runs.status import RunStatus
 from launcher.runs.wait import wait_for_pods_to_go, wait_for_runs
 
@@ -200,7 +201,7 @@ class RunClient(Client):
         return argv
 
     def _completed(self, runs: list[RunStatus]) -> list[RunStatus]:
-        return with_keeper_warnings(self.fleet, with_older_lineages(self.fleet, runs))
+        return with_keeper_warnings(self.fleet, comparable(with_older_lineages(self.fleet, runs)))
 
     def _one(self, run: Name) -> RunStatus:
         return self.fleet.status(self.fleet.resolve(word_for(run)))

@@ -60,6 +60,11 @@ launch_options = stacked(
         default=None,
         help="Run `launcher keep` on a small CPU pod, which gets your keys.",
     ),
+    click.option(
+        "--metric", metavar="NAME", help="Judge the runs by this. [default: a validation one]"
+    ),
+    click.option("--goal", metavar="min|max", help="For that metric, if its name does not tell."),
+    click.option("--prune-after", metavar="N", help="Stop the worst runs at step N, 3N, 9N..."),
     _switch("--fail-fast", help="A shared pod starts no more runs after one has failed."),
     click.option(
         "--isolate/--no-isolate",

@@ -16,7 +16,7 @@ from launcher.launch.planning import plan_run
 from launcher.launch.sweeps import Variant
 from launcher.project.config_file import to_config
 from launcher.project.project import Project
-from launcher.project.schema import Config, Duration, Group, LimitSettings
+from launcher.project.schema import Config, Duration, LimitSettings
 from launcher.providers.pod_finder import is_visible_here
 from launcher.runs.fleet import Fleet
 
@@ -33,7 +33,7 @@ def rebuilt(fleet: Fleet, run_id: str, launch: Launch, spec: Spec, funds: float)
         webhook=project.config.webhook,
         webhook_format=project.config.webhook_format,
         limits=limits_left(recorded, terms),
-        group=Group(fail_fast=recorded.group.fail_fast, isolate=recorded.group.isolate),
+        group=replace(recorded.group, pods=None, budget=None, keeper=False),
     )
     variant = Variant(launch.model, spec.params)
     run = plan_run(project, variant, settings, spec.command, launch.position, fleet.clock)

@@ -160,7 +160,10 @@ def _queue(fleet: Fleet, view: GroupView, attempt: Attempt, terms: Keeping) -> N
         settings = merge(settings, {"pod": {"min_vram": least_gb}})
     same = ("project", "model", "name", "group", "position", "params", "job", "provider", "site")
     launch = Launch(
-        **{name: getattr(old, name) for name in (*same, "nodes", "after", "agent_format")},
+        **{
+            name: getattr(old, name)
+            for name in (*same, "nodes", "after", "objective", "agent_format")
+        },
         pod_name=POD_PREFIX + run_id,
         created_at=fleet.clock.now(),
         lineage=old.lineage or run.run_id,

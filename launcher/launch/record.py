@@ -24,6 +24,7 @@ def new_launch(fleet: Fleet, run: PlannedRun) -> Launch:
         "limits": settings.limits,
         "image": settings.image,
         "outputs": settings.outputs,
+        "metrics": settings.metrics,
         "group": replace(settings.group, budget=run.budget),
         "env": {name: value for name, value in run.env.items() if cloud_of_secret_reference(value)},
     }
@@ -48,6 +49,7 @@ def new_launch(fleet: Fleet, run: PlannedRun) -> Launch:
         follows=list(run.follows),
         earlier_cost=run.earlier_cost,
         after=list(run.after or ()),
+        objective=settings.group.objective,
         is_keeper=run.is_keeper,
         keeping=run.keeping,
     )

@@ -5,6 +5,7 @@ import re
 import tomllib
 import typing
 import unicodedata
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,14 @@ import msgspec
 from dotenv.parser import parse_stream
 
 from launcher.base.errors import ConfigError, did_you_mean
-from launcher.project.schema import Config, DataInput, JobSettings, LimitSettings, PodSettings
+from launcher.project.schema import (
+    Config,
+    DataInput,
+    Group,
+    JobSettings,
+    LimitSettings,
+    PodSettings,
+)
 
 Table = dict[str, Any]
 
@@ -128,6 +136,8 @@ def normalise(table: Any, kind: type[msgspec.Struct], where: str = "") -> Any:
 def _spell_out(key: str, value: Any, expected: Any) -> Any:
     if key in ("provider", "cloud", "sort", "webhook_format") and isinstance(value, str):
         return value.strip().lower()
+    if key == "goal" and isinstance(value, str):
+        return re.sub(r"imi[sz]e$|imum$", "", value.strip().lower())
     if key in ("gpu", "data_center", "region"):
         items = value if isinstance(value, list) else [value]
         return [name.strip() for item in items for name in str(item).split(",") if name.strip()]
@@ -162,9 +172,8 @@ def to_config(table: Table, source: str, provider_names: Sequence[str] | None = 
         problem, _, place = str(error).partition(" - at `$.")
         place = place.rstrip("`")
         if problem.startswith("Invalid enum value"):
-            field = (typing.get_type_hints(Config) | typing.get_type_hints(PodSettings))[
-                place.rpartition(".")[2]
-            ]
+            hints = (typing.get_type_hints(kind) for kind in (Config, PodSettings, Group))
+            field = ChainMap(*hints)[place.rpartition(".")[2]]
             problem += ". Use one of: " + ", ".join(re.findall(r"'(\w+)'", str(field)))
         raise ConfigError(": ".join(filter(None, (source, place, problem))) + ".") from None
     if provider_names and config.pod.provider not in (None, *provider_names):

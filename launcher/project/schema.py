@@ -106,6 +106,14 @@ class Group(msgspec.Struct, kw_only=True):
     fail_fast: bool = False
     isolate: bool = False
     keeper: bool = False
+    metric: str | None = None
+    goal: Literal["min", "max"] | None = None
+    prune_after: Annotated[float, msgspec.Meta(gt=0, le=1e15)] | None = None
+    prune_eta: Annotated[int, msgspec.Meta(ge=2, le=100)] = 3
+
+    @property
+    def objective(self) -> records.Objective:
+        return records.Objective((self.metric or "").strip(), self.goal or "")
 
 
 class OutputSettings(msgspec.Struct, kw_only=True):
@@ -117,6 +125,19 @@ class OutputSettings(msgspec.Struct, kw_only=True):
         most = records.DEFAULT_MAX_FOUND_BYTES if self.max_size is None else int(self.max_size)
         paths = [path.strip() for path in self.paths]
         return records.OutputRules(paths=paths, exclude=self.exclude, max_bytes=most)
+
+
+class MetricSettings(msgspec.Struct, kw_only=True):
+    patterns: list[str] = []
+
+    def __post_init__(self) -> None:
+        for pattern in self.patterns:
+            try:
+                names = re.compile(pattern).groupindex
+            except re.error as error:
+                raise ValueError(f"{pattern!r} is no regular expression: {error}") from None
+            if not names:
+                raise ValueError(f"{pattern!r} names no metric. Write a group as (?P<name>\\S+)")
 
 
 class DataInput(msgspec.Struct, kw_only=True):
@@ -207,6 +228,7 @@ class JobSettings(msgspec.Struct, kw_only=True):
     pod: PodSettings = msgspec.field(default_factory=PodSettings)
     inputs: Inputs = msgspec.field(default_factory=Inputs)
     outputs: OutputSettings = msgspec.field(default_factory=OutputSettings)
+    metrics: MetricSettings = msgspec.field(default_factory=MetricSettings)
     limits: LimitSettings = msgspec.field(default_factory=LimitSettings)
 
 

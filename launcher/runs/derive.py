@@ -84,7 +84,9 @@ def derive_status(
         run.attempts = latest.attempts if isinstance(latest, Result) else latest.attempt
         run.phases, run.metrics = latest.phases, latest.metrics
         run.warnings = latest.warnings or []
-        run.score = latest.metrics.score if latest.metrics else None
+        if summary := latest.metrics:
+            run.score, run.score_metric = summary.score, summary.score_metric
+            run.goal, run.diverged = summary.goal, summary.diverged
         if is_from_older_agent(latest) and launch.agent_format > 1:
             run.warnings = [f"{OLD_AGENT} `launcher build-push` renews it."]
     if result:

@@ -6,8 +6,8 @@ from datetime import datetime
 import msgspec
 
 from agent.core.clock import SYSTEM_CLOCK
-from agent.core.records.metrics_summary import Summary
-from agent.core.records.model import LaunchRole, Phase, PodState, Reason, Status
+from agent.core.records.metrics_summary import Divergence, Summary
+from agent.core.records.model import LaunchRole, Phase, PodState, Reason, Status, is_as_intended
 from agent.core.records.run import Launch, PhaseStart
 from launcher.runs.liveness import SILENT_AFTER_S, Liveness, judge_liveness
 
@@ -51,7 +51,10 @@ class RunStatus(msgspec.Struct, kw_only=True):
     retried_as: str | None = None
     keeper: str | None = None  # the run of the pod that was asked for to keep its group
     is_keeper: bool = False  # such a run, which lists do not show
-    score: float | None = None
+    score: float | None = None  # its best value of `score_metric`
+    score_metric: str | None = None
+    goal: str | None = None  # "min" or "max"
+    diverged: Divergence | None = None
     nodes: int = 1
     phases: list[PhaseStart] = []
     metrics: Summary | None = None
@@ -84,6 +87,11 @@ class RunStatus(msgspec.Struct, kw_only=True):
     @property
     def is_over(self) -> bool:
         return Status(self.status).is_over
+
+    @property
+    def ended_as_intended(self) -> bool:
+        """Whether it has succeeded, or was pruned."""
+        return is_as_intended(self.status, self.reason)
 
     @property
     def is_queued(self) -> bool:

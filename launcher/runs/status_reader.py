@@ -1,5 +1,6 @@
 """Reads the statuses of runs from the store and their providers, in as few calls as it can."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -10,6 +11,8 @@ from msgspec.structs import replace
 from agent.core import layout
 from agent.core.clock import Clock
 from agent.core.errors import MayflyError, RecordError
+from agent.core.metrics.judging import judged
+from agent.core.metrics.stored import Metrics, read_metrics
 from agent.core.records.model import LaunchRole, PodState
 from agent.core.records.run import Launch, Result, RunRecords, State
 from agent.core.store.base import Store
@@ -118,6 +121,10 @@ class StatusReader:
         records = RunRecords(self._store, run_id)
         result = records.result()
         state = None if result and result.outputs_complete else records.state()
+        if (report := result or state) and report.metrics and is_from_older_agent(report):
+            with contextlib.suppress(RecordError):  # such an agent works out no score
+                curves = read_metrics(records) or Metrics()
+                report.metrics = judged(report.metrics, curves.job, launch.objective)
         if shared_pod:
             pod_run, member = shared_pod.run, Records(launch, state, result)
             launch.pod_name, launch.pod_id = pod_run.pod_name, pod_run.pod_id

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 UNITS = ("step", "epoch", "trial")  # the finest first
@@ -30,7 +30,8 @@ TOTALS = {
 
 _LOWER = r"loss|error|(?<![a-z])(?:err|r?mse|mae|[wc]er|ppl|nll|fid)(?![a-z])|perplexity"
 _HIGHER = r"accuracy|score|reward|recall|precision|(?<![a-z])(?:acc|f1|auc|bleu|m?iou|map)(?![a-z])"
-_VALIDATION = r"(?<![a-z])(?:val|valid|validation|eval|dev)(?![a-z])"
+_HELD_OUT = "val|valid|validation|eval|evaluation|dev"
+_ABOUT_A_METRIC = r"scale|(?<![a-z])(?:weight|std|time)(?![a-z])"
 _HEADLINES = (f"best.*(?:{_LOWER}|{_HIGHER}|value)", r"^(?:train.)?loss$", _LOWER, _HIGHER)
 
 
@@ -56,12 +57,39 @@ def headline_of(names: Iterable[str]) -> str | None:
     return min(names, key=rank, default=None)
 
 
+def is_loss(name: str) -> bool:
+    return "loss" in name.lower() and not re.search(_ABOUT_A_METRIC, name.lower())
+
+
+@lru_cache(4096)
+def canonical(name: str) -> str:
+    """One spelling for `eval_loss`, `val/loss` and `validation/epoch_loss`, and one for `loss`."""
+    words = [word for word in re.split(r"[\W_]+", name.lower()) if word not in ("", "epoch")]
+    words = ["val" if re.fullmatch(_HELD_OUT, word) else word for word in words]
+    return "_".join(words[words[:1] == ["train"] and len(words) > 1 :]) or name
+
+
+def named(wanted: str, names: Collection[str]) -> str | None:
+    """The metric that a user means, however its trainer spells it."""
+    if wanted in names:
+        return wanted
+    return next((name for name in names if canonical(name) == canonical(wanted)), None)
+
+
 def judged_by(names: Iterable[str]) -> str | None:
     """The metric that tells a good run from a bad one, where the user has named none."""
+    return min((n for n in names if is_lower_better(n) is not None), key=_merit, default=None)
 
-    def preference(name: str) -> tuple[bool, bool, int]:
-        is_held_out = bool(re.search(_VALIDATION, name.lower()))
-        # Losses of different models are often not comparable, and accuracies are.
-        return not is_held_out, is_held_out and bool(is_lower_better(name)), rank(name)
 
-    return min((n for n in names if is_lower_better(n) is not None), key=preference, default=None)
+@lru_cache(4096)
+def _merit(name: str) -> tuple[bool, bool, bool, bool, int]:
+    lower = name.lower()
+    # Ultralytics puts its validation scores under metrics/.
+    is_held_out = bool(re.search(rf"(?<![a-z])(?:{_HELD_OUT})(?![a-z])|^metrics/", lower))
+    return (
+        bool(re.search(_ABOUT_A_METRIC, lower)),
+        not is_held_out,
+        is_held_out and bool(is_lower_better(name)),  # models often differ in their loss function
+        bool(re.search("precision|recall", lower)),  # each tells only half
+        rank(name),
+    )

@@ -35,7 +35,9 @@ class Series(msgspec.Struct):
         else:
             self.marks.append((self.count, x, str(value)))
             if len(self.marks) > MAX_MARKS:
-                self.marks = thinned(self.marks, MAX_MARKS // 2)
+                last_finite = self.points[-1][0] if self.points else 0
+                onset = next(mark for mark in self.marks if mark[0] > last_finite)
+                self.marks = sorted({onset, *thinned(self.marks, MAX_MARKS // 2)})
 
     def rewind(self, x: float) -> None:
         """Drops the points from `x` on, which a job that resumes from a checkpoint logs again."""
@@ -54,6 +56,12 @@ class Series(msgspec.Struct):
     def best(self, goal: str) -> float | None:
         """The lowest finite value if the goal is "min", and else the highest."""
         return (min if goal == "min" else max)(map(_value, self.points), default=None)
+
+    @property
+    def lost_from(self) -> float | None:
+        """The x from which no value has been finite, if the latest is not."""
+        last_finite = self.points[-1][0] if self.points else 0
+        return next((x for number, x, _ in self.marks if number > last_finite), None)
 
     def in_order(self) -> list[Point | Mark]:
         return sorted((*self.points, *self.marks))

@@ -5,6 +5,14 @@ from __future__ import annotations
 import msgspec
 
 
+class Divergence(msgspec.Struct, frozen=True):
+    """From this point on, a loss or the metric that judges the run was never finite again."""
+
+    metric: str
+    axis: str  # "step", "epoch" or "trial"; or "", if `at` is the point's number
+    at: float
+
+
 class Summary(msgspec.Struct, kw_only=True):
     """JSON has no NaN, so such a value is the text "nan", "inf" or "-inf"."""
 
@@ -16,6 +24,7 @@ class Summary(msgspec.Struct, kw_only=True):
     score: float | None = None  # the best value so far of the metric that the run is judged by
     score_metric: str | None = None
     goal: str | None = None  # "min" or "max"
+    diverged: Divergence | None = None
     unit: str = "step"  # or "epoch" or "trial": what `step` and `total` count
     step: float | None = None
     total: float | None = None

@@ -149,6 +149,7 @@ class Reason(OpenEnum):
     NAN = "nan"
     FAIL_FAST = "fail_fast"
     RUN_FAILED = "run_failed"
+    PRUNED = "pruned"
     STAGE_FAILED = "stage_failed"
     PULL_TIMEOUT = "pull_timeout"
     SETUP_TIMEOUT = "setup_timeout"
@@ -198,6 +199,7 @@ TRAITS: dict[str | None, Traits] = {
     Reason.NAN: Traits(Origin.GUARD),
     Reason.FAIL_FAST: Traits(Origin.GUARD),
     Reason.RUN_FAILED: Traits(Origin.GUARD),
+    Reason.PRUNED: Traits(Origin.GUARD),
     Reason.STAGE_FAILED: Traits(Origin.GUARD),
     Reason.PULL_TIMEOUT: Traits(Origin.GUARD),
     Reason.SETUP_TIMEOUT: Traits(Origin.GUARD),
@@ -238,3 +240,8 @@ TRAITS: dict[str | None, Traits] = {
 def traits_of(reason: str | None) -> Traits:
     """No reason, and one from a newer version, have the default of each trait."""
     return TRAITS.get(reason, Traits(Origin.UNKNOWN))
+
+
+def is_as_intended(status: str, reason: str | None) -> bool:
+    """Whether a run that ended so needs nothing more. Pruning is meant to stop most of a sweep."""
+    return status == Status.SUCCEEDED or reason == Reason.PRUNED

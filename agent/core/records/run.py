@@ -53,6 +53,21 @@ class OutputRules(msgspec.Struct, kw_only=True):
     max_bytes: int = DEFAULT_MAX_FOUND_BYTES
 
 
+class Objective(msgspec.Struct, frozen=True):
+    """What a group's runs are judged by. An empty field is left to the names of their metrics."""
+
+    metric: str = ""
+    goal: str = ""  # "min" or "max"
+
+
+class Pruning(msgspec.Struct):
+    """Successive halving, with rungs at `first`, `first` * `eta`, `first` * `eta`**2 and so on."""
+
+    folder: str  # where the runs that compete leave their values
+    first: float
+    eta: int
+
+
 class PhaseStart(msgspec.Struct, frozen=True, array_like=True):
     name: str  # a Phase. Users' programs get this record, so it holds plain text.
     began_at: datetime
@@ -160,6 +175,9 @@ class Spec(Record, kw_only=True):
     run_inputs: list[RunInput] = []  # of those runs. Any other run's are among the manifests.
     own_inputs: OwnInputs | None = None
     is_keeper: bool = False
+    objective: Objective = Objective()
+    pruning: Pruning | None = None
+    metric_patterns: list[str] = []
 
 
 class Launch(Record, kw_only=True):
@@ -200,6 +218,7 @@ class Launch(Record, kw_only=True):
     follows: list[str] = []  # the earlier attempts at this run, the oldest first
     earlier_cost: float = 0  # of those attempts
     after: list[str] = []  # an attempt at each run that must succeed before this one starts
+    objective: Objective = Objective()
     is_keeper: bool = False
     keeping: Keeping | None = None  # set in a launch with retries, queued stages or a keeper
     retried_as: str = ""  # these three are copies of the run's wishes
