@@ -31,7 +31,7 @@ class ReportedRun:
 
 
 def went_wrong(run: RunStatus) -> bool:
-    return run.status in (Status.FAILED, Status.LOST)
+    return run.status in (Status.FAILED, Status.LOST) or run.diverged is not None
 
 
 class ReportClient(RunClient):

@@ -1,13 +1,13 @@
-"""The columns by which runs are compared."""
+"""The columns by which runs are compared, in the page and in the CSV."""
 
 import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from agent.core.metrics.names import is_lower_better, rank
-from agent.core.metrics.series import Series
 from launcher.api.report_data import ReportedRun
+from launcher.report.metrics import Metric
+from launcher.runs.status import RunStatus
 
 Value = float | str | None
 
@@ -18,32 +18,47 @@ class Column(NamedTuple):
     kind: Literal["param", "final", "best", "seconds", "cost", "count"]
     name: str
     values: list[Value]  # one for each run
+    goal: str | None = None  # "min" or "max", if one value is better than another
 
 
-def metric_names(entries: Sequence[ReportedRun]) -> list[str]:
-    return sorted(_distinct(entry.metrics.job for entry in entries), key=rank)
-
-
-def columns(entries: Sequence[ReportedRun], max_metrics: int | None = None) -> list[Column]:
-    runs = [entry.run for entry in entries]
-    found = [
+def parameter_columns(runs: Sequence[RunStatus]) -> list[Column]:
+    return [
         Column("param", name, [run.params.get(name) for run in runs])
         for name in _distinct(run.params for run in runs)
     ]
-    found.append(Column("seconds", "time", [round(run.elapsed_s, 1) for run in runs]))
-    found.append(Column("cost", "cost", [run.cost if run.price_per_hour else None for run in runs]))
+
+
+def settings_columns(runs: Sequence[RunStatus]) -> list[Column]:
+    """The parameters. The model is one of them where several are compared."""
+    model = Column("param", "model", [run.model for run in runs])
+    return [model] * (len(set(model.values)) > 1) + parameter_columns(runs)
+
+
+def spending_columns(runs: Sequence[RunStatus]) -> list[Column]:
+    found = [
+        Column("seconds", "time", [round(run.elapsed_s, 1) for run in runs]),
+        Column("cost", "cost", [run.cost if run.price_per_hour else None for run in runs]),
+    ]
     if any(run.earlier_runs for run in runs):
         found.append(Column("count", "earlier_runs", [len(run.earlier_runs) for run in runs]))
         found.append(Column("cost", "total_cost", [run.total_cost or None for run in runs]))
-    for name in metric_names(entries)[:max_metrics]:
-        series = [entry.metrics.job.get(name) for entry in entries]
-        found.append(Column("final", name, [one.latest if one else None for one in series]))
-        is_curve = any(one and one.count > 1 for one in series)
-        if is_curve and (lower := is_lower_better(name)) is not None and "best" not in name:
-            found.append(Column("best", name, [_best(one, lower) for one in series]))
-    for name in _distinct(entry.metrics.texts for entry in entries)[:max_metrics]:
-        found.append(Column("final", name, [entry.metrics.texts.get(name) for entry in entries]))
     return found
+
+
+def metric_columns(metric: Metric, name: str) -> list[Column]:
+    goal, series = metric.goal, metric.series
+    found = [Column("final", name, [one.latest if one else None for one in series], goal)]
+    if goal and metric.is_curve and "best" not in name:
+        bests: list[Value] = [one.best(goal) if one else None for one in series]
+        found.append(Column("best", name, bests, goal))
+    return found
+
+
+def text_columns(entries: Sequence[ReportedRun]) -> list[Column]:
+    return [
+        Column("final", name, [entry.metrics.texts.get(name) for entry in entries])
+        for name in _distinct(entry.metrics.texts for entry in entries)
+    ]
 
 
 def as_number(value: Value) -> float | None:
@@ -51,11 +66,6 @@ def as_number(value: Value) -> float | None:
     if isinstance(value, str):
         return float(value) if _NUMBER.fullmatch(value) and math.isfinite(float(value)) else None
     return value
-
-
-def _best(series: Series | None, is_lower: bool) -> float | None:
-    values = (value for _, _, value in (series.points if series else ()))
-    return (min if is_lower else max)(values, default=None)
 
 
 def _distinct(groups: Iterable[Iterable[str]]) -> list[str]:

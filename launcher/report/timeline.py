@@ -1,7 +1,7 @@
 """Where each pod's billed time went."""
 
 import enum
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -46,40 +46,65 @@ class Span(NamedTuple):
 class Lane(NamedTuple):
     name: str
     spans: list[Span]
-    is_guest: bool = False  # a run on the shared pod above it
 
 
 class PodTime(NamedTuple):
-    lanes: list[Lane]
-    seconds: dict[Period, float]  # each moment counts once
+    lane: Lane  # its spans do not overlap, so each moment counts once
+    guests: list[Lane]  # the runs of a shared pod
     price_per_hour: float
+
+    @property
+    def seconds(self) -> dict[Period, float]:
+        seconds: dict[Period, float] = defaultdict(float)
+        for span in self.lane.spans:
+            seconds[span.phase] += span.end_s - span.start_s
+        return seconds
+
+
+class Share(NamedTuple):
+    phase: Period
+    seconds: float
+    cost: float
 
 
 def pod_times(entries: Sequence[ReportedRun], moment: datetime) -> list[PodTime]:
-    """One item for each pod. A run that is still live counts up to `moment`."""
+    """One item for each pod that was rented. A run that is still live counts up to `moment`."""
     by_pod: dict[str, list[ReportedRun]] = {}
     for entry in entries:
-        by_pod.setdefault(entry.run.pod_run_id, []).append(entry)
+        if (entry.shared_pod or entry.run).had_pod:
+            by_pod.setdefault(entry.run.pod_run_id, []).append(entry)
     return [_pod_time(together, moment) for together in by_pod.values()]
+
+
+def shares(pods: Sequence[PodTime]) -> list[Share]:
+    """What these pods together spent on each period that took any time."""
+    spent = [(pod.seconds, pod.price_per_hour / 3600) for pod in pods]
+    found = (
+        Share(
+            phase,
+            sum(seconds[phase] for seconds, _ in spent),
+            sum(seconds[phase] * price for seconds, price in spent),
+        )
+        for phase in Period
+    )
+    return [share for share in found if share.seconds]
 
 
 def _pod_time(entries: Sequence[ReportedRun], moment: datetime) -> PodTime:
     shared = entries[0].shared_pod
     pod = shared or entries[0].run
-    lanes = [Lane(x.name, _spans(x.run, pod.created_at, moment), bool(shared)) for x in entries]
+    lanes = [Lane(x.name, _spans(x.run, pod.created_at, moment)) for x in entries]
+    spans = [span for lane in lanes for span in lane.spans]
+    name, guests = lanes[0].name, []
     if shared:
         own = _spans(shared, shared.created_at, moment)
-        own = [
-            span if span.phase in _PREPARING else span._replace(phase=Period.IDLE) for span in own
-        ]
-        lanes.sort(key=lambda lane: lane.spans[0].start_s if lane.spans else float("inf"))
-        guests = [span for lane in lanes for span in lane.spans]  # drawn over the idle time
-        lanes.insert(0, Lane(shared.name or shared.pod_name, own + guests))
-    elif pod.held_until and pod.cost and pod.price_per_hour and (spans := lanes[0].spans):
+        spans += [x if x.phase in _PREPARING else x._replace(phase=Period.IDLE) for x in own]
+        name = shared.name or shared.pod_name
+        guests = sorted((lane for lane in lanes if lane.spans), key=lambda x: x.spans[0].start_s)
+    elif pod.held_until and pod.cost and pod.price_per_hour and spans:
         # The end is worked out from the cost, as the hold may have been cut short.
         spans.append(Span(Period.HELD, spans[-1].end_s, 3600 * pod.cost / pod.price_per_hour))
-    seconds = _each_moment_once([span for lane in lanes for span in lane.spans])
-    return PodTime(lanes, seconds, pod.price_per_hour or 0)
+    return PodTime(Lane(name, _each_moment_once(spans)), guests, pod.price_per_hour or 0)
 
 
 def _spans(run: RunStatus, origin: datetime, moment: datetime) -> list[Span]:
@@ -95,9 +120,16 @@ def _spans(run: RunStatus, origin: datetime, moment: datetime) -> list[Span]:
     return spans
 
 
-def _each_moment_once(spans: Sequence[Span]) -> dict[Period, float]:
-    seconds: dict[Period, float] = defaultdict(float)
-    for start_s, end_s in pairwise(sorted({edge for span in spans for edge in span[1:]})):
-        during = (span.phase for span in spans if span.start_s <= start_s and end_s <= span.end_s)
-        seconds[min(during, key=_PRECEDENCE.index, default=Period.IDLE)] += end_s - start_s
-    return seconds
+def _each_moment_once(spans: Sequence[Span]) -> list[Span]:
+    changes: dict[float, Counter[Period]] = defaultdict(Counter)
+    for phase, start_s, end_s in (span for span in spans if span.start_s < span.end_s):
+        changes[start_s][phase] += 1
+        changes[end_s][phase] -= 1
+    going_on: Counter[Period] = Counter()
+    flat: list[Span] = []
+    for start_s, end_s in pairwise(sorted(changes)):
+        going_on += changes[start_s]
+        phase = min(going_on, key=_PRECEDENCE.index, default=Period.IDLE)
+        is_continued = flat and flat[-1].phase == phase
+        flat.append(Span(phase, flat.pop().start_s if is_continued else start_s, end_s))
+    return flat

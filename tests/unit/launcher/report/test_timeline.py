@@ -3,7 +3,7 @@ import pytest
 from agent.core.metrics.stored import Metrics
 from launcher.api.report_data import ReportedRun
 from launcher.report.timeline import Period, pod_times
-from tests.support.reported_runs import reported_run
+from tests.support.reported_runs import QUEUED, reported_run
 from tests.support.runs import a_run, after, phases
 
 
@@ -38,3 +38,10 @@ def test_a_live_run_counts_up_to_now_and_a_newer_agents_phase_is_idle():
     live = reported_run("A", phases=phases(training=10, evaluating=30), finished_at=None)
     (time,) = pod_times([live], after(45))
     assert time.seconds == {Period.BOOT: 10, Period.TRAINING: 20, Period.IDLE: 15}
+
+
+def test_a_run_that_never_had_a_pod_has_no_billed_time():
+    given_up = reported_run("given up", phases=[], status="cancelled")
+    booting = reported_run("booting", phases=[], pod_id="1", status="starting", finished_at=None)
+    (time,) = pod_times([reported_run("waits", **QUEUED), given_up, booting], after(45))
+    assert (time.lane.name, time.seconds) == ("booting", {Period.BOOT: 45})
