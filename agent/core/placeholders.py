@@ -18,7 +18,8 @@ PLACEHOLDERS = {
 }
 RESUME_ARGS = "resume_args"
 LAST_SAVE = "MAYFLY_LAST_SAVE"  # set when a save was restored; {last_save} in `resume_args`
-BRACED = re.compile(r"(?<!\$)\{(\w+)\}")
+NAME = r"\w+(?:[.-]\w+)*"  # such as lr, optimizer.lr or batch-size
+BRACED = re.compile(rf"(?<!\$)\{{({NAME})\}}")
 _SHELL_TOKEN = re.compile(rf"{BRACED.pattern}|\$\(|.", re.DOTALL)
 _HEREDOC = re.compile(r"""(?<!<)<<-?[ \t]*['"\\]?([A-Za-z_][\w.-]*)""")
 _OPAQUE = re.compile(r"`[^`]*`|\$\{[^}\n]*\}|(?<!\S)\[\[\s.*?\s\]\]", re.DOTALL)
@@ -27,7 +28,7 @@ _SHELL_OPTIONS = re.compile(r"((--[a-z-]+|[-+][a-zA-Z]*[oO] \w+|[-+][a-zA-Z]+) )
 
 
 def variable_of(parameter: str) -> str:
-    return f"MAYFLY_PARAM_{parameter.upper()}"
+    return f"MAYFLY_PARAM_{re.sub('[.-]', '_', parameter).upper()}"
 
 
 def as_line(command: Command) -> str:
@@ -38,6 +39,15 @@ def fill_in(text: str, env: Mapping[str, str], parameters: Iterable[str] = ()) -
     """Fills in placeholders without quoting. Use it only for text that no shell will read."""
     variables = _variables(env, parameters)
     return BRACED.sub(lambda m: env[variables[m[1]]] if m[1] in variables else m[0], text)
+
+
+def preview(command: Command, model: str, params: Mapping[str, str]) -> Command:
+    """The command with the values written out. Those that only the pod knows stay placeholders."""
+    env = {variable_of(name): value for name, value in params.items()}
+    env[PLACEHOLDERS["model"]] = model
+    if isinstance(command, str):
+        return _filled_line(command, env, params, as_literal=True)
+    return [fill_in(word, env, params) for word in command]
 
 
 def with_resume_args(
@@ -90,8 +100,10 @@ def shell_in(words: Sequence[str]) -> tuple[str, int] | None:
 
 
 def _variables(env: Mapping[str, str], parameters: Iterable[str]) -> dict[str, str]:
-    last_save = {"last_save": LAST_SAVE} if LAST_SAVE in env else {}
-    return last_save | {name: variable_of(name) for name in parameters} | PLACEHOLDERS
+    """The variable of each placeholder that has a value."""
+    own = {name: variable_of(name) for name in parameters}
+    known = {"last_save": LAST_SAVE} | own | PLACEHOLDERS
+    return {name: variable for name, variable in known.items() if variable in env}
 
 
 def to_argv(

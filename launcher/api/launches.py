@@ -10,11 +10,13 @@ from launcher.api.client import require_known_settings
 from launcher.api.names import Name, word_for
 from launcher.api.runs import RunClient
 from launcher.base.errors import ConfigError
+from launcher.launch.parameters import several
 from launcher.launch.payload import Payload
 from launcher.launch.planning import plan_runs
 from launcher.launch.resume import plan_resume
+from launcher.launch.search.trials import Points, Search, Sweep, find_trials
 from launcher.launch.spawn import Spawn
-from launcher.launch.sweeps import Grid, several
+from launcher.launch.sweeps import Grid
 from launcher.providers.offers import Offer
 from launcher.runs.status import RunStatus
 
@@ -29,6 +31,11 @@ class LaunchClient(RunClient):
         *,
         configs: Sequence[str | Path] = (),
         grid: Grid | None = None,
+        search: Search | None = None,
+        samples: int | None = None,
+        seed: int | None = None,
+        points: Points | None = None,
+        sweep: Sweep | None = None,
         group: str | None = None,
         again: bool = False,
         manifest: Path | None = None,
@@ -36,6 +43,16 @@ class LaunchClient(RunClient):
     ) -> Spawn:
         """Checks a launch and finds its offers, changing nothing. Settings are spawn's flags."""
         require_known_settings(settings)
+        trials = find_trials(
+            self.project,
+            settings,
+            bool(command),
+            search=search,
+            samples=samples,
+            seed=seed,
+            points=points,
+            sweep=sweep,
+        )
         runs = plan_runs(
             self.project,
             several(models),
@@ -44,6 +61,7 @@ class LaunchClient(RunClient):
             several(configs),
             grid,
             clock=self.fleet.clock,
+            trials=trials,
         )
         return Spawn(self.fleet, runs, Payload(self.project, runs), manifest, group, again)
 
@@ -54,12 +72,18 @@ class LaunchClient(RunClient):
         *,
         configs: Sequence[str | Path] = (),
         grid: Grid | None = None,
+        search: Search | None = None,
+        samples: int | None = None,
+        seed: int | None = None,
+        points: Points | None = None,
+        sweep: Sweep | None = None,
         group: str | None = None,
         again: bool = False,
         **settings: object,
     ) -> list[RunStatus]:
         """Starts a run for each model, config and point of the grid.
 
+        These are crossed with the points of `search`, `points` or `sweep`, if one is given.
         Returns once every pod looks after itself. A run that got no pod comes back as failed.
         """
         launch = self.plan(
@@ -67,6 +91,11 @@ class LaunchClient(RunClient):
             command,
             configs=configs,
             grid=grid,
+            search=search,
+            samples=samples,
+            seed=seed,
+            points=points,
+            sweep=sweep,
             group=group,
             again=again,
             manifest=None,

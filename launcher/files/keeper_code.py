@@ -23,7 +23,15 @@ SETUP = (
     "launcher.providers.vast.provider, boto3' 2>/dev/null || "
     "python3 -m pip install --quiet --no-compile --disable-pip-version-check -r requirements.txt"
 )
-_NOT_FOR_KEEPING = {"huggingface-hub", "jinja2", "nvidia-ml-py", "plotly", "py-spy", "runpod"}
+_NOT_FOR_KEEPING = {
+    "huggingface-hub",
+    "jinja2",
+    "nvidia-ml-py",
+    "plotly",
+    "py-spy",
+    "pyyaml",
+    "runpod",
+}
 
 
 def upload_keeper_code(project: Project) -> str:

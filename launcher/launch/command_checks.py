@@ -20,13 +20,13 @@ from agent.core.placeholders import (
 )
 from launcher.base.errors import ConfigError, did_you_mean
 from launcher.base.reporter import Reporter
+from launcher.launch.parameters import is_compound
 
 
 def check_commands(
     commands: Sequence[Command],
     params: Mapping[str, str],
     resume_args: str,
-    reporter: Reporter,
 ) -> None:
     """Refuse commands that are bound to fail. The first is the training command."""
     known = [*PLACEHOLDERS, *params]
@@ -36,7 +36,7 @@ def check_commands(
         (word, extra)
         for command, extra in zip([*commands, resume_args], allowed, strict=True)
         for word in _placeholders(command)
-        if word != extra
+        if word != extra and _could_be_meant(word, params)
     ]
     for word, extra in words:
         if word in (RESUME_ARGS, "last_save") and word not in known:
@@ -49,8 +49,14 @@ def check_commands(
     _refuse_background(commands[0])
     if resume_args:
         _check_resume_args(commands[0], resume_args, params)
+
+
+def warn_of_unused(command: Command, params: Mapping[str, str], reporter: Reporter) -> None:
+    for word in _placeholders(command) if params else ():
+        if not _could_be_meant(word, params):
+            reporter.warn(f"No parameter is called {word}, so {{{word}}} stays as it is.")
     for name in params:
-        if not any(w in "".join(commands[0]) for w in (f"{{{name}}}", variable_of(name))):
+        if not any(w in "".join(command) for w in (f"{{{name}}}", variable_of(name))):
             reporter.warn(
                 f"The command has no {{{name}}}, so the job must read ${variable_of(name)}."
             )
@@ -60,8 +66,13 @@ def check_output_paths(paths: Sequence[str], params: Mapping[str, str]) -> None:
     known = [*PLACEHOLDERS, *params]
     for word in (word for path in paths for word in BRACED.findall(path) if word not in known):
         # Without a sweep, as in `doctor`, it may be the parameter of one.
-        if (hint := did_you_mean(word, known)) or params:
+        if ((hint := did_you_mean(word, known)) or params) and _could_be_meant(word, params):
             raise ConfigError(f"[outputs] paths has an unknown placeholder {{{word}}}.{hint}")
+
+
+def _could_be_meant(word: str, params: Mapping[str, str]) -> bool:
+    """Unless the sweep has such names, a word like {model.name} is the program's own syntax."""
+    return not is_compound(word) or any(map(is_compound, params))
 
 
 def as_shell_text(words: Command | None) -> str:

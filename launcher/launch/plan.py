@@ -35,6 +35,7 @@ from launcher.launch.command_checks import (
     as_shell_text,
     has_resume_args_placeholder,
 )
+from launcher.launch.parameters import is_compound
 from launcher.launch.sweeps import name_of
 from launcher.project.schema import Config, LimitSettings, OutputSettings
 from launcher.providers.base import POD_PREFIX, Order
@@ -141,6 +142,9 @@ class PlannedRun:
             "strict": settings.strict,
             "[outputs]": settings.outputs != OutputSettings(),
             "isolate": self.members and settings.group.isolate,
+            "prune_after": settings.group.prune_after,
+            "[metrics]": settings.metrics.patterns,
+            "a parameter with a dot or a hyphen in its name": any(map(is_compound, self.params)),
             "`after` on a shared pod": any(member.after for member in self.members),
             "saves outside {checkpoints}": self.resumes_found_saves,
             "a secret's value in the command (write '$NAME' in its place)": has_hidden_secrets(

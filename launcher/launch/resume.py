@@ -15,7 +15,7 @@ from agent.core.records.run import Launch, Spec
 from agent.core.results.places import PATHS, PROJECT
 from launcher.base.errors import ConfigError
 from launcher.image.record import last_build
-from launcher.launch.command_checks import as_shell_text
+from launcher.launch.command_checks import as_shell_text, warn_of_unused
 from launcher.launch.continuation import (
     PinnedFiles,
     earlier_settings,
@@ -116,6 +116,8 @@ def _continuation(
     command = settings.command or spec.command
     variant = Variant(launch.model, spec.params)
     run = plan_run(fleet.project, variant, settings, command, launch.position, fleet.clock)
+    if update:
+        warn_of_unused(run.command, run.params, fleet.reporter)
     run, scopes = with_saves(fleet, run, spec, unproven)
     return run if update else with_stages_of(run, launch, spec), scopes
 

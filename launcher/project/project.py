@@ -84,6 +84,7 @@ class Project:
         model: str = "",
         earlier: Table | None = None,
         with_variables: bool = True,
+        defaults: Table | None = None,
     ) -> Config:
         """Returns the settings of one model.
 
@@ -91,7 +92,7 @@ class Project:
         the config file. `earlier` holds the settings of a resumed run, which replace the file's.
         """
         own = self._table.get("models", {}).get(model, {})
-        table = merge(self._table, own)
+        table = merge(merge(defaults or {}, self._table), own)
         names_gpu = own.get("pod", {}).get("gpu") or (flags or {}).get("gpu")
         if names_gpu and "cpus" not in own.get("pod", {}):  # it outranks `cpus` under [pod]
             table = merge(table, {"pod": {"cpus": 0}})

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from agent.core.placeholders import Command, preview
 from agent.core.records import pod_env
 from launcher.base.text import dollars
 from launcher.launch.costs import estimate
@@ -20,8 +21,12 @@ def print_dry_run(launch: Spawn, as_json: bool) -> None:
         return
     for pod in launch.rented:
         for run in pod.runs:
-            echo(f"{run.name} would run: {run.command}")
+            echo(f"{run.name} would run: {_filled(run)}")
         _print_requests(launch.requests[pod.name], pod.settings.secrets)
+
+
+def _filled(run: PlannedRun) -> Command:
+    return preview(run.command, run.model, run.params)
 
 
 def _items(launch: Spawn, pod: PlannedRun) -> list[dict[str, Any]]:
@@ -30,7 +35,8 @@ def _items(launch: Spawn, pod: PlannedRun) -> list[dict[str, Any]]:
     guess = estimate(pod, requests, launch.past_runs, launch.is_detached)
     return [
         {
-            **{key: getattr(run, key) for key in ("run_id", "model", "name", "params", "command")},
+            **{key: getattr(run, key) for key in ("run_id", "model", "name", "params")},
+            "command": _filled(run),
             **dict.fromkeys(("pod_id", "reason", "exit_code", "cost")),
             "status": "starting",
             "dry_run": True,

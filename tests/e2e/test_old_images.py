@@ -150,6 +150,8 @@ def test_it_is_given_no_resume_whose_saves_it_would_not_restore(user, runpod, ol
         ('outputs.exclude = ["wandb"]', [], "[outputs]"),
         ('outputs.max_size = "1GB"', [], "[outputs]"),
         ("", ["--pods", "1", "--isolate"], "isolate"),
+        ("", ["--pods", "1", "--search", "n=1..9", "--samples", "2"], "isolate"),
+        ("", ["--grid", "opt.lr=1"], "a parameter with a dot or a hyphen in its name"),
         ("models.B.strict = true", ["--pods", "1"], "strict"),
     ],
 )

@@ -72,3 +72,52 @@ def test_a_misspelt_setting_is_refused_before_anything_is_rented(mayfly, world, 
     with pytest.raises(ConfigError, match="Did you mean max_price"):
         getattr(mayfly, method)(*args, max_prise=1)
     assert world.cloud.calls == []
+
+
+FORMS = {
+    "search": {"search": {"opt.lr": [1, 2]}, "samples": 2, "seed": 3},
+    "points": {"points": [{"opt": {"lr": 1}}, {"opt.lr": 2}]},
+    "sweep": {"sweep": {"method": "grid", "parameters": {"opt.lr": {"values": [1, 2]}}}},
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_of_search_starts_its_points_isolated(mayfly, world, form):
+    runs = mayfly.spawn(command="train {opt.lr}", pods=1, **FORMS[form])
+    assert [run.params for run in runs] == [{"opt.lr": "1"}, {"opt.lr": "2"}]
+    assert world.fleet.records(runs[0].shared_pod).spec().isolate
+
+
+def test_isolation_is_only_the_default_of_a_search(mayfly, world):
+    def is_isolated(**arguments):
+        return mayfly.plan(command="train", **arguments).runs[0].settings.group.isolate
+
+    assert not is_isolated(grid={"lr": [1]})
+    assert not is_isolated(isolate=False, **FORMS["points"])
+    world.configure('group.isolate = false\npod.provider = "runpod"')
+    mayfly.project = world.fleet.project
+    assert not is_isolated(**FORMS["points"])
+
+
+def test_a_search_says_when_its_space_is_smaller_than_it_seems(mayfly, world):
+    assert len(mayfly.plan(command="train {p}", search={"p": "0..1"}, samples=5000).runs) == 2
+    assert "For fractions, write 0..1.0" in world.reporter.text
+    assert "only 2 points, not 5,000" in world.reporter.text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ({"grid": [{"lr": 1}]}, "Give a list of dicts as `points`"),
+        ({"points": {"lr": [1, 2]}}, "is no point"),
+        ({"points": []}, "no points"),
+        ({"points": [{"lr": 1}, {"lr": "1"}]}, "item 1: this point is a duplicate of item 0"),
+        ({"search": ["lr=1..5"], "samples": 2}, "takes a dict"),
+        ({"search": {"lr": "1..5"}, "samples": 2.5}, "whole number"),
+        ({"sweep": 3}, "takes the path"),
+    ],
+)
+def test_a_sweep_of_the_wrong_shape_is_refused(mayfly, world, arguments, said):
+    with pytest.raises(ConfigError, match=said):
+        mayfly.spawn(command="train", **arguments)
+    assert world.cloud.calls == []
