@@ -37,7 +37,7 @@ class KeepClient(RunClient):
     ) -> list[RunStatus]:
         """Like `wait_for_pods`, and keeps their group meanwhile. The runs must be of one group."""
         with Keeper(self.fleet, runs[0].group) as keeper:
-            ended = wait_for_runs(self.fleet, runs, on_log, meanwhile=keeper.look_if_due)
+            ended = wait_for_runs(self.fleet, runs, on_log, keep=keeper.look_if_due)
             ended = wait_for_pods_to_go(self.fleet, ended)
             keeper.finish_if_over()
         wait_for_pods_to_go(self.fleet, keepers.keepers_of(self.fleet, ended))

@@ -24,19 +24,23 @@ def wait_for_runs(
     runs: Sequence[RunStatus],
     write: Write | None,
     timeout_s: float | None = None,
-    meanwhile: Callable[[], object] = lambda: None,
+    keep: Callable[[], object] | None = None,
 ) -> list[RunStatus]:
     """Return the runs once all are over. `write` gets their logs. It outlasts a store's outage.
 
-    A keeper's retry takes its run's place. `meanwhile` is called before each look.
+    A keeper's retry takes its run's place. A caller that is the keeper itself gives `keep`, which
+    is called before each look.
     """
     latest = {run.run_id: run for run in runs}  # by the id that was given
     logs, warnings = LogsSideBySide(fleet.store, runs), LiveWarnings(fleet.reporter)
     pending, started = {run_id: run_id for run_id in latest}, fleet.clock.monotonic()
     while pending:
-        meanwhile()
+        if keep:
+            keep()
         try:
-            current = with_keeper_warnings(fleet, fleet.statuses(list(pending)))
+            current = fleet.statuses(list(pending))
+            if not keep:  # the caller's own mark lapses while a laptop sleeps
+                current = with_keeper_warnings(fleet, current)
             if not current:
                 raise RecordError(f"The records of {next(iter(pending))} can no longer be read.")
             if write:  # after the status: a run that is over has its whole log in the store

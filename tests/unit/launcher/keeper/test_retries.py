@@ -286,3 +286,16 @@ def test_the_webhook_hears_once_of_each_loss_and_of_the_groups_end(world, heard)
         2,
     )
     assert summary["text"].startswith("The group g of project has ended: 1 succeeded, 1 lost")
+
+
+def test_a_launcher_that_keeps_its_group_still_retries_after_the_laptop_has_slept(world):
+    first = world.spawn(retries=1)
+
+    def sleep_through_the_loss():
+        world.pod(first).delete()
+        world.clock._epoch += 3600  # the monotonic clock stands still meanwhile
+
+    world.clock.after(1, sleep_through_the_loss)
+    world.clock.after(90, lambda: world.cloud.made[-1].agent.finish())
+    (ended,) = world.client().keep_and_wait([first])
+    assert (ended.status, ended.earlier_runs) == ("succeeded", [first.run_id])
