@@ -49,7 +49,9 @@ def wait_for_runs(
             warnings.show(current)
             for run in current:
                 latest[pending[run.run_id]] = run
-                if run.retried_as:
+                if run.retried_as in pending:  # both were given
+                    del latest[pending.pop(run.run_id)]
+                elif run.retried_as:
                     pending[run.retried_as] = pending.pop(run.run_id)
                 elif not _goes_on(fleet, run):
                     del pending[run.run_id]

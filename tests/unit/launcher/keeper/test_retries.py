@@ -299,3 +299,11 @@ def test_a_launcher_that_keeps_its_group_still_retries_after_the_laptop_has_slep
     world.clock.after(90, lambda: world.cloud.made[-1].agent.finish())
     (ended,) = world.client().keep_and_wait([first])
     assert (ended.status, ended.earlier_runs) == ("succeeded", [first.run_id])
+
+
+def test_wait_takes_a_run_and_its_retry_together(world):
+    first = world.spawn(retries=1)
+    world.pod(first).delete()
+    retry = world.keep()["A"]
+    world.clock.after(60, world.agent(retry).finish)
+    assert [run.status for run in world.client().wait(first, retry)] == ["succeeded"]
