@@ -2,18 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
 from agent.core.records.keeping import Keeping
-from agent.core.records.model import LaunchRole, Status, traits_of
+from agent.core.records.model import LaunchRole, Status
 from agent.core.records.run import Launch
 from launcher.runs.fleet import Fleet
+from launcher.runs.retry_rule import may_be_replaced
 from launcher.runs.status import RunStatus
-
-# The `spawn` that saw a pod fail to start gets this long to replace it itself.
-LEFT_TO_SPAWN_FOR = timedelta(seconds=15)
 
 
 class Attempt(NamedTuple):
@@ -73,8 +71,7 @@ class GroupView:
         if pod.run.status == Status.LOST and not run.outputs_complete:
             last_sign_at = pod.run.heartbeat_at or pod.run.created_at
             return bool(pod.launch.ended_at and pod.launch.ended_at >= last_sign_at)
-        is_fresh = self.moment - (run.finished_at or self.moment) < LEFT_TO_SPAWN_FOR
-        return not (traits_of(run.reason).never_ran and is_fresh)
+        return not may_be_replaced(run, self.moment)
 
     def has_failed_for_good(self, attempt: Attempt) -> bool:
         run = attempt.run

@@ -1,8 +1,13 @@
 """Which endings a keeper goes on from."""
 
+from datetime import datetime, timedelta
+
 from agent.core.records.model import PodState, Reason, Status, traits_of
 from agent.core.records.run import Launch, State
 from launcher.runs.status import RunStatus
+
+# The launcher that saw a pod fail to start gets this long to replace it itself.
+REPLACED_WITHIN = timedelta(seconds=15)
 
 
 def is_retry_due(run: RunStatus, launch: Launch, pod: Launch, state: State | None) -> bool:
@@ -25,6 +30,11 @@ def is_retry_due(run: RunStatus, launch: Launch, pod: Launch, state: State | Non
     else:  # on a shared pod, the stage that failed before this one may be retried
         is_worth_it = traits_of(reason).is_retried or reason == Reason.STAGE_FAILED
     return is_worth_it and terms.retries_left > 0
+
+
+def may_be_replaced(run: RunStatus, moment: datetime) -> bool:
+    is_fresh = moment - (run.finished_at or moment) < REPLACED_WITHIN
+    return is_fresh and traits_of(run.reason).never_ran
 
 
 def clearly_more_gb(vram_gb: int) -> int:

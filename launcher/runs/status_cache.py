@@ -11,6 +11,7 @@ from agent import __version__
 from agent.core.records.model import PodState
 from agent.core.records.run import RUN_PLACEHOLDER, Launch
 from launcher.base import local_state
+from launcher.runs.retry_rule import may_be_replaced
 from launcher.runs.status import RunStatus
 
 # For this long after a run has ended badly, a launcher may still write down why.
@@ -41,7 +42,8 @@ class StatusCache:
         is_old = run.finished_at and moment - run.finished_at > UNEXPLAINED_FOR
         is_whole = run.outputs_complete and not run.held_until and launch.pod_id
         is_final = is_whole or (run.pod_state == PodState.GONE and is_old)
-        if is_final and run.liveness(moment).is_at_rest and not run.retry_is_due:
+        may_go_on = run.retry_is_due or may_be_replaced(run, moment)
+        if is_final and run.liveness(moment).is_at_rest and not may_go_on:
             with self._lock:
                 brief = msgspec.structs.replace(launch, settings={})
                 self.runs[run.run_id], self._is_dirty = Recorded(brief, run), True

@@ -10,6 +10,7 @@ from launcher.runs.fleet import Fleet
 from launcher.runs.keepers import no_keeper, with_keeper_warnings
 from launcher.runs.logs import LogsSideBySide
 from launcher.runs.pod_agents import is_coming_up
+from launcher.runs.retry_rule import may_be_replaced
 from launcher.runs.run_warnings import LiveWarnings
 from launcher.runs.status import RunStatus
 
@@ -68,6 +69,8 @@ def wait_for_runs(
 
 
 def _goes_on(fleet: Fleet, run: RunStatus) -> bool:
+    if may_be_replaced(run, fleet.clock.now()) and fleet.launch(run.run_id).keeping:
+        return True  # by the keeper that is starting it, which takes no retry for that
     has_keeper = no_keeper(run.group) not in run.warnings
     return not run.is_over or (run.retry_is_due and has_keeper) or is_coming_up(fleet, run)
 

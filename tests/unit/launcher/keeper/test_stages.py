@@ -1,9 +1,13 @@
 import pytest
 
 from agent.core.errors import MayflyError
+from agent.core.records.model import Reason
+from agent.core.records.run import Outcome
 from agent.core.transfer.manifest import read_entries
-from launcher.base.errors import ConfigError
+from launcher.base.errors import ConfigError, WaitTimeoutError
 from launcher.launch.costs import worst_case
+from launcher.launch.succession import take_over
+from tests.support.memory_provider import MemoryPod
 from tests.support.simulated_agent import FAILED, SUCCEEDED
 from tests.support.simulated_pod import SimulatedPod
 
@@ -177,3 +181,24 @@ def test_the_nearer_of_cpus_and_gpu_decides(world, toml, flags, cpus):
 def test_flags_that_contradict_cpus_are_refused(world, flags):
     with pytest.raises(ConfigError, match="Drop"):
         world.plan(cpus=2, **flags)
+
+
+def test_wait_follows_a_stage_whose_first_host_was_bad(world, mayfly, monkeypatch):
+    world.configure("models = { A = {}, B.after = 'A' }")
+    a, b = world.spawn_all("A", "B")
+    world.agent(a).finish()
+
+    def start_on_a_bad_host(pod):
+        world.cloud.on_create = MemoryPod.start
+        pod.start()
+        pod.agent.finish(Outcome.failed(Reason.BAD_HOST))
+
+    def look_before_the_replacement(*arguments):
+        with pytest.raises(WaitTimeoutError):
+            mayfly.wait(b, timeout_s=1)
+        return take_over(*arguments)
+
+    world.cloud.on_create = start_on_a_bad_host
+    monkeypatch.setattr("launcher.launch.spawn.take_over", look_before_the_replacement)
+    world.agent(world.keep()["B"]).finish()
+    assert [run.status for run in mayfly.wait(b)] == ["succeeded"]
