@@ -17,6 +17,7 @@ from launcher.launch.plan import PlannedRun
 from launcher.launch.record import new_launch
 from launcher.runs import catalogue
 from launcher.runs.fleet import Fleet
+from launcher.runs.keepers import refuse_if_queued
 from launcher.runs.lineage import id_after, next_id
 from launcher.runs.status import RunStatus
 from launcher.runs.wishes import state_wish
@@ -51,8 +52,7 @@ def require_ended(fleet: Fleet, attempts: Sequence[str]) -> list[RunStatus]:
     known = {run.run_id: run for run in fleet.statuses(attempts)}
     runs = [known.get(run_id) or fleet.status(run_id) for run_id in attempts]
     for run in runs:
-        if run.is_queued:
-            raise ConfigError(f"{run.run_id} is queued. `launcher keep {run.group}` starts it.")
+        refuse_if_queued(run)
         if run.liveness(fleet.clock.now()).needs_pod:
             raise ConfigError(
                 f"{run.run_id} still has its pod. End it first: `launcher down {run.run_id}`."

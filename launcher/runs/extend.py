@@ -20,6 +20,7 @@ from launcher.base.errors import ConfigError
 from launcher.base.text import dollars, duration, local_time
 from launcher.runs.deadline import Terms, grant, read_terms
 from launcher.runs.fleet import Fleet
+from launcher.runs.keepers import refuse_if_queued
 from launcher.runs.status import RunStatus
 
 TURN_S = 30.0
@@ -59,6 +60,7 @@ def _extend(
     max_cost: float | None,
 ) -> str:
     run, moment = fleet.status(run_id), fleet.clock.now()
+    refuse_if_queued(run)  # its pod's deadline and key will be made for the limits in its record
     if by_s and run.held_until and run.liveness(moment).is_held:
         return _extend_hold(fleet, run.pod_run_id, run.held_until, by_s)
     terms, price, pod = _terms_if_live(fleet, run), run.price_per_hour, run.shared_pod

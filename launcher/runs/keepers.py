@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from agent.core import layout
 from agent.core.errors import StoreError
 from agent.core.store.base import put_bytes
+from launcher.base.errors import ConfigError
 from launcher.runs.fleet import Fleet
 from launcher.runs.lineage import id_after
 from launcher.runs.liveness import Stage
@@ -81,6 +82,14 @@ def no_keeper(group: str | None) -> str:
         "No keeper is running, so no lost pod is replaced and no later stage starts. "
         f"`launcher keep {group}` carries on."
     )
+
+
+def refuse_if_queued(run: RunStatus) -> None:
+    if run.is_queued:
+        raise ConfigError(
+            f"{run.run_id} is queued, and has no pod yet. A keeper, such as "
+            f"`launcher keep {run.group}`, starts it when its turn comes."
+        )
 
 
 def _folder(project: str, group: str) -> str:

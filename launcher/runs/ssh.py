@@ -20,6 +20,7 @@ from launcher.base.errors import ConfigError
 from launcher.providers.base import ClusterProvider, Pod, SshProxyProvider
 from launcher.providers.registry import CLOUDS
 from launcher.runs.fleet import Fleet
+from launcher.runs.keepers import refuse_if_queued
 from launcher.runs.status import RunStatus
 from launcher.runs.wishes import state_wish
 
@@ -83,6 +84,7 @@ def ssh_command(
 
 
 def _require_pod(fleet: Fleet, run: RunStatus) -> None:
+    refuse_if_queued(run)
     # The pod of a member that has ended stays up for the other members.
     stays_up = run.liveness(fleet.clock.now()).needs_pod or run.role is LaunchRole.MEMBER
     if not (run.has_live_pod and stays_up):

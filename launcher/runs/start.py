@@ -16,6 +16,7 @@ from launcher.base.text import dollars, duration
 from launcher.runs.deadline import grant, read_terms
 from launcher.runs.down import bring_down, gone_within, record_ending
 from launcher.runs.fleet import Fleet
+from launcher.runs.keepers import refuse_if_queued
 from launcher.runs.status import RunStatus, may_hold_only_copy
 from launcher.runs.wait import SELF_TERMINATION_S
 from launcher.runs.wishes import read_wishes, state_wish
@@ -53,7 +54,8 @@ def pods_to_start(fleet: Fleet, name: str) -> list[str]:
 
 def start_pod(fleet: Fleet, run_id: str) -> Started | None:
     """Ask for the pod, without waiting. None if it is at work and was never stopped. Repeatable."""
-    terms, run = read_terms(fleet, run_id), fleet.status(run_id)
+    refuse_if_queued(run := fleet.status(run_id))
+    terms = read_terms(fleet, run_id)
     launch, clock = terms.launch, fleet.clock
     if run.has_live_pod:
         fleet.reporter.say(f"The pod of {run_id} is up already.")

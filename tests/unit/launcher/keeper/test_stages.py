@@ -202,3 +202,11 @@ def test_wait_follows_a_stage_whose_first_host_was_bad(world, mayfly, monkeypatc
     monkeypatch.setattr("launcher.launch.spawn.take_over", look_before_the_replacement)
     world.agent(world.keep()["B"]).finish()
     assert [run.status for run in mayfly.wait(b)] == ["succeeded"]
+
+
+def test_what_needs_a_pod_is_refused_for_a_queued_stage(world, mayfly):
+    judge = spawn(mayfly)["judge"]
+    for command in (lambda run: mayfly.extend(run, by_s=36000), mayfly.start):
+        with pytest.raises(MayflyError, match="is queued"):
+            command(judge)
+    assert not world.fleet.records(judge.run_id).control()
