@@ -13,12 +13,17 @@ from launcher.launch import cpu_pods
 from launcher.launch.plan import PlannedRun
 from launcher.project.project import Project
 from launcher.providers.registry import ANY, CLOUDS
+from launcher.runs.fleet import Fleet
 
 
-def packed_variables(project: Project, pods: Sequence[PlannedRun]) -> str:
+def packed_variables(fleet: Fleet, pods: Sequence[PlannedRun]) -> str:
     """The value of PACKED_VARIABLES."""
+    project = fleet.project
     variables = _of_store(project)
     providers = {cpu_pods.CLOUD.name, *(pod.provider for pod in pods)}
+    # Only its own cloud can show that an earlier attempt of the group is over.
+    earlier = fleet.launches(fleet.group(pods[0].group, this_project=True))
+    providers.update(launch.provider for launch in earlier.values())
     for name, cloud in CLOUDS.items():
         if providers & {name, ANY}:
             variables[cloud.key_variable] = cloud.find_key(project)

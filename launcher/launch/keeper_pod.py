@@ -79,7 +79,7 @@ def plan_keeper(
         provider=cloud.name,
         command=[*KEEP, first.group],
         settings=replace(settings, secrets=[PACKED_VARIABLES]),
-        env=env | {PACKED_VARIABLES: packed_variables(project, pods)},
+        env=env | {PACKED_VARIABLES: packed_variables(fleet, pods)},
         group=first.group,
         project=first.project,
         is_keeper=True,

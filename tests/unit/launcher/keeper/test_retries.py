@@ -1,3 +1,6 @@
+import base64
+import json
+
 import pytest
 
 from agent.core.errors import MayflyError
@@ -5,6 +8,7 @@ from agent.core.records.model import Phase, Reason
 from agent.core.records.run import Outcome
 from launcher.base.errors import ConfigError, CreateUncertainError, NoCapacityError, ProviderError
 from launcher.keeper.loop import Keeper
+from launcher.project.project import PACKED_VARIABLES
 from tests.support.in_process_agent import refuse
 from tests.support.simulated_agent import CANCELLED, FAILED, SUCCEEDED
 
@@ -307,3 +311,15 @@ def test_wait_takes_a_run_and_its_retry_together(world):
     retry = world.keep()["A"]
     world.clock.after(60, world.agent(retry).finish)
     assert [run.status for run in world.client().wait(first, retry)] == ["succeeded"]
+
+
+def test_a_keepers_pod_can_ask_every_cloud_that_its_group_has_used(world, monkeypatch):
+    monkeypatch.setenv("VAST_API_KEY", "vast-key")
+    world.pod(world.spawn(provider="vast", retries=1)).delete()
+
+    def keys_of(launch):
+        return json.loads(base64.b64decode(launch.keeper.env[PACKED_VARIABLES]))
+
+    flags = {"provider": "runpod", "keeper": True}
+    assert "VAST_API_KEY" in keys_of(world.client().plan_resume("A", **flags))
+    assert "VAST_API_KEY" not in keys_of(world.client().plan("B", "train", **flags))
