@@ -163,7 +163,8 @@ def run_launch(client: Mayfly, launch: Spawn, flags: dict[str, Any]) -> None:
 
 def _pick_offers(client: Mayfly, launch: Spawn) -> None:
     def choose(offers: list[Offer]) -> list[Offer]:
-        picked, pods = offers_view.pick_offers(offers), len(launch.pods)
+        picked = offers_view.pick_offers(offers)
+        pods = sum(not (pod.awaited or pod.settings.pod.cpus) for pod in launch.pods)
         if all(offer.machine for offer in picked) and len(picked) < pods:
             raise click.UsageError(f"A Vast offer is one pod. Pick {pods}, or give --pods.")
         return picked

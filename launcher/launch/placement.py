@@ -65,9 +65,10 @@ class Placement:
     def candidates(self, run: PlannedRun, created_at: datetime) -> list[Request]:
         """Returns the requests that the run may try, the best first."""
         order, pod, names = run.order(created_at), run.settings.pod, self._names(run)
+        kinds = run.keeping.picked if run.keeping else ()  # the offers themselves may be gone
 
         def ask(name: str, wanted: PodSettings) -> list[Request]:
-            if not self.shortlists:
+            if kinds or not self.shortlists:
                 wanted = replace(wanted, max_price=wanted.max_price or ANY_PRICE)
             settings = replace(order.settings, pod=wanted)
             needs = list(order.new_settings)
@@ -94,6 +95,8 @@ class Placement:
         ]
         if self.picked and not pod.cpus:
             found = [r for o in self.picked for r in found if r.offer and r.offer.id == o.id]
+        elif kinds:
+            found = [r for r in found if r.offer and (r.offer.provider, r.offer.gpu) in kinds]
         return sorted(found, key=self._is_unpromising)
 
     def unasked_filters(self, run: PlannedRun) -> str:

@@ -116,7 +116,7 @@ class Spawn(LaunchPlan):
     def _settle_terms(self) -> None:
         rented = self.rented
         if self.keeper or self.needs_keeper:
-            rented = with_terms(self.fleet.project, rented, self.requests)
+            rented = with_terms(self.fleet.project, rented, self.requests, self.placement.picked)
         self.keeper = next((pod for pod in rented if pod.is_keeper), None)
         pods = [pod for pod in rented if not pod.is_keeper]
         self._keep_only([run for pod in pods for run in pod.runs], pods)

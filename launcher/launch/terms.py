@@ -14,13 +14,17 @@ from launcher.launch.placement import highest_price
 from launcher.launch.plan import PlannedRun
 from launcher.project.project import Project
 from launcher.providers.base import Request
+from launcher.providers.offers import Offer
 
 # How long a keeper looks for a pod to rent, unless `wait_for_capacity` is set.
 CAPACITY_PATIENCE_S = 2 * 3600.0
 
 
 def with_terms(
-    project: Project, pods: Sequence[PlannedRun], requests: Mapping[str, Sequence[Request]]
+    project: Project,
+    pods: Sequence[PlannedRun],
+    requests: Mapping[str, Sequence[Request]],
+    picked: Sequence[Offer],
 ) -> list[PlannedRun]:
     """The pods of one round, its keeper's included. Together they get its stated worst case."""
     worst = {pod.name: worst_case(pod, requests[pod.name], is_detached=False) for pod in pods}
@@ -40,6 +44,7 @@ def with_terms(
             batch=pod.run_id,
             out_of=pod.runs[0].out_of,
             keeper=keeper,
+            picked=() if pod.settings.pod.cpus else tuple((o.provider, o.gpu) for o in picked),
             largest_vram_gb=max(named, default=0),
             gpu_needs=(needs[0], needs[1], needs[2] if needs[2] < math.inf else None, needs[3])
             if needs and not others

@@ -22,6 +22,7 @@ class Keeping(msgspec.Struct, kw_only=True, frozen=True):
     is_retry: bool = False  # an earlier attempt of this round had a pod
     spent: float = 0  # in dollars, by the earlier attempts of this round
     spent_s: float = 0
+    picked: tuple[tuple[str, str], ...] = ()  # the cloud and the GPU of each offer from `--pick`
     largest_vram_gb: int = 0  # among the GPUs that were named
     # The driver and the cards that the job needs, which only the user's project can tell.
     gpu_needs: tuple[str | None, float, float | None, str] | None = None

@@ -210,3 +210,12 @@ def test_what_needs_a_pod_is_refused_for_a_queued_stage(world, mayfly):
         with pytest.raises(MayflyError, match="is queued"):
             command(judge)
     assert not world.fleet.records(judge.run_id).control()
+
+
+def test_a_keeper_rents_only_the_gpus_that_were_picked(world, mayfly):
+    launch = mayfly.plan(grid={"lr": [1]}, retries=1)
+    mayfly.choose_offers(launch, lambda offers: [o for o in offers if o.gpu == "A6000"])
+    launch.go(await_start=True)
+    train = finish(world, world.keep(), "prep")["train lr=1"]
+    world.pod(train).delete()
+    assert (train.gpu, world.keep()["train lr=1"].gpu) == ("A6000", "A6000")
