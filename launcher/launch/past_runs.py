@@ -9,7 +9,7 @@ from typing import NamedTuple
 from agent.core.errors import StoreError
 from agent.core.records.entrypoint_error import Cause, read_cause
 from agent.core.records.model import Reason, Status, traits_of
-from agent.core.records.run import RunRecords
+from agent.core.records.run import Launch, RunRecords
 from launcher.launch.plan import PlannedRun
 from launcher.runs.fleet import Fleet
 from launcher.runs.order import latest_attempts
@@ -75,9 +75,10 @@ class PastRuns:
             return []
         group = latest_attempts(r for r in self._ours if r.group == last.group)
         earlier = [run for run in group if run.name in jobs]
-        if not any(map(_never_began, earlier)):
+        unplaced = [run for run in earlier if _never_began(run)]
+        launches = self._fleet.launches([run.run_id for run in earlier] if unplaced else [])
+        if all(_was_never_due(run, launches.get(run.run_id)) for run in unplaced):
             return []
-        launches = self._fleet.launches([run.run_id for run in earlier])
         same = [
             i for i, launch in launches.items() if launch.job == jobs[launch.name or launch.model]
         ]
@@ -86,3 +87,10 @@ class PastRuns:
 
 def _never_began(run: RunStatus) -> bool:
     return traits_of(run.reason).never_ran or (run.is_over and not run.pod_id)
+
+
+def _was_never_due(run: RunStatus, launch: Launch | None) -> bool:
+    """A stage that is cancelled in the queue has not failed to get a pod."""
+    return run.status == Status.CANCELLED and bool(
+        launch and launch.keeping and launch.keeping.is_queued
+    )

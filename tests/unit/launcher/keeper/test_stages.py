@@ -219,3 +219,17 @@ def test_a_keeper_rents_only_the_gpus_that_were_picked(world, mayfly):
     train = finish(world, world.keep(), "prep")["train lr=1"]
     world.pod(train).delete()
     assert (train.gpu, world.keep()["train lr=1"].gpu) == ("A6000", "A6000")
+
+
+@pytest.mark.parametrize("has_failed", [True, False])
+def test_a_pipeline_that_failed_or_was_ended_starts_afresh_when_spawned_again(
+    world, mayfly, has_failed
+):
+    runs = finish(world, spawn(mayfly, group="g"), "prep")
+    if has_failed:
+        world.agent(runs["train lr=1"]).finish(FAILED)
+        finish(world, runs, "train lr=2")
+    else:
+        mayfly.down("g")
+    again = spawn(world.client())
+    assert (list(again), again["prep"].group == "g") == (list(runs), False)
