@@ -73,6 +73,8 @@ def await_first_heartbeat(creation: Creation, interrupted: threading.Event) -> b
             if creation.launch.role is not LaunchRole.CLUSTER:
                 return False
             failure = _CLUSTER_INTERRUPTED
+            if creation.run.queued:  # to stop a keeper is not to cancel its runs
+                failure = Outcome.failed(Reason.INTERRUPTED, failure.detail)
 
     # An error here leaves the pod alone: with the store unreadable, it may well be training.
     if all(map(has_checked_host, reports := _reports(creation))):

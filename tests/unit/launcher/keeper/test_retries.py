@@ -10,6 +10,7 @@ from launcher.base.errors import ConfigError, CreateUncertainError, NoCapacityEr
 from launcher.keeper.loop import Keeper
 from launcher.project.project import PACKED_VARIABLES
 from tests.support.in_process_agent import refuse
+from tests.support.memory_provider import MemoryPod
 from tests.support.simulated_agent import CANCELLED, FAILED, SUCCEEDED
 
 OOM = Outcome.failed(Reason.CUDA_OOM)
@@ -323,3 +324,15 @@ def test_a_keepers_pod_can_ask_every_cloud_that_its_group_has_used(world, monkey
     flags = {"provider": "runpod", "keeper": True}
     assert "VAST_API_KEY" in keys_of(world.client().plan_resume("A", **flags))
     assert "VAST_API_KEY" not in keys_of(world.client().plan("B", "train", **flags))
+
+
+def test_a_cluster_that_a_stopped_keeper_was_starting_is_left_to_the_next(world):
+    run = world.spawn(nodes=2, gpus=1, retries=2)
+    world.pod(run).delete()
+    world.clusters.start_no_pods()
+    with Keeper(world.fleet, run.group) as keeper:
+        world.clock.after(60, keeper.stop.set)
+        keeper.run()
+    assert (len(world.clusters.made), world.clusters.billing()) == (2, [])
+    world.clusters.on_create = MemoryPod.start
+    assert world.keep()["A"].status == "running"
