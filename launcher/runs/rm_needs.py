@@ -124,9 +124,15 @@ class Needs:
         if not (spec := records.spec()) and (launch := records.launch()) and launch.is_queued:
             return self._keys_needed(launch.follows[-1]) if launch.follows else set()
         keys = self._keys_in(spec.manifests if spec else ())
-        for earlier_stage in spec.run_inputs if spec else ():
-            if self._fleet.records(earlier_stage.run_id).launch():
-                latest = successor_of(self._fleet, earlier_stage.run_id) or earlier_stage.run_id
+        taken = {each.run_id for each in spec.run_inputs} if spec else set()
+        after = {i for x in self._fleet.launches([run_id]).values() if x.keeping for i in x.after}
+        for stage in self._fleet.launches(sorted(taken | after)):
+            latest = successor_of(self._fleet, stage) or stage
+            # Each time that a keeper starts the run, it reads whether this stage has succeeded.
+            keys |= {
+                layout.record(i, name) for i in (stage, latest) for name in ("launch", "result")
+            }
+            if stage in taken:
                 keys |= self._stored_keys(latest, self._fleet.launch(latest).nodes)
         # A resumed run goes on using the saves of the run before it.
         for source in (run_id, spec.resumes.run_id) if spec and spec.resumes else (run_id,):

@@ -233,3 +233,13 @@ def test_a_pipeline_that_failed_or_was_ended_starts_afresh_when_spawned_again(
         mayfly.down("g")
     again = spawn(world.client())
     assert (list(again), again["prep"].group == "g") == (list(runs), False)
+
+
+def test_rm_spares_the_records_that_show_an_earlier_stage_to_have_succeeded(world):
+    world.configure("models = { A = {}, B.after = 'A' }")
+    a, _ = world.spawn_all("A", "B")
+    world.agent(a).finish()
+    with pytest.raises(MayflyError, match="still uses this"):
+        world.client().rm(f"runs/{a.run_id}")
+    world.agent(world.keep()["B"]).finish()
+    assert world.client().rm(f"runs/{a.run_id}")
