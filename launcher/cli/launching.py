@@ -137,7 +137,7 @@ def run_launch(client: Mayfly, launch: Spawn, flags: dict[str, Any]) -> None:
 
     launch.go(await_start=not flags.get("detach"))
     spawn_view.report_start(launch, is_staying=bool(stays))
-    runs = launch.statuses()
+    runs = launch.statuses() + (launch.still_queued if stays else [])
     if stays or launch.has_keeper:
         launch.leave_to_keeper(runs)
     failed = bool(launch.problems) or launch.interrupted.is_set()

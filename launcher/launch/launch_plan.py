@@ -66,6 +66,9 @@ class LaunchPlan:
         self.group = group_name(group or earlier_group, fleet.clock.now())
         named = [dataclasses.replace(r, group=self.group, project=fleet.project.name) for r in left]
         self.runs = linked(fleet, named)
+        # The stages that an earlier launch has left waiting for the runs that go on here.
+        goes_on = any(run.follows for run in self.runs)
+        self.still_queued = self.past_runs.queued_in(self.group) if goes_on else []
         self._out_of = len(runs)
         self.pods: list[PlannedRun] = []  # also those of later stages, which a keeper rents
         self.keeper: PlannedRun | None = None
@@ -83,7 +86,8 @@ class LaunchPlan:
 
     @property
     def needs_keeper(self) -> bool:
-        return any(pod.awaited or pod.limits.retries for pod in self.pods)
+        asks = any(pod.awaited or pod.limits.retries for pod in self.pods)
+        return asks or bool(self.still_queued)
 
     def plan(self) -> None:
         """Find each pod's requests. Call it again after changing `placement`."""

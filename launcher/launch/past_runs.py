@@ -55,6 +55,9 @@ class PastRuns:
             and is_hosts_fault(self._fleet.records(run.pod_run_id), run.reason, run.machine)
         }
 
+    def queued_in(self, group: str) -> list[RunStatus]:
+        return [run for run in self._ours if run.group == group and run.is_queued]
+
     def usual_duration(self, run: PlannedRun, gpu: str | None) -> UsualDuration | None:
         """The median of the model's successes on this GPU or, if there are none, on any GPU."""
         earlier = [

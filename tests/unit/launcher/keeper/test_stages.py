@@ -243,3 +243,11 @@ def test_rm_spares_the_records_that_show_an_earlier_stage_to_have_succeeded(worl
         world.client().rm(f"runs/{a.run_id}")
     world.agent(world.keep()["B"]).finish()
     assert world.client().rm(f"runs/{a.run_id}")
+
+
+def test_resume_knows_of_the_stages_that_are_still_queued(world, mayfly):
+    first = spawn(mayfly, group="g")
+    world.agent(first.pop("prep")).finish(FAILED)
+    launch = world.client().plan_resume("g")
+    assert launch.needs_keeper
+    assert {run.name for run in launch.still_queued} == first.keys()
