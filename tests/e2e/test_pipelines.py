@@ -1,8 +1,16 @@
 """Stages and keepers, with real agents."""
 
 import base64
+import importlib.metadata
 import json
+import subprocess
+import sys
 
+from packaging.requirements import Requirement
+
+from launcher.files import keeper_code
+from launcher.project.project import PACKED_VARIABLES
+from launcher.providers.registry import open_project
 from tests.support.processes import until
 from tests.support.runpod_stand_in import ACCOUNT_KEY
 from tests.support.s3_server import SECRET_KEY
@@ -103,6 +111,54 @@ def test_a_keepers_keys_are_never_stored_and_when_it_dies_another_carries_on(
     user.env["HF_TOKEN"] = "hf_0123456789"
     assert [run["status"] for run in user.json("keep", "g")] == ["succeeded"] * 2
     assert (user.outputs("B"), runpod.existing()) == ({"length": b"13\n"}, [])
+
+
+def install(lines, site):
+    """Links those packages, and those that they need, from this environment."""
+    for wanted in map(Requirement, lines):
+        if wanted.marker and not wanted.marker.evaluate({"extra": ""}):
+            continue
+        package = importlib.metadata.distribution(wanted.name)
+        tops = {file.parts[0] for file in package.files} - {"..", "__pycache__"}
+        for top in (top for top in tops if not (site / top).exists()):
+            (site / top).symlink_to(package.locate_file(top))
+        install(package.requires or (), site)
+
+
+def test_a_keeper_rents_at_both_clouds_with_only_the_packages_that_it_lists(
+    user, vast, runpod, heard, tmp_path
+):
+    del user.env["MAYFLY_PROVIDER"]
+    user.write(
+        "launcher.toml",
+        """
+        command = "true {model}"
+        models.A = { cpus = 2 }
+        models.B = { after = "A", pod = { provider = "runpod", region = "europe" } }
+        models.C = { after = "A", pod.provider = "vast" }
+        """,
+    )
+    runpod.will_start = lambda request: PACKED_VARIABLES not in request["env"]
+    user.run("spawn", "--keeper", "--detach", "--group", "g")
+    packed = runpod.creates()[-1]["env"][PACKED_VARIABLES]
+    for path, data in keeper_code._files(open_project(user.project / "launcher.toml")).items():
+        (file := tmp_path / "keeper" / path).parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(data)
+    (site := tmp_path / "site").mkdir()
+    install((tmp_path / "keeper/requirements.txt").read_text().split(), site)
+    env = {name: user.env[name] for name in ("HOME", "AWS_EC2_METADATA_DISABLED")}
+
+    kept = subprocess.run(
+        [sys.executable, "-S", *keeper_code.KEEP[1:], "g"],
+        cwd=tmp_path / "keeper",
+        env=env | {"PYTHONPATH": site, PACKED_VARIABLES: packed},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+    assert kept.returncode == 0, kept.stderr
+    assert [run["status"] for run in heard[-1]["runs"]] == ["succeeded"] * 3
 
 
 def test_down_ends_a_group_with_its_queue_and_its_keeper(user, runpod):
