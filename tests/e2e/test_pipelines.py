@@ -71,6 +71,17 @@ def test_spawn_wait_keeps_its_stages_and_a_later_launch_takes_their_results(user
     assert user.outputs(again["run_id"]) == ALL
 
 
+def test_resume_wait_starts_the_stages_that_no_keeper_had_cancelled(user):
+    user.write(
+        "launcher.toml", 'command = "test -e $SCRATCH/mended"\nmodels = { A = {}, B.after = "A" }'
+    )
+    user.run("spawn", "--provider", "local", "--group", "g")
+    user.run("wait", "A", code=1)
+    (user.scratch / "mended").touch()
+    resumed = user.json("resume", "g", "--wait")
+    assert endings(resumed) == {"A": "succeeded", "B": "succeeded"}
+
+
 def test_a_keepers_keys_are_never_stored_and_when_it_dies_another_carries_on(
     user, runpod, s3, volume
 ):
