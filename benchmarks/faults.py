@@ -89,9 +89,10 @@ def tally(what, values):
 def sum_up_keeping(reports):
     tally("endings", (str(ending) for report in reports for ending in report.endings))
     waits = [seconds for report in reports for seconds in report.recovery_s]
-    middle, high = statistics.median(waits), statistics.quantiles(waits, n=100)[-1]
-    print(f"from a loss to the next create, {len(waits)} times:", end=" ")
-    print(f"median {middle:.1f} s, 99% {high:.1f} s, most {max(waits):.1f} s")
+    if len(waits) > 1:
+        middle, high = statistics.median(waits), statistics.quantiles(waits, n=100)[-1]
+        print(f"from a loss to the next create, {len(waits)} times:", end=" ")
+        print(f"median {middle:.1f} s, 99% {high:.1f} s, most {max(waits):.1f} s")
     print("disks kept of runs that never finished:", sum(report.disks_kept for report in reports))
     print(
         "past the worst case only by what it leaves out:", sum(r.billed > r.stated for r in reports)

@@ -166,7 +166,7 @@ class Keeper:
             )
             if (run.has_live_pod or may_be_up) and not run.liveness(view.moment).is_held:
                 return False
-        return view.is_whole and not (counts_losses and view.unsure)
+        return view.is_whole and not (counts_losses and (view.unsure or in_doubt(view)))
 
     def _start_what_is_due(self, view: GroupView, being_started: set[str]) -> None:
         """Runs that are alike start together, so that they do not go for the same offers."""

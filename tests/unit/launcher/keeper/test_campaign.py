@@ -13,6 +13,11 @@ def reports(seeds, directory):
     return (Case(seed, directory / str(seed)).run() for seed in seeds)
 
 
+def test_a_shared_pod_that_is_outbid_after_its_last_run_is_removed(tmp_path):
+    (report,) = reports([475], tmp_path)
+    assert (report.faults, report.flags["pods"], report.left_billing) == (["outbid"], 1, [])
+
+
 @pytest.mark.parametrize("first_seed", range(0, 120, 30))
 def test_keepers_keep_their_promises_under_faults(tmp_path, first_seed):
     done = reports(range(first_seed, first_seed + 30), tmp_path)
