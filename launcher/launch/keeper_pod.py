@@ -45,8 +45,8 @@ def plan_keeper(
     project, first, cloud = fleet.project, pods[0].runs[0], cpu_pods.CLOUD
     if local := {pod.provider for pod in pods} & {*LOCAL_PROVIDERS}:
         raise ConfigError(
-            f"A keeper's pod cannot start {local.pop()} pods on this machine. Give --wait in place "
-            "of --keeper, or a cloud as --provider."
+            f"A keeper's pod cannot start {local.pop()} pods on this machine. Give --no-keeper "
+            "--wait, or a cloud as --provider."
         )
     if cloud.name not in fleet.pods.clouds_with_keys():
         raise ConfigError(

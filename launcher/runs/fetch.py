@@ -22,6 +22,7 @@ from launcher.base import local_state
 from launcher.base.text import count, transfer_summary
 from launcher.files.own_files import OwnFiles
 from launcher.runs.fleet import Fleet
+from launcher.runs.keepers import refuse_if_queued
 from launcher.runs.run_warnings import report_warnings, wrote_nothing
 from launcher.runs.status import RunStatus
 from launcher.runs.status_reader import READERS
@@ -51,7 +52,10 @@ def fetch_run(
 ) -> Fetched:
     """Download into `directory`, skipping what is there already. The run need not be over."""
     reporter, progress, earlier = fleet.reporter, Progress(), None
+    refuse_if_queued(run)
     report_warnings(reporter, [run])
+    if run.retried_as:
+        reporter.warn(f"A retry took this run's place. `launcher fetch {run.retried_as}` gets it.")
     with reporter.transferring("Fetching", progress):
         # The agent of a live run deletes what it has replaced, so a listing can go stale.
         for _ in range(READS_OF_A_LIVE_RUN):
