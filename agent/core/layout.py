@@ -24,6 +24,11 @@ def component(text: str) -> str:
     return re.sub(r"^\.|[/\\%\x00-\x1f]", lambda found: f"%{ord(found[0]):02X}", text)
 
 
+def rungs(project: str, group: str) -> str:
+    """Where the runs of a group that is pruned leave their values."""
+    return f"{INTERNAL}/rungs/{component(project)}/{component(group)}"
+
+
 def record(run_id: str, name: str) -> str:
     return f"{RUNS}/{run_id}/{name}.json"
 

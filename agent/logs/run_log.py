@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 import structlog
@@ -30,6 +31,7 @@ class RunLog:
         self._spool, self._clock = spool, clock
         self._lock = threading.Lock()
         self.console = Console()
+        self.on_output: Callable[[bytes], object] = len  # gets it masked, with every drawing
         self.output_at = self._line_at = self._clock.monotonic()
         self._condenser, self._limiter = Condenser(), LogLimiter(clock)
         self._tail = self._job_tail = self._unwritten = b""
@@ -59,11 +61,11 @@ class RunLog:
         """Take the job's output, in whatever pieces it comes."""
         self.output_at = self._clock.monotonic()
         with self._lock:
-            self._take(self._condenser.feed(self.masker.feed(data)))
+            self._take(self._condense(self.masker.feed(data)))
 
     def end_output(self) -> None:
         with self._lock:
-            self._take(self._condenser.feed(self.masker.flush()) + self._condenser.flush())
+            self._take(self._condense(self.masker.flush()) + self._condenser.flush())
             self._append(self._limiter.release(END_BYTES))
 
     def write_event(self, text: str) -> None:
@@ -127,6 +129,10 @@ class RunLog:
     def _masked_job_tail(self) -> bytes:
         """Twice as much is kept, so that the cut falls in no secret that is still unmasked."""
         return self.masker.mask_lines(self._job_tail)[-TAIL_BYTES:]
+
+    def _condense(self, masked: bytes) -> bytes:
+        self.on_output(masked)
+        return self._condenser.feed(masked)
 
     def _take(self, lines: bytes) -> None:
         if lines:

@@ -28,6 +28,9 @@ class Collector:
 
     def add(self, row: Row) -> None:
         metrics = self.metrics
+        if metrics.is_found:
+            metrics.job, metrics.counters, metrics.totals, metrics.is_found = {}, {}, {}, False
+            self.first_nan = None
         unit = self._take_progress(row)
         for name, value in row.items():
             if isinstance(value, str):

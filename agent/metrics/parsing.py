@@ -25,7 +25,7 @@ _NUMBER = re.compile(r"(?i)[-+]?(\d+\.?\d*(e[-+]?\d\d?)?|nan|inf|infinity)")
 class Parser:
     def __init__(self, masker: Masker) -> None:
         self._masker = masker
-        self._name = lru_cache(4096)(lambda name: self._clean(name, MAX_NAME))
+        self.name = lru_cache(4096)(lambda name: self._clean(name, MAX_NAME))
 
     def rows(self, line: bytes) -> list[Row] | None:
         """Parse a line's JSON objects, or return None. Several ranks can write to one line."""
@@ -41,13 +41,13 @@ class Parser:
         row: Row = {}
         for key, value in found.items():
             if type(value) is float:
-                row[self._name(prefix + key)] = value
+                row[self.name(prefix + key)] = value
             elif isinstance(value, dict):
                 if depth < MAX_DEPTH:
                     row.update(self._flattened(value, f"{prefix}{key}/", depth + 1))
             elif isinstance(value, (str, bool)):
                 text = self._clean(value if isinstance(value, str) else json.dumps(value), MAX_TEXT)
-                row[self._name(prefix + key)] = float(text) if _NUMBER.fullmatch(text) else text
+                row[self.name(prefix + key)] = float(text) if _NUMBER.fullmatch(text) else text
         return row
 
     def _clean(self, text: str, limit: int) -> str:

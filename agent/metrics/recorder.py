@@ -15,14 +15,18 @@ from msgspec.structs import replace
 from agent.core import codec
 from agent.core.errors import RecordError, StoreError
 from agent.core.masking import Masker
+from agent.core.metrics.judging import metric_and_goal
 from agent.core.metrics.series import Series
 from agent.core.metrics.stored import Cursor, Metrics, metrics_key, read_metrics
 from agent.core.records.metrics_summary import Summary
 from agent.core.records.model import Reason
 from agent.core.records.run import Objective, Outcome, RunRecords
 from agent.core.store.base import put_bytes, put_confirmed
+from agent.metrics.adopting import Adopter
 from agent.metrics.collecting import Collector
+from agent.metrics.found.finder import MetricFinder
 from agent.metrics.parsing import Parser
+from agent.metrics.pruning import Pruner
 from agent.metrics.sensors import GpuSensor, ProcessSensor, Readings
 from agent.metrics.summarising import Pace, summarise
 from agent.metrics.tailing import new_lines
@@ -31,6 +35,7 @@ from agent.runtime.scheduler import Scheduler
 log = structlog.get_logger()
 
 READ_EVERY_S = 4.0
+READ_FOR_RUNGS_EVERY_S = 1.0
 FIRST_SAMPLES_S = (2.0, 4.0, 12.0)  # so that a short job has a curve too
 SAMPLE_EVERY_S = 30.0
 STALE_AFTER_S = 100.0
@@ -48,12 +53,16 @@ class Recorder:
         metrics_file: Path,
         masker: Masker,
         stop_on_nan: bool,
+        objective: Objective,
         gpu_indexes: Sequence[int] | None,
         scheduler: Scheduler,
     ) -> None:
         self._scheduler, self._clock = scheduler, scheduler.clock
         self._records, self._file, self._parser = records, metrics_file, Parser(masker)
         self._stop_on_nan, self._gpu_indexes = stop_on_nan, gpu_indexes
+        self._objective = objective
+        self._adopter: Adopter | None = None
+        self._pruner: Pruner | None = None
         self._inherited: RunRecords | None = None
         self._collector: Collector | None = None  # set once the stored metrics have been read
         self._earlier_bytes: int | None = None  # what earlier attempts left in the file
@@ -66,17 +75,27 @@ class Recorder:
         self._finished = threading.Event()
         self._data, self._reading, self._talking = (threading.Lock() for _ in range(3))
 
-    def start(self, inherited: RunRecords | None) -> None:
+    def start(
+        self,
+        inherited: RunRecords | None,
+        finder: MetricFinder | None = None,
+        pruner: Pruner | None = None,
+    ) -> None:
         """Call this before the job starts. `inherited` is the run that it resumes. Repeatable."""
         if self._is_started:
             return
         self._is_started, self._inherited, self._earlier_bytes = True, inherited, 0
         with contextlib.suppress(OSError):
             self._earlier_bytes = self._file.stat().st_size
+        self._adopter = Adopter(finder, self._parser.name) if finder else None
+        self._pruner = pruner
         gpus = GpuSensor(self._gpu_indexes)
         processes = ProcessSensor(self._file.parent, self._clock)
         repeat = self._scheduler.repeat
-        repeat("metrics", self._follow, _pauses([0], READ_EVERY_S), self._finished)
+        every_s = READ_FOR_RUNGS_EVERY_S if pruner else READ_EVERY_S
+        repeat("metrics", self._follow, _pauses([0], every_s), self._finished)
+        if pruner:
+            repeat("pruning", pruner.decide, every_s / 2, self._finished)
         repeat("metrics_upload", self._upload, iter(self._upload_pause_s, None), self._finished)
         for name, sensor in (("gpu_metrics", gpus), ("process_metrics", processes)):
             pauses_s = _pauses(FIRST_SAMPLES_S, SAMPLE_EVERY_S)
@@ -93,10 +112,15 @@ class Recorder:
         )
         return None if summary == Summary() else summary
 
+    def progress(self, shown: str) -> str:
+        """What the job showed last, unless that is another bar than the training's."""
+        bar = self._adopter and self._adopter.finder.printed.bar
+        return bar.in_place_of(shown) if bar else shown
+
     def check(self) -> Outcome | None:
-        """The guard of [limits] stop_on_nan."""
+        """The guard of [limits] stop_on_nan, and of pruning."""
         if not (self._stop_on_nan and self._collector and self._collector.first_nan):
-            return None
+            return self._pruner.verdict if self._pruner else None
         advice = "Lower the learning rate or check the data, or turn off [limits] stop_on_nan."
         return Outcome.failed(Reason.NAN, f"{self._collector.first_nan}. {advice}")
 
@@ -108,9 +132,13 @@ class Recorder:
             with contextlib.suppress(OSError):  # the job may have made its file unreadable
                 self._read_earlier_attempts(collector)
                 self._read(collector, ends_at=sys.maxsize)
+            self._read_found(collector, is_over=True)
             with self._data:
-                self._summary = summarise(collector.metrics, Objective())
+                self._summary = summarise(collector.metrics, self._objective)
+            self._look_for_rungs(collector.metrics)
         self._upload(final=True)
+        if self._pruner:  # the others compete with its last values too
+            self._pruner.decide()
 
     def _load(self) -> Collector:
         if self._collector is None:
@@ -121,7 +149,7 @@ class Recorder:
             with self._data:
                 if self._collector is None:  # `finish` and the thread can both get here
                     self._collector = Collector(metrics or Metrics())
-                    self._summary = summarise(self._collector.metrics, Objective())
+                    self._summary = summarise(self._collector.metrics, self._objective)
                     self._changes += is_inherited
         return self._collector
 
@@ -131,15 +159,35 @@ class Recorder:
             if self._finished.is_set():
                 return
             self._read_earlier_attempts(collector)
-            if self._read(collector):
+            if self._read(collector) | self._read_found(collector):
                 self._summarise(collector)
+                self._look_for_rungs(collector.metrics)
+
+    def _read_found(self, collector: Collector, is_over: bool = False) -> bool:
+        if not (adopter := self._adopter):
+            return False
+        has_news, metrics = adopter.finder.read_output(is_over), collector.metrics
+        if metrics.is_from_file or not (adopter.finder.read_files() or has_news):
+            return False
+        with self._data:
+            adopter.adopt(metrics, self._objective)
+            collector.first_nan = collector.first_nan or adopter.new_nan(metrics, self._objective)
+            self._changes += 1
+        return True
+
+    def _look_for_rungs(self, metrics: Metrics) -> None:
+        name, goal = metric_and_goal(metrics.job, self._objective)
+        if self._pruner and name:
+            printed = metrics.is_found and self._adopter and self._adopter.promptest(name)
+            series = printed or metrics.job[name]
+            self._pruner.see(name, goal, series, metrics.totals.get(series.axis))
 
     def _read_earlier_attempts(self, collector: Collector) -> None:
         if self._earlier_bytes is not None:
             self._read(collector, ends_at=self._earlier_bytes)
             self._earlier_bytes = None
             collector.begin_attempt()
-            self._summary = summarise(collector.metrics, Objective())
+            self._summary = summarise(collector.metrics, self._objective)
 
     def _read(self, collector: Collector, ends_at: int | None = None) -> bool:
         """Read the file's new lines, and say whether there were any."""
@@ -155,7 +203,7 @@ class Recorder:
         return metrics.cursor != before
 
     def _summarise(self, collector: Collector) -> None:
-        summary = summarise(collector.metrics, Objective())
+        summary = summarise(collector.metrics, self._objective)
         summary.eta_s = self._pace.eta_s(summary, self._clock.monotonic())
         self._summary = summary
 

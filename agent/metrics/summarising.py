@@ -7,7 +7,7 @@ from collections import deque
 
 import msgspec
 
-from agent.core.metrics.judging import judged
+from agent.core.metrics.judging import judged, telling
 from agent.core.metrics.names import UNITS, headline_of, rank
 from agent.core.metrics.series import Series
 from agent.core.metrics.stored import Metrics
@@ -32,7 +32,8 @@ def summarise(metrics: Metrics, objective: Objective) -> Summary:
         summary.history = _history(job[summary.headline])
     summary = judged(summary, job, objective)
     ranked = sorted(job, key=rank)
-    summary.non_finite = [name for name in ranked if job[name].marks][:MAX_FLAGGED]
+    flagged = telling(job, objective) if metrics.is_found else ranked
+    summary.non_finite = [name for name in flagged if job[name].marks][:MAX_FLAGGED]
 
     names = dict.fromkeys([*ranked[:1], *summary.non_finite, *ranked[:8], *metrics.texts, *ranked])
     room = MAX_BYTES - len(msgspec.json.encode(summary))

@@ -155,6 +155,7 @@ class MemberAgents:
             pod_env.LINEAGE: member.lineage,
             pod_env.SHARED_PROJECT: str(self._workspace.project),
             pod_env.OWN_COPY: "1" if self._spec.isolate else "",
+            pod_env.HAS_NEIGHBOURS: "1" if self._spec.lanes > 1 else "",
             pod_env.PULSE_FD: str(pulse_to),
             pod_env.AGENT_EXIT: "",
             pod_env.GPUS: "",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from agent.core.records.model import Status
+from agent.core.records.model import is_as_intended
 from agent.core.records.run import RunRecords, Spec, State
 from agent.core.results.as_input import stage_failed
 from agent.core.store.base import Store
@@ -35,7 +35,7 @@ class MemberRole(Role):
     def fill_project(self, store: Store, spec: Spec, progress: Progress) -> None:
         for run_id in spec.after:
             result = RunRecords(store, run_id).result()
-            if not (result and result.status == Status.SUCCEEDED):
+            if not (result and is_as_intended(result.status, result.reason)):
                 raise RunStoppedError(stage_failed(run_id))
         workspace = self._pod.workspace
         if (shared := workspace.shared_project) and workspace.project != shared:  # --isolate

@@ -90,7 +90,7 @@ class Heartbeat:
         state, clock = self.state, self._pod.clock
         self._beat_due = clock.monotonic() + HEARTBEAT_S
         state.heartbeat_at, state.cost = clock.now(), self.meter.cost()
-        state.progress = self._pod.log.progress
+        state.progress = self._pod.log.masker.mask(self.metrics.progress(self._pod.log.progress))
         state.metrics = self.metrics.summary or state.metrics
         state.warnings, state.passing_warnings = self.warnings.sentences, self.warnings.passing
         try:

@@ -20,6 +20,8 @@ from agent.guards.diagnosis import DISK_FULL, diagnose, is_disk_full
 from agent.guards.gpu import judge_host, probe_driver, visible_gpus
 from agent.guards.left_out import explain
 from agent.guards.libraries import check_libraries
+from agent.metrics.found.finder import MetricFinder
+from agent.metrics.pruning import Pruner
 from agent.metrics.recorder import Recorder
 from agent.pod.history import History, ending_of_earlier_attempt, start_patience_s
 from agent.pod.services import PodServices
@@ -56,6 +58,7 @@ class Run:
             pod.workspace.metrics,
             pod.log.masker,
             spec.limits.stop_on_nan,
+            spec.objective,
             visible_gpus(pod.env.variables),
             pod.scheduler,
         )
@@ -226,14 +229,23 @@ class Run:
         self._role.await_others_ready(spec, self._heartbeat)
         self._heartbeat.enter(Phase.READY if spec.interactive else Phase.TRAINING)
         syncer.start(self._pod.log.job_output)
-        metrics = self._heartbeat.metrics
-        metrics.start(syncer.earlier if LAST_SAVE in job.env else None)
-        with stop.guarded(metrics.check):
+        with stop.guarded(self._start_metrics(is_resumed=LAST_SAVE in job.env)):
             exit_code = job.train(when_frozen=syncer.note_stop, at_exit=syncer.halt)
         if exit_code == 0:  # noted at once, because from here on a restart must not train again
             workspace.remember_outcome(Outcome(Status.SUCCEEDED, exit_code=0))
         job.warn_of_leftovers()
         return exit_code
+
+    def _start_metrics(self, is_resumed: bool) -> Guard:
+        spec, pod, syncer, metrics = self._spec, self._pod, self._syncer, self._heartbeat.metrics
+        has_neighbours = bool(pod.env.get(pod_env.HAS_NEIGHBOURS))
+        finder = MetricFinder(spec.metric_patterns, syncer.scanned, pod.clock, has_neighbours)
+        pod.log.on_output = finder.output.write
+        pruner = None
+        if spec.pruning and not pod.env.node:
+            pruner = Pruner(self._history.records.store, spec.pruning)
+        metrics.start(syncer.earlier if is_resumed else None, finder, pruner)
+        return metrics.check
 
 
 def _first_state(pod: PodServices) -> State:

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 
 from agent.core import layout, process_tree
@@ -16,6 +16,7 @@ from agent.core.results.inventory import Inventory
 from agent.core.results.joining import read_joined
 from agent.core.results.places import DECLARED, FOUND
 from agent.core.transfer.progress import Progress, TransferCancelledError
+from agent.core.transfer.scan import Source
 from agent.runtime.background import Tolerant
 from agent.runtime.backlog import Backlog
 from agent.sync.assembly import Assembly
@@ -66,6 +67,10 @@ class Syncer:
         return (
             RunRecords(self._records.store, layout.node(resumes.run_id, node)) if resumes else None
         )
+
+    def scanned(self) -> Mapping[str, Source]:
+        """The job's results as they were last seen, by path. It never blocks."""
+        return self._engine.scan.sources
 
     def prepare(self, progress: Progress) -> None:
         """Call it before any download, which could overwrite what a restart has left unsaved."""

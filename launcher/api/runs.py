@@ -17,12 +17,12 @@ from launcher.base.errors import ConfigError
 from launcher.files.snapshot import RESULTS_DIRECTORY
 from launcher.project.schema import MAX_DURATION_S
 from launcher.runs.extend import extend_run
-from launcher.runs.fetch import Fetched, fetch_run
+from launcher.runs.fetch import Fetched, Listed, Wanted, fetch_run, list_run
 from launcher.runs.keepers import keepers_of, with_keeper_warnings
 from launcher.runs.lineage import with_older_lineages
 from launcher.runs.logs import LogReader, LogsSideBySide, log_of, log_tail
 from launcher.runs.order import in_order, latest_attempts
-from launcher.runs.scores import comparable
+from launcher.runs.scores import comparable, winners
 from launcher.runs.status import RunStatus
 from launcher.runs.wait import wait_for_pods_to_go, wait_for_runs
 
@@ -116,6 +116,34 @@ class RunClient(Client):
         """The last few lines of the log."""
         return log_tail(self.fleet.store, run)
 
+    def best(self, *names: Names, count: int = 1) -> list[RunStatus]:
+        """The runs with the best scores, the best first. With no name, of the latest group.
+
+        A run that diverged, failed or was pruned is never among them. One that goes on may be.
+        """
+        if count < 1:
+            raise ConfigError(f"The number of best runs must be 1 or more, not {count}.")
+        runs = self.select(*names)
+        if not (found := winners(runs)):
+            why = "each has diverged, failed or been stopped"
+            if all(run.score is None for run in runs):
+                why = "none has a score. `launcher status RUN` shows the metrics that a run has"
+            raise MayflyError(f"No run of {runs[0].group} is the best: {why}.")
+        if going := sum(not run.is_over for run in runs):
+            self.reporter.warn(f"The best may yet change: {going} of the runs have not ended.")
+        return found[:count]
+
+    def files(
+        self,
+        run: Name,
+        *,
+        checkpoints: bool = False,
+        unproven: bool = False,
+        include: str | Sequence[str] = (),
+    ) -> Listed:
+        """The paths and sizes of what `fetch` would get."""
+        return list_run(self.fleet, self._current(run), _wanted(checkpoints, unproven, include))
+
     def fetch(
         self,
         run: Name,
@@ -123,14 +151,16 @@ class RunClient(Client):
         *,
         checkpoints: bool = False,
         unproven: bool = False,
+        include: str | Sequence[str] = (),
     ) -> Fetched:
-        """Puts one run's outputs in a directory, by default mayfly-results/RUN."""
-        if not (isinstance(run, RunStatus) and run.is_over):
-            run = self._one(run)
-        checkpoints = checkpoints or unproven
-        folder = f"{run.run_id}-checkpoints" if checkpoints else run.run_id
+        """Puts one run's outputs in a directory, by default mayfly-results/RUN.
+
+        With `include`, only the files that match one of those patterns, written as in .gitignore.
+        """
+        run, wanted = self._current(run), _wanted(checkpoints, unproven, include)
+        folder = f"{run.run_id}-checkpoints" if wanted.checkpoints else run.run_id
         target = Path(directory or Path(RESULTS_DIRECTORY, folder))
-        return fetch_run(self.fleet, run, target, checkpoints, unproven)
+        return fetch_run(self.fleet, run, target, wanted)
 
     def fetch_all(
         self,
@@ -139,16 +169,21 @@ class RunClient(Client):
         *,
         checkpoints: bool = False,
         unproven: bool = False,
+        include: str | Sequence[str] = (),
+        best: int | None = None,
     ) -> FetchedRuns:
-        """Like `fetch`, but also for a group, each of whose runs gets a folder named by its id."""
-        runs = self.select(name)
-        is_group = runs[0].group == name or len(runs) > 1
+        """Like `fetch`, but also for a group, each of whose runs gets a folder named by its id.
+
+        With `best`, only that many winners.
+        """
+        runs = self.select(name) if best is None else self.best(name, count=best)
+        is_group = best is not None or runs[0].group == name or len(runs) > 1
         group_folder = Path(directory or Path(RESULTS_DIRECTORY, layout.component(name)))
+        fetch = partial(self.fetch, checkpoints=checkpoints, unproven=unproven, include=include)
         fetched, errors, lacks_outputs = [], [], False
         for run in runs:
-            target = group_folder / run.run_id if is_group else directory
             try:
-                fetched.append(self.fetch(run, target, checkpoints=checkpoints, unproven=unproven))
+                fetched.append(fetch(run, group_folder / run.run_id if is_group else directory))
             except MayflyError as error:
                 if not is_group:
                     raise
@@ -203,6 +238,9 @@ class RunClient(Client):
     def _completed(self, runs: list[RunStatus]) -> list[RunStatus]:
         return with_keeper_warnings(self.fleet, comparable(with_older_lineages(self.fleet, runs)))
 
+    def _current(self, run: Name) -> RunStatus:
+        return run if isinstance(run, RunStatus) and run.is_over else self._one(run)
+
     def _one(self, run: Name) -> RunStatus:
         return self.fleet.status(self.fleet.resolve(word_for(run)))
 
@@ -228,3 +266,8 @@ def _checked(name: str, value: object, most: float) -> float | None:
     if not (isinstance(value, int | float) and 0 <= value <= most):
         raise ConfigError(f"{name} must be a number from 0 to {most:,.0f}, not {value!r}.")
     return float(value)
+
+
+def _wanted(checkpoints: bool, unproven: bool, include: str | Sequence[str]) -> Wanted:
+    patterns = [include] if isinstance(include, str) else include
+    return Wanted(checkpoints or unproven, unproven, patterns)

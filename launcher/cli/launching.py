@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from agent.core.records.model import Status
 from launcher.api import Mayfly, Offer, Spawn
 from launcher.cli.filters import filter_options
 from launcher.cli.options import json_option, project_options, stacked
@@ -154,7 +153,7 @@ def run_launch(client: Mayfly, launch: Spawn, flags: dict[str, Any]) -> None:
         except KeyboardInterrupt:
             say(f"No longer waiting. The runs go on; `launcher down {launch.group}` ends them.")
             launch.warn_unless_kept()
-        failed |= any(run.status != Status.SUCCEEDED for run in runs)
+        failed |= not all(run.ended_as_intended for run in runs)
 
     spawn_view.print_outcome(launch, runs, as_json)
     if failed:

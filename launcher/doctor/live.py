@@ -29,7 +29,7 @@ from launcher.launch.spawn import Spawn
 from launcher.providers.description import Cloud
 from launcher.providers.registry import CLOUDS
 from launcher.runs.down import remove_pod
-from launcher.runs.fetch import fetch_run
+from launcher.runs.fetch import Wanted, fetch_run
 from launcher.runs.status import RunStatus
 from launcher.runs.wait import wait_for_runs
 
@@ -178,7 +178,7 @@ def _fetch_report(launch: Spawn, run: RunStatus, outputs: Path) -> tuple[Any, Fi
         detail = f"The hello job ended as {run.status}: {run.detail}"
         return None, Finding(name, "failed", detail, f"See `launcher logs {run.run_id}`.")
     try:
-        fetch_run(launch.fleet, run, outputs, False, False)
+        fetch_run(launch.fleet, run, outputs, Wanted())
         report = json.loads((outputs / "hello.json").read_bytes())
     except (MayflyError, OSError) as error:
         return None, Finding("live store", "failed", str(error), _AGAIN)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from agent.core.records.budget import DEFAULT_MAX_RUNTIME_S
 from agent.core.records.keeping import Keeping
-from agent.core.records.model import LaunchRole, Reason, Status
+from agent.core.records.model import LaunchRole, Reason
 from agent.core.records.run import Launch
 from agent.core.records.wishes import Wish
 from agent.core.results.as_input import stage_failed
@@ -75,7 +75,7 @@ def _go_on(fleet: Fleet, view: GroupView, attempt: Attempt, extra: float) -> boo
     if run.reason == Reason.STAGE_FAILED:
         if any(map(view.has_failed_for_good, view.before(attempt))):
             return give_up(fleet, attempt, "")
-        if any(e.run.is_over and e.run.status != Status.SUCCEEDED for e in view.before(attempt)):
+        if any(e.run.is_over and not e.run.ended_as_intended for e in view.before(attempt)):
             return False  # until the keeper has decided on that stage
     settings, terms = (
         to_config(launch.settings, run.run_id),

@@ -47,7 +47,7 @@ def batches_in_turn(view: GroupView) -> list[Batch]:
             return False
         ids = {each.id for each in batch}
         before = (other for each in batch for other in view.before(each) if other.id not in ids)
-        return all(other.run.status == Status.SUCCEEDED for other in before)
+        return all(other.run.ended_as_intended for other in before)
 
     return list(filter(is_in_turn, batches.values()))
 

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 from agent.core import layout
 from agent.core.notices import Message, Notice, fitted, send
 from agent.core.records import pod_env
-from agent.core.records.model import LaunchRole, Status
+from agent.core.records.model import LaunchRole, Status, is_as_intended
 from agent.core.store.base import put_bytes
 from launcher.base.text import dollars, duration
 from launcher.keeper.view import Attempt, GroupView
 from launcher.launch.pod_variables import webhook_variables
 from launcher.launch.succession import sole_turn
 from launcher.runs.fleet import Fleet
+from launcher.runs.scores import comparable, ranked
 from launcher.runs.status import RunStatus
 
 MAX_LINES = 15
@@ -38,7 +39,7 @@ class GroupSummary(NamedTuple):
     @property
     def document(self) -> dict[str, Any]:
         """It has the fields of a run's notice, so that one receiver can read both."""
-        is_success = all(run.status == Status.SUCCEEDED for run in self.runs)
+        is_success = all(is_as_intended(run.status, run.reason) for run in self.runs)
         return self.runs[0].document | {
             **dict.fromkeys(("run_id", "reason", "exit_code")),
             "status": Status.SUCCEEDED if is_success else Status.FAILED,
@@ -75,7 +76,7 @@ class Teller:
         self._post_once(_mark(run, "obstacle"), _notice(run)._replace(warnings=[problem]))
 
     def sum_up(self, view: GroupView) -> None:
-        runs = sorted((each.run for each in view.latest), key=_merit)
+        runs = ranked(comparable([each.run for each in view.latest]))
         cost = sum(pod.run.cost or 0 for pod in view.pods)
         kept = [
             f"The stopped pod of {pod.id} still bills for its disk. See `launcher reap`."
@@ -123,11 +124,5 @@ def _mark(run: RunStatus, what: str) -> str:
     return f"{layout.RUNS}/{run.run_id}/notices/{what}"
 
 
-def _merit(run: RunStatus) -> tuple[bool, bool, float]:
-    sign = -1 if run.metrics and run.metrics.goal == "max" else 1
-    return run.status != Status.SUCCEEDED, run.score is None, sign * (run.score or 0)
-
-
 def _notice(run: RunStatus) -> Notice:
-    fields = {name: getattr(run, name) for name in Notice._fields if name != "score_metric"}
-    return Notice(**fields, score_metric=run.metrics.score_metric if run.metrics else None)
+    return Notice(**{name: getattr(run, name) for name in Notice._fields})

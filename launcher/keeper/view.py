@@ -75,7 +75,7 @@ class GroupView:
 
     def has_failed_for_good(self, attempt: Attempt) -> bool:
         run = attempt.run
-        goes_on = run.status == Status.SUCCEEDED or run.retry_is_due or run.retried_as
+        goes_on = run.ended_as_intended or run.retry_is_due or run.retried_as
         return self.has_surely_ended(attempt) and not goes_on
 
     @cached_property

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from agent.core import layout
 from agent.core.records.pod_key import Access
+from agent.core.records.run import Pruning
 
 _AGENTS = posixpath.dirname(layout.agent_bundle(""))  # first, as a stock image has only one key
 _BY_HASH = tuple(f"{f}/" for f in (_AGENTS, layout.MANIFESTS, layout.PACKS, layout.OBJECTS))
@@ -20,6 +21,7 @@ class RunOnPod(NamedTuple):
     run_id: str
     model: str
     earlier: Sequence[str] = ()  # the attempts whose records and saves it may need
+    pruning: Pruning | None = None
 
 
 def access_of(
@@ -29,7 +31,9 @@ def access_of(
     writes = [folder for run in runs for folder in _folders(run.run_id, run.model)]
     if nodes > 1:  # by this a node tells a silent node from a store that takes no writes
         writes.append(f"{layout.INTERNAL}/probe")
-    reads = [f"{folder}*" for folder in _BY_HASH]
+    contests = [run.pruning for run in runs if run.pruning]
+    writes += [f"{each.folder}/{each.lineage}.*" for each in contests]
+    reads = [f"{folder}*" for folder in _BY_HASH] + [f"{each.folder}/*" for each in contests]
     reads += [f for run in runs for old in run.earlier for f in _folders(old, run.model)[:-1]]
     reads += _covering(key for key in input_keys if not key.startswith(_BY_HASH))
     if len(siblings) <= MAX_NAMED_SIBLINGS:

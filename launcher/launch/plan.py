@@ -10,8 +10,10 @@ from datetime import datetime
 from typing import NamedTuple
 from urllib.parse import quote
 
+import msgspec
 from msgspec.structs import replace
 
+from agent.core import layout
 from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.codec import FORMAT
 from agent.core.hidden_secrets import has_hidden_secrets
@@ -25,6 +27,7 @@ from agent.core.records.run import (
     Launch,
     Member,
     OwnInputs,
+    Pruning,
     Resumes,
     RunInput,
     Spec,
@@ -127,6 +130,18 @@ class PlannedRun:
         return max(1, min(len(self.members), pod.gpu_count // (pod.gpus or 1)))
 
     @property
+    def pruning(self) -> Pruning | None:
+        """Runs compete if they are of one stage of one group, and are judged alike."""
+        rules = self.settings.group
+        if not rules.prune_after or self.members or self.is_keeper or self.interactive:
+            return None
+        terms = sorted(self.settings.after), rules.objective, rules.prune_after, rules.prune_eta
+        contest = hash_bytes(msgspec.json.encode(terms))[:12]
+        folder = f"{layout.rungs(self.project, self.group)}/{contest}"
+        lineage = self.env.get(pod_env.LINEAGE) or self.run_id
+        return Pruning(folder, lineage, rules.prune_after, rules.prune_eta)
+
+    @property
     def job(self) -> str:
         """A hash of the work that the run does, which leaves out its pod and its limits."""
         settings = self.settings
@@ -202,6 +217,9 @@ class PlannedRun:
             run_inputs=[each for each in self.run_inputs if each.run_id in self.waits_for],
             own_inputs=own,
             is_keeper=self.is_keeper,
+            objective=settings.group.objective,
+            pruning=self.pruning,
+            metric_patterns=settings.metrics.patterns,
         )
 
 

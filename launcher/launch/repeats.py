@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import cache
 
-from agent.core.records.model import Status
 from agent.core.transfer.manifest import read_entries
 from launcher.launch.plan import FilesOf, PlannedRun
 from launcher.launch.succession import as_successor
@@ -21,7 +20,7 @@ def finish_launch(
 
     Those follow their earlier attempts, so that two launchers do not both start them.
     """
-    placed = [run for run in earlier if not run.is_over or run.status == Status.SUCCEEDED]
+    placed = [run for run in earlier if not run.is_over or run.ended_as_intended]
     if not placed:
         return [], list(runs)
     moment, skipped = fleet.clock.now(), {run.name for run in placed}

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from agent.core.hidden_secrets import hide
-from agent.core.records.model import LaunchRole, PodState, Status
+from agent.core.records.model import LaunchRole, PodState, Reason, Status
 from agent.core.records.run import Launch, Spec
 from agent.core.results.places import PATHS, PROJECT
 from launcher.base.errors import ConfigError
@@ -86,8 +86,13 @@ def _runs_to_resume(fleet: Fleet, name: str) -> list[RunStatus]:
         name = selected[0].group or name
         selected = fleet.select([name])
     earlier = [run for run in selected if run.status != Status.SUCCEEDED]
-    if len(selected) > 1 and not (earlier := [run for run in earlier if run.is_over]):
-        raise ConfigError(f"Every run of {name} has succeeded or still runs: nothing to resume.")
+    if len(selected) > 1:  # a pruned run goes on only if it is named by itself
+        earlier = [run for run in earlier if run.is_over and not run.ended_as_intended]
+        if not earlier:
+            pruned = ", was pruned" * any(run.reason == Reason.PRUNED for run in selected)
+            raise ConfigError(
+                f"Every run of {name} has succeeded{pruned} or still runs: nothing to resume."
+            )
     if not earlier:
         raise ConfigError(f"{selected[0].run_id} has succeeded, so there is nothing to resume.")
     return earlier

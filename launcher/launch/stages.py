@@ -122,7 +122,7 @@ class _Finder:
         for group in dict.fromkeys(launch.group for launch in by_age):
             runs = self._in_store(name, group)
             newest = newest or runs
-            if runs and all(run.status == Status.SUCCEEDED for run in runs):
+            if runs and all(run.ended_as_intended for run in runs):
                 say = self._fleet.reporter.say if runs is newest else self._fleet.reporter.warn
                 which = runs[0].run_id if len(runs) == 1 else f"the {len(runs)} runs of {group}"
                 say(f"{name} is {which}{'' if runs is newest else ', as no later one succeeded'}.")
@@ -159,8 +159,8 @@ def _has_succeeded(stage: Stage, run: PlannedRun, needs_results: bool) -> bool:
     """False if it may yet. A run can wait only for its own group, which one keeper keeps."""
     if isinstance(stage, PlannedRun):
         return False
-    if stage.status == Status.SUCCEEDED:
-        if needs_results and stage.outputs_removed:
+    if stage.ended_as_intended:
+        if needs_results and stage.outputs_removed and stage.status == Status.SUCCEEDED:
             raise ConfigError(
                 f"{run.name} needs the results of {stage.run_id}, which were removed."
             )

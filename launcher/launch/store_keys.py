@@ -124,7 +124,10 @@ class StoreKeys:
         runs = (pod, *pod.members)
         names = {run.name for run in runs}
         return access_of(
-            [RunOnPod(run.run_id, run.model, _earlier(self._fleet, run)) for run in runs],
+            [
+                RunOnPod(run.run_id, run.model, _earlier(self._fleet, run), run.pruning)
+                for run in runs
+            ],
             (key for manifest in manifests for key in self._input_keys[manifest]),
             [run_id for name, run_id in self._group.items() if name not in names],
             pod.settings.pod.nodes,

@@ -136,6 +136,8 @@ class MetricSettings(msgspec.Struct, kw_only=True):
                 names = re.compile(pattern).groupindex
             except re.error as error:
                 raise ValueError(f"{pattern!r} is no regular expression: {error}") from None
+            if re.search(r"(?<!\\)\)[*+{]", pattern):  # matching could take for ever
+                raise ValueError(f"{pattern!r} repeats a group. Repeat a class, such as [\\d.]+")
             if not names:
                 raise ValueError(f"{pattern!r} names no metric. Write a group as (?P<name>\\S+)")
 

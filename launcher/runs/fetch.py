@@ -1,7 +1,7 @@
 """Brings a run's outputs, or its checkpoints, to this machine."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from agent.core.transfer.progress import Progress
 from agent.core.transfer.scan import leaves_tree
 from launcher.base import local_state
 from launcher.base.text import count, transfer_summary
+from launcher.files.ignores import patterns
 from launcher.files.own_files import OwnFiles
 from launcher.runs.fleet import Fleet
 from launcher.runs.keepers import refuse_if_queued
@@ -40,6 +41,26 @@ class Fetched(msgspec.Struct, kw_only=True):
     warnings: list[str] = []
 
 
+class StoredFile(msgspec.Struct):
+    path: str
+    size: int
+
+
+class Listed(msgspec.Struct):
+    """What `fetch --list --json` prints."""
+
+    run_id: str
+    files: list[StoredFile]
+
+
+class Wanted(NamedTuple):
+    """Which of a run's files."""
+
+    checkpoints: bool = False
+    unproven: bool = False
+    include: Sequence[str] = ()  # patterns as in .gitignore; with none, every file
+
+
 class _Listing(NamedTuple):
     entries: list[Entry]
     found: Collection[str] = ()  # the paths among them that the job wrote outside {output}
@@ -47,19 +68,24 @@ class _Listing(NamedTuple):
     checkpoint_files: int = 0
 
 
-def fetch_run(
-    fleet: Fleet, run: RunStatus, directory: Path, checkpoints: bool, unproven: bool
-) -> Fetched:
+def list_run(fleet: Fleet, run: RunStatus, wanted: Wanted) -> Listed:
+    files = (entry for entry in _listing(fleet, run, wanted).entries if entry.kind == "file")
+    return Listed(
+        run.run_id, [StoredFile(*each) for each in sorted((e.path, e.size) for e in files)]
+    )
+
+
+def fetch_run(fleet: Fleet, run: RunStatus, directory: Path, wanted: Wanted) -> Fetched:
     """Download into `directory`, skipping what is there already. The run need not be over."""
     reporter, progress, earlier = fleet.reporter, Progress(), None
-    refuse_if_queued(run)
+    checkpoints = wanted.checkpoints
     report_warnings(reporter, [run])
     if run.retried_as:
         reporter.warn(f"A retry took this run's place. `launcher fetch {run.retried_as}` gets it.")
     with reporter.transferring("Fetching", progress):
         # The agent of a live run deletes what it has replaced, so a listing can go stale.
         for _ in range(READS_OF_A_LIVE_RUN):
-            listing = _checkpoints(fleet, run, unproven) if checkpoints else _outputs(fleet, run)
+            listing = _listing(fleet, run, wanted)
             if listing == earlier:
                 break
             entries, earlier = _pull(fleet, run, listing, directory, progress), listing
@@ -90,6 +116,24 @@ def fetch_run(
         complete=complete,
         warnings=run.warnings,
     )
+
+
+def _listing(fleet: Fleet, run: RunStatus, wanted: Wanted) -> _Listing:
+    refuse_if_queued(run)
+    if wanted.checkpoints:
+        listing = _checkpoints(fleet, run, wanted.unproven)
+    else:
+        listing = _outputs(fleet, run)
+    if not wanted.include:
+        return listing
+    rules = patterns([each.strip().removeprefix("./") for each in wanted.include], "--include")
+    entries = [e for e in listing.entries if e.kind != "dir" and rules.match_file(e.path)]
+    if not entries:
+        raise MayflyError(
+            f"No file of {run.run_id} matches {', '.join(wanted.include)}. "
+            f"`launcher fetch --list {run.run_id}` shows them."
+        )
+    return listing._replace(entries=entries, checkpoint_files=0)
 
 
 def _outputs(fleet: Fleet, run: RunStatus) -> _Listing:

@@ -8,6 +8,7 @@ from agent.core.records.model import Reason, Status
 from launcher.base.reporter import Reporter
 from launcher.base.text import count, dollars, duration, local_time
 from launcher.runs.run_warnings import report_warnings
+from launcher.runs.scores import can_win, judged_by_in, ranked, winners
 from launcher.runs.status import RunStatus, total_cost
 from launcher.terminal.output import echo, say
 from launcher.views import metrics as metrics_view
@@ -22,24 +23,38 @@ COLOURS: dict[str, str] = {
 }
 
 
-def print_runs(runs: Sequence[RunStatus], reporter: Reporter) -> None:
+def print_runs(runs: Sequence[RunStatus], reporter: Reporter, by_score: bool = False) -> None:
     """Prints a row for each run, and gives their warnings to the reporter."""
-    rows = [
+    judging = judged_by_in(runs) if by_score else None
+    rows: list[Sequence[str | Text]] = [
         (
             run.run_id,
             run.name,
             Text(run.status, COLOURS.get(run.status, "")),
+            *[_score(run)] * bool(judging),
             ", ".join(filter(None, (_note(run), metrics_view.headline(run.metrics)))),
             "-" if run.is_queued else run.pod_state,
             _elapsed(run),
             _cost(run),
         )
-        for run in runs
+        for run in (ranked(runs) if judging else runs)
     ]
-    print_table(("RUN", "MODEL", "STATUS", "NOTE", "POD", "TIME", "COST"), rows)
+    score = ["SCORE"] * bool(judging)
+    print_table(("RUN", "MODEL", "STATUS", *score, "NOTE", "POD", "TIME", "COST"), rows)
+    if judging:
+        print_winner(runs)
     if len(runs) > 1 and (total := total_cost(runs)):
         say(f"Their pods cost {dollars(total)} in all.")
     report_warnings(reporter, runs)
+
+
+def print_winner(runs: Sequence[RunStatus]) -> None:
+    if len(runs) > 1 and (best := winners(runs)):
+        so_far = "" if all(run.is_over for run in runs) else " so far"
+        say(
+            f"Best{so_far}: {metrics_view.plain(best[0].name)}, with {_judgement(best[0])}. "
+            f"`launcher fetch {best[0].group} --best` gets it."
+        )
 
 
 def print_run(run: RunStatus, log_tail: Sequence[str]) -> None:
@@ -66,6 +81,8 @@ def print_run(run: RunStatus, log_tail: Sequence[str]) -> None:
         "Time": _elapsed(run),
         "Cost": _cost(run),
         "Outputs": _outputs(run),
+        "Score": _judgement(run),
+        "Diverged": _divergence(run),
         **metrics_view.facts(run.metrics),
     }
     for label, value in facts.items():
@@ -82,6 +99,8 @@ def _note(run: RunStatus) -> str:
     if run.reason == Reason.EXIT_CODE:
         notes = [f"exit code {run.exit_code}"]
     notes.append(run.progress[:MAX_PROGRESS])
+    if run.diverged:
+        notes.append("diverged")
     if run.earlier_runs:
         notes.append(f"after {count(len(run.earlier_runs), 'earlier run')}")
     if run.retry_is_due or run.retried_as:
@@ -93,6 +112,27 @@ def _note(run: RunStatus) -> str:
     if run.warnings:
         notes.append(count(len(run.warnings), "warning"))
     return ", ".join(filter(None, notes))
+
+
+def _score(run: RunStatus) -> str:
+    """In brackets if the run cannot win."""
+    if run.score is None:
+        return "-"
+    return f"{run.score:.5g}" if can_win(run) else f"({run.score:.5g})"
+
+
+def _judgement(run: RunStatus) -> str:
+    if run.score is None:
+        return ""
+    end = "highest" if run.goal == "max" else "lowest"
+    return f"{run.score:.5g} as its {end} {metrics_view.plain(run.score_metric or '')}"
+
+
+def _divergence(run: RunStatus) -> str:
+    if not (lost := run.diverged):
+        return ""
+    where = f"{lost.axis or 'point'} {lost.at:.10g}"
+    return metrics_view.plain(f"{lost.metric} has not been finite since {where}")
 
 
 def _outputs(run: RunStatus) -> str:

@@ -11,7 +11,7 @@ import pytest
 from agent.core.errors import StoreError
 from agent.core.masking import Masker
 from agent.core.metrics.stored import read_metrics
-from agent.core.records.run import RunRecords
+from agent.core.records.run import Objective, RunRecords
 from agent.core.store.directory import DirectoryStore
 from agent.metrics import recorder as recording
 from agent.metrics.recorder import Recorder
@@ -26,7 +26,7 @@ def test_a_hung_store_holds_up_only_the_upload(tmp_path, monkeypatch):
     records, file = RunRecords(MemoryStore(), "run"), tmp_path / "metrics.jsonl"
     hanging, released = threading.Event(), threading.Event()
     records.store.before = lambda *_: (hanging.set(), released.wait(60))
-    recorder = Recorder(records, file, Masker(), True, None, Scheduler())
+    recorder = Recorder(records, file, Masker(), True, Objective(), None, Scheduler())
     recorder.start(None)
     file.write_text('{"step": 1, "loss": 1}\n')
     until(hanging.is_set)
@@ -45,14 +45,15 @@ SAMPLING = """
 import pathlib, subprocess, sys, time
 from agent.core.masking import Masker
 from agent.metrics import recorder
-from agent.core.records.run import RunRecords
+from agent.core.records.run import Objective, RunRecords
 from agent.core.store.directory import DirectoryStore
 from agent.runtime.scheduler import Scheduler
 
 recorder.FIRST_SAMPLES_S, recorder.SAMPLE_EVERY_S = (), 0.1
 here = pathlib.Path(sys.argv[1])
 records = RunRecords(DirectoryStore(here), "run")
-recording = recorder.Recorder(records, here / "metrics.jsonl", Masker(), False, [1, 2], Scheduler())
+file = here / "metrics.jsonl"
+recording = recorder.Recorder(records, file, Masker(), False, Objective(), [1, 2], Scheduler())
 recording.start(None)
 job = "import time; held = b'x' * 80_000_000\\nwhile time.process_time() < 0.5: pass"
 subprocess.run([sys.executable, "-S", "-c", job])

@@ -18,11 +18,17 @@ def metric_and_goal(names: Collection[str], objective: Objective) -> tuple[str |
     return name, objective.goal or ("max" if is_lower_better(name or "") is False else "min")
 
 
+def telling(names: Collection[str], objective: Objective) -> list[str]:
+    """The metrics in which a NaN means harm. Healthy runs have NaN gradient norms."""
+    judging, _ = metric_and_goal(names, objective)
+    return sorted((name for name in names if name == judging or is_loss(name)), key=rank)
+
+
 def judged(summary: Summary, job: Mapping[str, Series], objective: Objective) -> Summary:
     """The summary with its score, and with the divergence if there is one."""
     name, goal = metric_and_goal(job, objective)
-    telling = sorted((each for each in job if each == name or is_loss(each)), key=rank)
-    lost = (Divergence(n, job[n].axis, x) for n in telling if (x := job[n].lost_from) is not None)
+    onsets = ((each, job[each].lost_from) for each in telling(job, objective))
+    lost = (Divergence(each, job[each].axis, x) for each, x in onsets if x is not None)
     summary = replace(summary, diverged=next(lost, None))
     if name is None:
         return summary

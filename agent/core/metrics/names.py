@@ -31,6 +31,7 @@ TOTALS = {
 _LOWER = r"loss|error|(?<![a-z])(?:err|r?mse|mae|[wc]er|ppl|nll|fid)(?![a-z])|perplexity"
 _HIGHER = r"accuracy|score|reward|recall|precision|(?<![a-z])(?:acc|f1|auc|bleu|m?iou|map)(?![a-z])"
 _HELD_OUT = "val|valid|validation|eval|evaluation|dev"
+_IDLE = "train|training|epoch"
 _ABOUT_A_METRIC = r"scale|(?<![a-z])(?:weight|std|time)(?![a-z])"
 _HEADLINES = (f"best.*(?:{_LOWER}|{_HIGHER}|value)", r"^(?:train.)?loss$", _LOWER, _HIGHER)
 
@@ -64,9 +65,10 @@ def is_loss(name: str) -> bool:
 @lru_cache(4096)
 def canonical(name: str) -> str:
     """One spelling for `eval_loss`, `val/loss` and `validation/epoch_loss`, and one for `loss`."""
-    words = [word for word in re.split(r"[\W_]+", name.lower()) if word not in ("", "epoch")]
+    spelt = re.sub(r"learning.rate", "lr", name.lower()).replace("accuracy", "acc")
+    words = [word for word in re.split(r"[\W_]+", spelt) if word and not re.fullmatch(_IDLE, word)]
     words = ["val" if re.fullmatch(_HELD_OUT, word) else word for word in words]
-    return "_".join(words[words[:1] == ["train"] and len(words) > 1 :]) or name
+    return "_".join(sorted(words, key=lambda word: word not in ("val", "test"))) or name
 
 
 def named(wanted: str, names: Collection[str]) -> str | None:

@@ -34,10 +34,7 @@ class Series(msgspec.Struct):
                 self.points = thinned(self.points, MAX_POINTS // 2)
         else:
             self.marks.append((self.count, x, str(value)))
-            if len(self.marks) > MAX_MARKS:
-                last_finite = self.points[-1][0] if self.points else 0
-                onset = next(mark for mark in self.marks if mark[0] > last_finite)
-                self.marks = sorted({onset, *thinned(self.marks, MAX_MARKS // 2)})
+            self.marks = _few(self.marks, self.points)
 
     def rewind(self, x: float) -> None:
         """Drops the points from `x` on, which a job that resumes from a checkpoint logs again."""
@@ -47,6 +44,26 @@ class Series(msgspec.Struct):
             self.points = [point for point in self.points if point[1] < x]
             self.marks = [mark for mark in self.marks if mark[1] < x]
             self.count = max((row[0] for row in (*self.points, *self.marks)), default=0)
+
+    def continued_by(self, later: Series) -> Series:
+        """Changes neither. The later one's points replace these from its first x on."""
+        if not later.count:
+            return self
+        whole = Series(self.axis, self.count, self.points, self.marks)
+        if self.axis:
+            whole.rewind(min(row[1] for row in (*later.points[:1], *later.marks[:1])))
+        if later.axis != self.axis or not whole.count:
+            return later
+        before, shift = whole.count, 0 if self.axis else whole.count
+        points = whole.points + [(before + n, shift + x, y) for n, x, y in later.points]
+        marks = whole.marks + [(before + n, shift + x, y) for n, x, y in later.marks]
+        if len(points) > MAX_POINTS:
+            points = thinned(points, MAX_POINTS // 2)
+        return Series(self.axis, before + later.count, points, _few(marks, points))
+
+    @property
+    def last_x(self) -> float:
+        return max((*self.points[-1:], *self.marks[-1:]), key=itemgetter(0))[1]
 
     @property
     def latest(self) -> float | str:
@@ -65,6 +82,15 @@ class Series(msgspec.Struct):
 
     def in_order(self) -> list[Point | Mark]:
         return sorted((*self.points, *self.marks))
+
+
+def _few(marks: list[Mark], points: list[Point]) -> list[Mark]:
+    """Thins the marks, and keeps the one from which no value has been finite."""
+    if len(marks) <= MAX_MARKS:
+        return marks
+    last_finite = points[-1][0] if points else 0
+    onset = next((mark for mark in marks if mark[0] > last_finite), marks[-1])
+    return sorted({onset, *thinned(marks, MAX_MARKS // 2)})
 
 
 def thinned(rows: list[P], at_most: int) -> list[P]:

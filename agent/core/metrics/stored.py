@@ -25,6 +25,11 @@ class Metrics(Record, kw_only=True):
     system: dict[str, Series] = {}  # x is Unix time
     unreadable_lines: int = 0
     cursor: Cursor = Cursor()
+    is_found: bool = False  # the job wrote no metrics file, and `job` is what the agent has found
+
+    @property
+    def is_from_file(self) -> bool:
+        return bool(self.job or self.texts or self.counters) and not self.is_found
 
 
 def metrics_key(records: RunRecords) -> str:

@@ -37,6 +37,7 @@ AGENT_SHA256 = "MAYFLY_AGENT_SHA256"  # of the agent that a stock image fetches 
 BOOT = "MAYFLY_BOOT_"  # followed by a number: a piece of the packed entrypoint for a stock image
 NEEDS_NEW_AGENT = "MAYFLY_NEEDS_NEW_AGENT"  # an older one in the image is passed over
 SSH_LISTEN = "MAYFLY_SSH_LISTEN"
+HAS_NEIGHBOURS = "MAYFLY_HAS_NEIGHBOURS"  # set if other runs of its pod work at the same time
 SHARED_PROJECT = "MAYFLY_SHARED_PROJECT"  # set for a run that shares its pod
 OWN_COPY = "MAYFLY_OWN_COPY"  # set if that run works in its own copy of the project
 NODES = "MAYFLY_POD_NODES"
@@ -71,7 +72,8 @@ def is_private(name: str) -> bool:
     return (
         is_key(name)
         or name.startswith((VARIABLE_PREFIX, BOOT, pod_cloud.VARIABLE_PREFIX))
-        or name in (POD_NAME, PULSE_FD, LINEAGE, AGENT_EXIT, SHARED_PROJECT, OWN_COPY, NODES)
+        or name in (POD_NAME, PULSE_FD, LINEAGE, AGENT_EXIT, NODES)
+        or name in (SHARED_PROJECT, OWN_COPY, HAS_NEIGHBOURS)
         or name in ("MAYFLY_BOOTSTRAP", AGENT_SHA256, TRACE_ENDING, NEEDS_NEW_AGENT)
         or name == handover.VARIABLE
     )

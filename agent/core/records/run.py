@@ -64,6 +64,7 @@ class Pruning(msgspec.Struct):
     """Successive halving, with rungs at `first`, `first` * `eta`, `first` * `eta`**2 and so on."""
 
     folder: str  # where the runs that compete leave their values
+    lineage: str  # the name under which all attempts at this run do
     first: float
     eta: int
 

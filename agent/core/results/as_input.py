@@ -13,8 +13,10 @@ from agent.core.transfer.manifest import Entry
 
 
 def entries_of(store: Store, wanted: RunInput) -> list[Entry]:
-    """What `fetch` would give, with each file's hash. The run must have succeeded."""
+    """What `fetch` would give, with each file's hash. A run that was pruned gives nothing."""
     records = RunRecords(store, wanted.run_id)
+    if (result := records.result()) and result.reason == Reason.PRUNED:
+        return []
     nodes = spec.nodes if (spec := records.spec()) else 1
     outputs = joined_outputs([read_inventory(each) for each in node_records(records, nodes)])
     placed = (replace(entry, path=f"{wanted.to}/{entry.path}") for entry in outputs)

@@ -1,6 +1,5 @@
 import click
 
-from agent.core.records.model import Status
 from launcher.api.runs import RunClient
 from launcher.base.errors import WaitTimeoutError
 from launcher.cli.options import DURATION, current_client, json_option, project_options
@@ -20,7 +19,7 @@ def wait(names: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
     client = current_client(RunClient)
     try:
         runs = client.wait(*names, timeout_s=timeout)
-        code = int(any(run.status != Status.SUCCEEDED for run in runs))
+        code = int(not all(run.ended_as_intended for run in runs))
     except WaitTimeoutError as error:
         say(str(error))
         runs, code = client.select(*names), EXIT_TIMED_OUT

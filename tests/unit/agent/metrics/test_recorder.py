@@ -16,7 +16,7 @@ from agent.core.masking import Masker
 from agent.core.metrics.series import MAX_MARKS, MAX_POINTS, Series
 from agent.core.metrics.stored import Metrics, metrics_key, read_metrics
 from agent.core.records.metrics_summary import Summary
-from agent.core.records.run import RunRecords
+from agent.core.records.run import Objective, RunRecords
 from agent.core.store.base import put_bytes
 from agent.metrics import recorder as recording
 from agent.metrics.collecting import Collector
@@ -40,7 +40,9 @@ class Pod:
 
     def agent(self, inherited=None, stop_on_nan=False, start=True):
         masker = Masker([SECRET])
-        recorder = Recorder(self.records, self.file, masker, stop_on_nan, None, self._scheduler)
+        recorder = Recorder(
+            self.records, self.file, masker, stop_on_nan, Objective(), None, self._scheduler
+        )
         if start:
             recorder.start(inherited)
         return recorder
@@ -135,7 +137,7 @@ def test_any_lines_give_a_small_summary_and_a_record_that_reads_back(lines):
             parser.rows(line if isinstance(line, bytes) else json.dumps(line).encode()) or ()
         ):
             collector.add(row)
-    summary = summarise(collector.metrics)
+    summary = summarise(collector.metrics, Objective())
     assert len(encoded := msgspec.json.encode(summary)) < 2000
     assert msgspec.json.decode(encoded, type=Summary) == summary
     assert codec.decode(codec.encode(collector.metrics, ""), Metrics, "") == collector.metrics
