@@ -19,6 +19,13 @@ LONG_JOB = (
     """echo '{"step":' $n ', "loss": 0.'$RANDOM'}' >> $MAYFLY_METRICS_FILE;"""
     "if ((n % 30 == 0)); then head -c 1M /dev/urandom > {checkpoints}/last; fi; done"
 )
+# It has no metrics file. It draws a bar and prints ten lines a second, and logs each to a table.
+UNCHANGED_JOB = (
+    "date +%s.%N > $SCRATCH/began; echo step,loss > metrics.csv; for n in $(seq 99999); do "
+    "x=0.$RANDOM; echo step $n loss $x; echo $n,$x >> metrics.csv; sleep 0.1;"
+    """printf '\\r 1%%|#  | %d/99999 [00:01<00:09, 9it/s]\\r' $n;"""
+    "if ((n % 300 == 0)); then head -c 1M /dev/urandom > last.bin; fi; done"
+)
 
 
 def start(user, runpod, job):
@@ -39,14 +46,16 @@ def edges(user, runpod):
     return float(user.wait_for("began")) - started_at, asked[0] - float(user.wait_for("ended"))
 
 
-def while_training(user, runpod, seconds):
-    pod, _ = start(user, runpod, LONG_JOB)
+def while_training(user, runpod, job, seconds):
+    pod, _ = start(user, runpod, job)
     user.wait_for("began")
     agent = pod.agent()
     before = sum(agent.cpu_times()[:2])
     time.sleep(seconds)
     peak_kb = Path(f"/proc/{agent.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-    return (sum(agent.cpu_times()[:2]) - before) / seconds, int(peak_kb) * 1024
+    used_s = sum(agent.cpu_times()[:2]) - before
+    pod.end("TERMINATED", "the host")
+    return used_s / seconds, int(peak_kb) * 1024
 
 
 def main():
@@ -61,10 +70,12 @@ def main():
     ):
         runpod.will_start = lambda request: False
         before, after = zip(*(edges(user, runpod) for _ in range(args.rounds)), strict=True)
-        core_share, peak_bytes = while_training(user, runpod, args.seconds)
+        jobs = {"with a metrics file": LONG_JOB, "with none": UNCHANGED_JOB}
+        used = {kind: while_training(user, runpod, jobs[kind], args.seconds) for kind in jobs}
     print(f"entrypoint to command: {statistics.median(before):.2f} s (worst {max(before):.2f})")
     print(f"exit to terminate call: {statistics.median(after):.2f} s (worst {max(after):.2f})")
-    print(f"while training: {core_share:.2%} of a core, {peak_bytes / 1e6:.0f} MB at most")
+    for kind, (core_share, peak_bytes) in used.items():
+        print(f"training {kind}: {core_share:.2%} of a core, {peak_bytes / 1e6:.0f} MB at most")
 
 
 if __name__ == "__main__":

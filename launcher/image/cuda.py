@@ -1,10 +1,23 @@
 """The CUDA version that a host's driver must run, for an image or a binary."""
 
+import math
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 # These carry CUDA's major version in their name; cuDNN, cuFFT, NCCL and others count their own.
 _VERSIONED = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|nvJitLink|cupti)\.so\.(\d+)")
+
+
+class GpuNeeds(NamedTuple):
+    cuda: str | None = None  # that the host's driver must run
+    least_capability: float = 0
+    below_capability: float = math.inf
+    source: str = ""  # what the guess rests on, in words; "" if nothing was guessed
+
+    def allows(self, capability: float | None) -> bool:
+        """A card that is not known is given its chance."""
+        return capability is None or self.least_capability <= capability < self.below_capability
 
 
 def newest_cuda(versions: Iterable[str | None]) -> str | None:

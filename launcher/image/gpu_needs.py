@@ -2,11 +2,10 @@
 
 import itertools
 import math
-from typing import NamedTuple
 
 from packaging.version import Version
 
-from launcher.image.cuda import cuda_in_name, newest_cuda
+from launcher.image.cuda import GpuNeeds, cuda_in_name, newest_cuda
 from launcher.image.inspection import ImageFacts
 from launcher.image.installs import torch_after
 from launcher.image.shell_steps import steps_of
@@ -21,17 +20,6 @@ _CAPABILITIES = {
     Version("11.8"): (0, 10.0),
     Version("12.8"): (7.5, math.inf),
 }
-
-
-class GpuNeeds(NamedTuple):
-    cuda: str | None = None  # that the host's driver must run
-    least_capability: float = 0
-    below_capability: float = math.inf
-    source: str = ""  # what the guess rests on, in words; "" if nothing was guessed
-
-    def allows(self, capability: float | None) -> bool:
-        """A card that is not known is given its chance."""
-        return capability is None or self.least_capability <= capability < self.below_capability
 
 
 def gpu_needs(project: Project, settings: Config, image: str, facts: ImageFacts) -> GpuNeeds:

@@ -33,7 +33,7 @@ from agent.core.records.run import (
     Spec,
 )
 from agent.core.transfer.hashing import hash_bytes
-from launcher.image.gpu_needs import GpuNeeds
+from launcher.image.cuda import GpuNeeds
 from launcher.launch.command_checks import (
     as_shell_text,
     has_resume_args_placeholder,

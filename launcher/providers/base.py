@@ -14,7 +14,7 @@ from launcher.providers import long_values
 from launcher.providers.offers import Offer
 
 if TYPE_CHECKING:
-    from launcher.image.gpu_needs import GpuNeeds
+    from launcher.image.cuda import GpuNeeds
 
 POD_PREFIX = "mayfly-"
 # The time that a working upload may take, on top of the time for which a failing one is retried.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from launcher.base.reporter import Reporter
-from launcher.image.gpu_needs import GpuNeeds
+from launcher.image.cuda import GpuNeeds
 from launcher.providers.gpu_names import skip_or_refuse
 from launcher.providers.offers import Offer
 

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import io
+import json
 import shutil
 import sqlite3
 import subprocess
@@ -14,6 +15,7 @@ from typing import NamedTuple
 
 import pytest
 
+from agent.core.metrics.stored import read_metrics
 from agent.core.records.run import Control, RunRecords
 from agent.core.store.opening import open_store
 from tests.support.processes import REPOSITORY, until
@@ -238,6 +240,15 @@ def test_fetch_gives_what_a_bare_run_leaves(training, bare, job):
     for path in (path for path in left if fetched[path] != left[path]):
         assert left[path] != bare(job, again=True)[path], f"only under Mayfly does {path} differ"
         assert numbers_in(path, fetched[path]) == numbers_in(path, left[path]), path
+    curves = {
+        name: [[x, value] for _, x, value in series.points]
+        for name, series in read_metrics(training.records).job.items()
+    }
+    if job is TRAINER:
+        history = json.loads(left["trainer_output/checkpoint-1050/trainer_state.json"])
+        assert curves["loss"] == [[row["step"], row["loss"]] for row in history["log_history"]]
+    elif job is LIGHTNING:
+        assert curves == {"held_out_loss": [[4 * epoch + 3, epoch] for epoch in range(8)]}
 
 
 @each_trainer

@@ -54,7 +54,6 @@ def ultralytics():
         Image.fromarray(numpy.full((32, 32, 3), 200 * ("/a/" in path), "uint8")).save(path)
     model = YOLO("yolo11n-cls.yaml")
     model.train(data="data", epochs=3, imgsz=32, batch=4, workers=0, plots=False, amp=False)
-    return model.trainer.read_results_csv()
 
 
 def trainer(report_to="none"):

@@ -12,7 +12,8 @@ from agent.core.clock import Clock
 from agent.core.records import pod_cloud, pod_env
 from launcher.base.errors import ConfigError
 from launcher.image import bootstrap
-from launcher.image.gpu_needs import GpuNeeds, gpu_needs
+from launcher.image.cuda import GpuNeeds
+from launcher.image.gpu_needs import gpu_needs
 from launcher.image.inspection import ImageFacts, inspect_image
 from launcher.image.record import image_for, require_real_tag
 from launcher.project.project import Project

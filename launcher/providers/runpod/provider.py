@@ -14,7 +14,7 @@ from launcher.base.errors import (
     NotAllowedError,
     ProviderError,
 )
-from launcher.image.gpu_needs import GpuNeeds
+from launcher.image.cuda import GpuNeeds
 from launcher.project.project import Project
 from launcher.project.schema import PodSettings
 from launcher.providers.base import POD_PREFIX, Order, Pod, Request

@@ -16,8 +16,8 @@ from agent.core.records.budget import TRAFFIC_PER_DISK, allowance
 from agent.core.records.model import PodState
 from launcher.base.errors import ConfigError, CreateUncertainError, NoCapacityError, ProviderError
 from launcher.image import bootstrap
-from launcher.image.cuda import cuda_in_name
-from launcher.image.gpu_needs import GpuNeeds, gpu_needs
+from launcher.image.cuda import GpuNeeds, cuda_in_name
+from launcher.image.gpu_needs import gpu_needs
 from launcher.image.inspection import ImageFacts, inspect_image
 from launcher.image.record import AUTOMATIC_TAG, image_for
 from launcher.image.registry import Login, RemoteImage

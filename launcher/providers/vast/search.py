@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from launcher.base.errors import ConfigError
-from launcher.image.gpu_needs import GpuNeeds
+from launcher.image.cuda import GpuNeeds
 from launcher.project.schema import PodSettings
 from launcher.providers.gpu_names import GpuType, capability_of, match_gpus
 from launcher.providers.offers import Offer

@@ -59,7 +59,9 @@ def close_to(points, **tolerance):
 def test_trainer_has_one_curve_for_each_metric_with_all_its_digits(job, trainer):
     curves = replay(job.start(), trainer)
     assert curves.keys() == {"loss", "eval_loss", "grad_norm", "learning_rate"}
-    assert curves == {name: history_of_trainer(trainer, name) for name in curves}
+    for name, points in curves.items():  # the last validation comes after the last checkpoint
+        truth = history_of_trainer(trainer, name)
+        assert (points[:-1], points) == (truth[:-1], close_to(truth, rel=1e-3))
     assert (job.recorder.summary.score_metric, job.recorder.summary.step) == ("eval_loss", 60)
 
 
@@ -107,9 +109,12 @@ def test_keras(job, prints, logs, first, names):
 
 
 def test_ultralytics(job):
-    curves, history = replay(job.start(), "ultralytics"), expected("ultralytics", "history")
-    epochs, _ = history.pop("epoch"), history.pop("time")
-    assert curves == {n: list(map(list, zip(epochs, v, strict=True))) for n, v in history.items()}
+    (data,) = files_of("ultralytics").values()
+    rows = list(csv.DictReader(data.decode().splitlines()))
+    assert replay(job.start(), "ultralytics") == {
+        name: [[int(row["epoch"]), float(row[name])] for row in rows]
+        for name in rows[0].keys() - {"epoch", "time"}
+    }
     assert job.recorder.summary.score_metric == "metrics/accuracy_top1"
 
 
@@ -293,10 +298,7 @@ def test_progress_follows_the_training_bar(job, trainer, mark):
         job.output(b"\r" + drawing)
         condenser.feed(b"\r" + drawing)
         job.wait()
-        latest = condenser.latest(bytes)
-        shown.append((latest, job.recorder.progress(latest)))
-    first = next(n for n, (latest, _) in enumerate(shown) if mark in latest)
-    last = max(n for n, (latest, _) in enumerate(shown) if mark in latest)
-    others = [each for each in shown[first:last] if "%|" in each[0] and mark not in each[0]]
-    assert others
-    assert [progress for _, progress in others if mark not in progress and "100%" not in progress] == []
+        if b"%|" in drawing and drawing.endswith(b"\x1b[A"):
+            shown.append(job.recorder.progress(condenser.latest(bytes)))
+    assert len(shown) > 5
+    assert [progress for progress in shown if mark not in progress] == []
