@@ -30,7 +30,7 @@ def test_the_winner_is_the_best_that_neither_failed_nor_diverged(user, runpod):
     assert [round(run["score"], 2) for run in user.json("status", "g")] == [2, 0.33, 1, 0.67]
     shown = user.run("status", "g")
     assert re.findall(r"level=(\d)", shown.stdout) == ["3", "6", "1", "2"]
-    assert "Best: " in shown.stderr and "level=3, with 1 as its lowest val_loss" in shown.stderr
+    assert re.search("Best: .*level=3, with 1 as its lowest val_loss", shown.stderr)
 
     winner, second = runs[2]["run_id"], runs[0]["run_id"]
     assert user.outputs("g", "--best", "--include", "*.bin") == {f"{winner}/model.bin": b"3.0 3"}

@@ -22,6 +22,7 @@ MAX_LINE_CHARACTERS = 1000
 MAX_PATTERN_CHARACTERS = 300
 SLOW_PATTERN_S = 0.1
 _WORTH_PARSING = re.compile(r"(?i)step|iter|epoch|batch|trial|train|val|dev|test")
+_SETTINGS = re.compile(r"Namespace\(|[=:] ?(?:True|False|None)\b")
 _HEADING = re.compile(r"(?i)\W*(?:starting )?epoch\W*\d")
 _KERAS = re.compile(r" *(\d+)/\1 .*/(?:step|epoch) - ")
 _TRAINER = re.compile(r"\{(?=').*'(?:learning_rate|\w+_runtime)': .*'epoch': ")
@@ -72,7 +73,7 @@ class Printed:
                 self._awaits_step = wording.parse(text)
             else:
                 self._add(wording.parse(text))
-        elif _WORTH_PARSING.search(text):
+        elif _WORTH_PARSING.search(text) and not _SETTINGS.search(text):
             line = wording.parse(text)
             follows_counter = self._axis and (line.names_phase or _KERAS.match(text))
             if line.has_score and (line.counters or follows_counter):

@@ -42,7 +42,8 @@ def parse(text: str) -> Line:
             continue
         name, value = found["name"].replace(" ", "_"), number(found["value"])
         of = number(found["of"] or "0")
-        if unit := COUNTERS.get(name.lower()) or ("step" if name.lower() == "batch" else ""):
+        is_batch = name.lower() == "batch" and (of or not found["sign"])  # else it is a size
+        if unit := COUNTERS.get(name.lower(), "step" if is_batch else ""):
             if 0 <= value < 2**63:
                 counters[unit] = value + int(found["part"] or 0) / int(found["whole"] or 1)
                 totals.update({unit: of} if of >= value and of else {})

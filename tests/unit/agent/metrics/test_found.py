@@ -204,7 +204,8 @@ def test_damage_to_a_file_or_the_output_raises_nothing(tmp_path, trainer, at, ju
             [
                 "Saving the model of step 500 to out/500",
                 "step 3: error 404",
-                "Namespace(epochs=3, val_loss=1, log_step=10)",
+                "Namespace(epoch=3, val_loss=1)",
+                "settings: batch=4, iou=0.7",
                 "    loss = 0",
                 "step 4 loss information",
             ],
@@ -298,7 +299,7 @@ def test_progress_follows_the_training_bar(job, trainer, mark):
         job.output(b"\r" + drawing)
         condenser.feed(b"\r" + drawing)
         job.wait()
-        if b"%|" in drawing and drawing.endswith(b"\x1b[A"):
+        if b"%|" in drawing and drawing.rstrip().endswith(b"\x1b[A"):
             shown.append(job.recorder.progress(condenser.latest(bytes)))
     assert len(shown) > 5
     assert [progress for progress in shown if mark not in progress] == []
