@@ -6,9 +6,7 @@ from collections.abc import Sequence
 
 from agent.core.records import pod_env
 from launcher.files.signed_urls import as_variable, signed_urls
-from launcher.image import logins
 from launcher.image.record import AUTOMATIC_TAG, image_for
-from launcher.image.registry import RemoteImage
 from launcher.launch import cpu_pods
 from launcher.launch.plan import PlannedRun
 from launcher.project.project import Project
@@ -63,6 +61,10 @@ def _of_store(project: Project) -> dict[str, str]:
 
 
 def _of_registry(project: Project, pod: PlannedRun) -> dict[str, str]:
+    # These bring the docker package, which is slow to import.
+    from launcher.image import logins
+    from launcher.image.registry import RemoteImage
+
     """All the runs of a launch have one image. Its login goes along only if it is needed."""
     if pod.settings.image.template:
         return {}
