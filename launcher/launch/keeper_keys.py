@@ -61,11 +61,11 @@ def _of_store(project: Project) -> dict[str, str]:
 
 
 def _of_registry(project: Project, pod: PlannedRun) -> dict[str, str]:
+    """All the runs of a launch have one image. Its login goes along only if it is needed."""
     # These bring the docker package, which is slow to import.
     from launcher.image import logins
     from launcher.image.registry import RemoteImage
 
-    """All the runs of a launch have one image. Its login goes along only if it is needed."""
     if pod.settings.image.template:
         return {}
     image = image_for(project, pod.settings.image, pushed=True)

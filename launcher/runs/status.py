@@ -55,6 +55,7 @@ class RunStatus(msgspec.Struct, kw_only=True):
     score_metric: str | None = None
     goal: str | None = None  # "min" or "max"
     diverged: Divergence | None = None
+    owner: str | None = None
     nodes: int = 1
     phases: list[PhaseStart] = []
     metrics: Summary | None = None

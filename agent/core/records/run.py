@@ -220,6 +220,7 @@ class Launch(Record, kw_only=True):
     earlier_cost: float = 0  # of those attempts
     after: list[str] = []  # an attempt at each run that must succeed before this one starts
     objective: Objective = Objective()
+    owner: str = ""  # who launched it
     is_keeper: bool = False
     keeping: Keeping | None = None  # set in a launch with retries, queued stages or a keeper
     retried_as: str = ""  # these three are copies of the run's wishes
