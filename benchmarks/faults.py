@@ -2,7 +2,7 @@
 
 python -m benchmarks.faults --cases 300
 python -m benchmarks.faults --simulated --cases 10000
-python -m benchmarks.faults --bills --cases 100
+python -m benchmarks.faults --bills --cases 60
 python -m benchmarks.faults --bills --simulated --cases 2000
 python -m benchmarks.faults --keeper --cases 10000
 """
