@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -44,8 +45,9 @@ def sweep(server, epoch_s, seed, *flags):
 
 
 def compare(server, args, seed):
-    full = sweep(server, args.epoch_s, seed)
+    time.sleep(seed % args.at_once * args.stagger_s)  # a pruned sweep starts many runs in a hurry
     pruned = sweep(server, args.epoch_s, seed, "--prune-after", args.prune_after)
+    full = sweep(server, args.epoch_s, seed)
     return (
         f"| {seed} | {full[0]:.0f} s | {pruned[0]:.0f} s | {pruned[0] / full[0]:.2f} "
         f"| {full[1]:.4f} | {pruned[1]:.4f} | {1 - pruned[1] / full[1]:.2%} |"
@@ -57,7 +59,8 @@ def main():
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--epoch-s", type=float, default=0.6)
     parser.add_argument("--prune-after", type=int, default=3)
-    parser.add_argument("--at-once", type=int, default=3)
+    parser.add_argument("--at-once", type=int, default=5)
+    parser.add_argument("--stagger-s", type=float, default=70)
     args = parser.parse_args()
     print("| Seed | Billed, in full | Pruned | Ratio | Best, in full | Pruned | Behind by |")
     with (

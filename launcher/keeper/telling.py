@@ -76,7 +76,10 @@ class Teller:
         self._post_once(_mark(run, "obstacle"), _notice(run)._replace(warnings=[problem]))
 
     def sum_up(self, view: GroupView) -> None:
-        runs = ranked(comparable([each.run for each in view.latest]))
+        by_outcome = sorted(
+            (a.run for a in view.latest), key=lambda r: r.status != Status.SUCCEEDED
+        )
+        runs = ranked(comparable(by_outcome))
         cost = sum(pod.run.cost or 0 for pod in view.pods)
         kept = [
             f"The stopped pod of {pod.id} still bills for its disk. See `launcher reap`."

@@ -155,7 +155,7 @@ def test_the_keeper_is_paid_from_the_budget_and_outlasts_the_slowest_chain(world
 
 def test_a_keeper_is_never_put_on_another_host(world, mayfly):
     world.providers["local"] = world.cloud
-    with pytest.raises(ConfigError, match="Give --wait"):
+    with pytest.raises(ConfigError, match="Give --no-keeper --wait"):
         world.client().plan("prep", keeper=True, provider="local")
     del world.providers["runpod"]
     with pytest.raises(ConfigError, match="Set RUNPOD_API_KEY"):
