@@ -72,7 +72,8 @@ def headline_of(names: Iterable[str]) -> str | None:
 
 
 def is_loss(name: str) -> bool:
-    return "loss" in _spelt(name) and not re.search(_ABOUT_A_METRIC, _spelt(name))
+    """A best loss so far is not one: it starts as infinite."""
+    return "loss" in _spelt(name) and not re.search(f"best|{_ABOUT_A_METRIC}", _spelt(name))
 
 
 @lru_cache(4096)

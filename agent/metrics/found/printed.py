@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 import time
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from collections.abc import Sequence
 import structlog
 
 from agent.core.condensing import printable
-from agent.core.metrics.names import COUNTERS, UNITS
+from agent.core.metrics.names import COUNTERS, UNITS, canonical, is_score
 from agent.metrics.found import wording
 from agent.metrics.found.bars import TrainingBar, after_bar
 from agent.metrics.found.curves import Curves
@@ -25,6 +26,7 @@ _WORTH_PARSING = re.compile(r"(?i)step|iter|epoch|batch|trial|train|val|dev|test
 _SETTINGS = re.compile(r"Namespace\(|[=:] ?(?:True|False|None)\b")
 _HEADING = re.compile(r"(?i)\W*(?:starting )?epoch\W*\d")
 _KERAS = re.compile(r" *(\d+)/\1 .*/(?:step|epoch) - ")
+_BATCH_OF_A_TEST = re.compile(r"(?i)\b(?:val\w*|eval|test)(?: \(\w+\))?:? ?\[ *(\d+)/ *(\d+)\]")
 _TRAINER = re.compile(r"\{(?=').*'(?:learning_rate|\w+_runtime)': .*'epoch': ")
 
 
@@ -76,10 +78,24 @@ class Printed:
         elif _WORTH_PARSING.search(text) and not _SETTINGS.search(text):
             line = wording.parse(text)
             follows_counter = self._axis and (line.names_phase or _KERAS.match(text))
+            if self._is_one_batch(line, text):
+                return
             if line.has_score and (line.counters or follows_counter):
                 self._add(line)
             elif _HEADING.match(text):
                 self._add(line._replace(values={}))
+
+    def _is_one_batch(self, line: Line, text: str) -> bool:
+        """Of a validation. The luckiest batch would else be the run's score."""
+        if found := _BATCH_OF_A_TEST.search(text):
+            return float(found[2]) not in self.totals.values()
+        scores = [canonical(name) for name in line.values if is_score(name)]
+        return (
+            line.counters.get("step", math.inf) < self._last_step
+            and int(line.counters.get("epoch", 0)) <= self._epoch_of_step
+            and bool(scores)
+            and all(name.startswith(("val_", "test_")) for name in scores)
+        )
 
     def _match(self, text: str) -> Line | None:
         """By the user's own patterns."""

@@ -11,6 +11,7 @@ from agent.core.metrics.names import COUNTERS, canonical, is_lower_better
 NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d*)?(?:e[-+]?\d+)?|\.\d+|nan|inf)"
 _WORDS = re.compile(
     rf"""(?<![\w/.-])(?:
+        (?P<best>best\ (?=[a-z])) |
         (?P<phase>train(?:ing)?|val(?:id(?:ation)?)?|eval|dev|test)(?![\w/.-]) |
         (?P<name>(?:global\ |grad\ |learning\ )?[a-z][\w/@.()-]*)
         (?:(?P<sign>['"]?\ *[:=]\ *['"]?(?:tensor\(|np\.float\d\d\()?) | \ *[\[\#]\ * | \ +)
@@ -20,7 +21,7 @@ _WORDS = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 # What tells of a fault, or of the speed, more often than of a model.
-_NO_METRIC = re.compile(r"(?i)err(?:or)?s?|.*(?:runtime|per_second|flos|time|eta)")
+_NO_METRIC = re.compile(r"(?i)err(?:or)?s?|cuda|.*(?:runtime|per_second|flos|time|eta)")
 
 
 class Line(NamedTuple):
@@ -36,21 +37,28 @@ class Line(NamedTuple):
 
 def parse(text: str) -> Line:
     counters, totals, values, phase = dict[str, float](), dict[str, float](), {}, ""
+    best_until = -1  # where a word must begin for an earlier "best" to be about it
     for found in _WORDS.finditer(text):
-        if found["phase"]:
-            phase = found["phase"].lower()
+        is_best = found.start() <= best_until
+        if found["best"] or found["phase"]:
+            phase = (found["phase"] or phase).lower()
+            best_until = found.end() + bool(found["phase"]) if is_best or found["best"] else -1
             continue
         name, value = found["name"].replace(" ", "_"), number(found["value"])
         of = number(found["of"] or "0")
         is_batch = name.lower() == "batch" and (of or not found["sign"])  # else it is a size
         if unit := COUNTERS.get(name.lower(), "step" if is_batch else ""):
+            if is_best:  # the line looks back
+                break
             if 0 <= value < 2**63:
                 counters[unit] = value + int(found["part"] or 0) / int(found["whole"] or 1)
                 totals.update({unit: of} if of >= value and of else {})
         elif _is_score(name):
             is_bare = phase and canonical(name) == canonical(name.rpartition("_")[2])
             name = name.lower() if name.istitle() else name
-            values[f"{phase}_{name}" if is_bare else name] = value / (of or 1)
+            name = f"{phase}_{name}" if is_bare and "train" not in name.lower() else name
+            # A second number of one name has a word before it that makes it another metric.
+            values.setdefault("best_" * is_best + name, value / (of or 1))
         elif is_wanted(name) and (found["sign"] or canonical(name) in ("lr", "grad_norm")):
             values[name] = value
     is_held_out = any(canonical(name).startswith(("val_", "test_")) for name in values)

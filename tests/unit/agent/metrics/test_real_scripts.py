@@ -40,3 +40,38 @@ def test_the_usual_scores_have_their_goal(names, goal):
 )
 def test_the_second_name_judges(names):
     assert metric_and_goal(names.split(), Objective())[0] == names.split()[1]
+
+
+@pytest.mark.parametrize(
+    ("line", "values"),
+    [
+        ("Val Acc: 0.8 - Best Acc: 0.9", {"val_acc": 0.8, "best_val_acc": 0.9}),
+        ("best val_loss: inf, val loss 0.5", {"best_val_loss": "inf", "val_loss": 0.5}),
+        ("new best model, val loss 0.5", {"val_loss": 0.5}),
+        ("val acc 0.5, top5 acc: 0.9", {"val_acc": 0.5}),
+        ("val loss 0.5, train_loss 0.3", {"val_loss": 0.5, "train_loss": 0.3}),
+        ("loss=tensor(0.5, device='cuda:0')", {"loss": 0.5}),
+    ],
+)
+def test_another_number_of_the_line_is_not_taken_for_the_metric(job, line, values):
+    job.start().print(f"Epoch 1: {line}")
+    assert job.curves() == {name: [[1, value]] for name, value in values.items()}
+    assert not job.recorder.summary.diverged
+
+
+def test_a_line_about_the_best_epoch_does_not_go_back(job):
+    job.start().print("epoch 1 val acc 0.7", "epoch 2 val acc 0.6", "Best epoch 1 val acc 0.7")
+    assert job.curves()["val_acc"] == [[1, 0.7], [2, 0.6]]
+
+
+@pytest.mark.parametrize("batch", ["Validation step 1 loss 0.01", "Val: [ 1/196]\tLoss 0.01 (0.5)"])
+def test_one_batch_of_validation_is_no_score(job, batch):
+    job.start()
+    for epoch in (1, 2):
+        job.print(f"Epoch {epoch} step 100 loss 3", batch, f"Epoch {epoch} val loss 0.{epoch}")
+    assert job.curves() == {"loss": [[100, 3], [200, 3]], "val_loss": [[1, 0.1], [2, 0.2]]}
+
+
+def test_validation_that_counts_epochs_in_brackets_is_read(job):
+    job.start().print("Epoch 1/5 loss 3", "Val [1/5] loss 2")
+    assert job.curves()["val_loss"] == [[1, 2]]
