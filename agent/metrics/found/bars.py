@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from agent.core.condensing import MAX_PROGRESS_CHARACTERS, printable
 
-_TQDM = re.compile(r"(?P<label>[^|]*?) *\d+%\|[^|]*\| *(?P<done>\S+)/(?P<total>\S+) \[[^\]]*\]?")
+_TQDM = re.compile(
+    r"(?P<label>[^|]*?) {0,3}\d{1,3}%\|[^|]*\| *(?P<done>[^\s/]+)/(?P<total>\S+) \[[^\]]*\]?"
+)
 _ASIDE = re.compile(
     r"(?i)\W*(?:val|eval|sanity|test|predict|writ|sav|load|download|fetch|generat|sampl|map\b)"
 )

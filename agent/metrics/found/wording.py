@@ -13,7 +13,7 @@ _WORDS = re.compile(
     rf"""(?<![\w/.-])(?:
         (?P<best>best\ (?=[a-z])) |
         (?P<phase>train(?:ing)?|val(?:id(?:ation)?)?|eval|dev|test)(?![\w/.-]) |
-        (?P<name>(?:global\ |grad\ |learning\ )?[a-z][\w/@.()-]*)
+        (?P<name>(?:global\ |grad\ |learning\ )?[a-z][\w/@.()-]{{0,80}})
         (?:(?P<sign>['"]?\ *[:=]\ *['"]?(?:tensor\(|np\.float\d\d\()?) | \ *[\[\#]\ * | \ +)
         \[?\ *(?P<value>{NUMBER})(?:\ ?/\ ?(?P<of>\d[\d,]*))?(?![\w-]|[.:]\d)
         (?:\ \[\ *(?P<part>\d+)/(?P<whole>[1-9]\d*))?
@@ -38,7 +38,7 @@ class Line(NamedTuple):
 def parse(text: str) -> Line:
     counters, totals, values, phase = dict[str, float](), dict[str, float](), {}, ""
     best_until = -1  # where a word must begin for an earlier "best" to be about it
-    for found in _WORDS.finditer(text):
+    for found in _WORDS.finditer(re.sub("  +", " ", text)):  # padding is slow to match
         is_best = found.start() <= best_until
         if found["best"] or found["phase"]:
             phase = (found["phase"] or phase).lower()

@@ -75,3 +75,14 @@ def test_one_batch_of_validation_is_no_score(job, batch):
 def test_validation_that_counts_epochs_in_brackets_is_read(job):
     job.start().print("Epoch 1/5 loss 3", "Val [1/5] loss 2")
     assert job.curves()["val_loss"] == [[1, 2]]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["step a" + " " * 990, "step " + "a(" * 490, "1" * 4000 + "%|", "x 1%|a| " + "1/" * 2000],
+    ids=range(4),
+)
+def test_no_line_holds_up_the_agent(line):
+    began_s = time.thread_time()
+    Printed([]).read([line.encode()] * 10, b"")
+    assert time.thread_time() - began_s < 0.3
