@@ -63,6 +63,8 @@ class Printed:
         if line and self.bar.latest:
             self.counters.update(line.counters)
             self._add(Line({"step": float(self.bar.latest.done)}, {}, line.values, False))
+            if self.bar.latest.total.isdecimal():  # no run is pruned at its last step
+                self.totals["step"] = float(self.bar.latest.total)
 
     def _read(self, text: str) -> None:
         if line := self._match(text):

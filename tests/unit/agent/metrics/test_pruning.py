@@ -103,3 +103,11 @@ def test_a_run_that_cannot_read_the_store_goes_on_and_counts_later(start, monkey
     cut_off.wait(60)
     assert not cut_off.recorder.check()
     assert "of 3 runs" in verdict_after(start("c"), "epoch 2 val loss 3")[2]
+
+
+def test_trainer_is_not_stopped_at_the_last_step_of_its_bar(start):
+    bar = "\r100%|##| 2/2 [00:01<00:00, 2it/s]"
+    for name, loss in (("a", 1), ("b", 2)):
+        line = f"{{'eval_loss': {loss}, 'eval_runtime': 0.1, 'epoch': 1.0}}"
+        assert not verdict_after(job := start(name), bar, line, bar)
+    assert job.recorder.summary.score == 2
