@@ -36,7 +36,8 @@ class Line(NamedTuple):
 
 
 def parse(text: str) -> Line:
-    counters, totals, values, phase = dict[str, float](), dict[str, float](), {}, ""
+    counters, totals, values = dict[str, float](), dict[str, float](), dict[str, float]()
+    phase = ""
     best_until = -1  # where a word must begin for an earlier "best" to be about it
     for found in _WORDS.finditer(re.sub("  +", " ", text)):  # padding is slow to match
         is_best = found.start() <= best_until
