@@ -62,6 +62,8 @@ def _listed(pattern: str) -> str:
     """The prefixes to allow in listings. Without that, a store says 403 of an absent key."""
     if found := _RUN_FOLDER.fullmatch(pattern):
         return f"*/{found[1]}"  # one pattern for all the run's folders, as room is short
+    if pattern.startswith(f"{layout.INTERNAL}/rungs/"):  # a run lists the values of its rivals
+        return _literal(pattern.rpartition("/")[0] + "/*")
     if pattern.startswith(f"{layout.INTERNAL}/") and pattern.endswith("*"):
         return f"{layout.INTERNAL}/*/{_HASH}*"  # these open only to one who knows a hash
     return _literal(pattern)

@@ -198,3 +198,23 @@ def test_a_store_that_refuses_to_mint_gets_the_users_key_unless_told_otherwise(
     user.write("launcher.toml", 'pod.store_key = "scoped"')
     assert "AssumeRole failed" in user.spawn("true", "--detach", code=1)["detail"]
     assert len(vast.creates()) == 2
+
+
+@pytest.mark.parametrize("pods", [1, 2])
+def test_runs_with_keys_of_their_own_are_pruned(user, runpod, minio, s3, tmp_path, pods):
+    judged = tmp_path / "judged"
+    user.write(
+        "train.sh",
+        f"""
+        [ $1 = 9 ] && until [ -e {judged} ]; do sleep 0.1; done
+        echo "epoch 1/2 val loss $1"
+        [ $1 = 3 ] || sleep 100
+        """,
+    )
+    flags = "--grid", "level=3,9", "--pods", pods, "--group", "g", "--prune-after", 1
+    user.json("spawn", *flags, "--", "sh train.sh {level}")
+    until(lambda: any("/rungs/" in key for key in s3.contents(minio)))
+    judged.touch()
+    best, loser = user.json("wait", "g")
+    assert (best["status"], loser["reason"]) == ("succeeded", "pruned")
+    assert all("MAYFLY_STORE_POD_KEY" in variables_of(pod) for pod in runpod.pods.values())
