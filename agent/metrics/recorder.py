@@ -22,6 +22,7 @@ from agent.core.records.metrics_summary import Summary
 from agent.core.records.model import Reason
 from agent.core.records.run import Objective, Outcome, RunRecords
 from agent.core.store.base import put_bytes, put_confirmed
+from agent.metrics import missing
 from agent.metrics.adopting import Adopter
 from agent.metrics.collecting import Collector
 from agent.metrics.found.finder import MetricFinder
@@ -63,6 +64,8 @@ class Recorder:
         self._objective = objective
         self._adopter: Adopter | None = None
         self._pruner: Pruner | None = None
+        self._warn: Callable[[str, str], None] | None = None
+        self._patient_until = 0.0
         self._inherited: RunRecords | None = None
         self._collector: Collector | None = None  # set once the stored metrics have been read
         self._earlier_bytes: int | None = None  # what earlier attempts left in the file
@@ -80,6 +83,7 @@ class Recorder:
         inherited: RunRecords | None,
         finder: MetricFinder | None = None,
         pruner: Pruner | None = None,
+        warn: Callable[[str, str], None] | None = None,
     ) -> None:
         """Call this before the job starts. `inherited` is the run that it resumes. Repeatable."""
         if self._is_started:
@@ -88,7 +92,8 @@ class Recorder:
         with contextlib.suppress(OSError):
             self._earlier_bytes = self._file.stat().st_size
         self._adopter = Adopter(finder, self._parser.name) if finder else None
-        self._pruner = pruner
+        self._pruner, self._warn = pruner, warn
+        self._patient_until = self._clock.monotonic() + missing.PATIENCE_S
         gpus = GpuSensor(self._gpu_indexes)
         processes = ProcessSensor(self._file.parent, self._clock)
         repeat = self._scheduler.repeat
@@ -136,6 +141,7 @@ class Recorder:
             with self._data:
                 self._summary = summarise(collector.metrics, self._objective)
             self._look_for_rungs(collector.metrics)
+            self._warn_if_unjudged(collector.metrics)
         self._upload(final=True)
         if self._pruner:  # the others compete with its last values too
             self._pruner.decide()
@@ -162,6 +168,13 @@ class Recorder:
             if self._read(collector) | self._read_found(collector):
                 self._summarise(collector)
                 self._look_for_rungs(collector.metrics)
+            if self._clock.monotonic() > self._patient_until:
+                self._warn_if_unjudged(collector.metrics)
+
+    def _warn_if_unjudged(self, metrics: Metrics) -> None:
+        if self._warn:
+            prunes = self._pruner is not None
+            self._warn(missing.TOPIC, missing.warning(metrics.job, self._objective, prunes))
 
     def _read_found(self, collector: Collector, is_over: bool = False) -> bool:
         if not (adopter := self._adopter):

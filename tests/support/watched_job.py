@@ -16,7 +16,7 @@ class WatchedJob:
         self.project, self.metrics_file = directory / "project", directory / "metrics.jsonl"
         self.project.mkdir(parents=True)
         self.records, self._scheduler = RunRecords(store or MemoryStore(), run_id), scheduler
-        self.scope, self._written_at = "project", {}
+        self.scope, self._written_at, self.warnings = "project", {}, {}
 
     def start(self, patterns=(), metric="", goal="", pruner=None, has_neighbours=False):
         self.recorder = Recorder(
@@ -29,7 +29,7 @@ class WatchedJob:
             self._scheduler,
         )
         self._finder = MetricFinder(patterns, self._scan, self._scheduler.clock, has_neighbours)
-        self.recorder.start(None, self._finder, pruner)
+        self.recorder.start(None, self._finder, pruner, self.warnings.__setitem__)
         return self
 
     def print(self, *lines):

@@ -111,3 +111,21 @@ def test_trainer_is_not_stopped_at_the_last_step_of_its_bar(start):
         line = f"{{'eval_loss': {loss}, 'eval_runtime': 0.1, 'epoch': 1.0}}"
         assert not verdict_after(job := start(name), bar, line, bar)
     assert job.recorder.summary.score == 2
+
+
+def test_a_metric_that_is_late_is_warned_of_until_it_comes(tmp_path, scheduler):
+    job = WatchedJob(tmp_path, scheduler).start(metric="val_acc")
+    job.print("epoch 1 loss 2")
+    job.wait(500)
+    assert not job.warnings
+    job.wait(110)
+    assert "val_acc was not printed or logged" in job.warnings["metric_missing"]
+    job.print("epoch 1 val accuracy 0.5")
+    job.wait()
+    assert not job.warnings["metric_missing"]
+
+
+def test_pruning_with_nothing_to_judge_by_is_warned_of(start):
+    job = start("a")
+    job.curves()
+    assert "is not pruned. No metric was found" in job.warnings["metric_missing"]
