@@ -244,7 +244,8 @@ class Run:
         pruner = None
         if spec.pruning and not pod.env.node:
             pruner = Pruner(self._history.records.store, spec.pruning)
-        metrics.start(syncer.earlier if is_resumed else None, finder, pruner)
+        warn = None if pod.env.node or spec.is_keeper or spec.interactive else self._warn
+        metrics.start(syncer.earlier if is_resumed else None, finder, pruner, warn)
         return metrics.check
 
 

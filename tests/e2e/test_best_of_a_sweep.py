@@ -57,3 +57,11 @@ def test_a_pruned_run_is_saved_and_is_no_failure(user, runpod):
     user.write("launcher.toml", 'inputs.data = [{ from = "run:g", to = "runs" }]')
     user.json("spawn", "--models", "next", "--wait", "--", command)
     assert user.outputs("next") == {"seen": b"level=3\n"}
+
+
+def test_a_misspelt_metric_is_warned_of(user, runpod):
+    (run,) = sweep(user, "3", "--metric", "val_los", "--prune-after", 1)
+    assert run["warnings"] == [
+        "The metric val_los was not printed or logged, so the run has no score and is not pruned. "
+        "--metric can name train_loss, val_loss."
+    ]
