@@ -61,6 +61,9 @@ class Pruner:
     def see(self, metric: str, goal: str, series: Series, last_x: float | None) -> None:
         """At `last_x` the job ends anyway, so it is left to write its final model."""
         first, eta = self._pruning.first, self._pruning.eta
+        is_new = bool(self._rungs_reached) and metric not in self._rungs_reached
+        if is_new and series.count == 1 and canonical(metric).startswith("test_"):
+            last_x = series.last_x  # a first test after some rungs is most often the final one
         while series.last_x >= (at := first * eta ** (rung := self._rungs_reached.get(metric, 0))):
             _, x, value = next(row for row in series.in_order() if row[1] >= at)
             may_stop = last_x is None or x < last_x

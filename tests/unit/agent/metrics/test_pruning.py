@@ -129,3 +129,9 @@ def test_pruning_with_nothing_to_judge_by_is_warned_of(start):
     job = start("a")
     job.curves()
     assert "is not pruned. No metric was found" in job.warnings["metric_missing"]
+
+
+def test_a_run_that_got_to_its_final_test_is_not_stopped_by_it(start):
+    for name, loss in (("a", 1), ("b", 2)):
+        assert not verdict_after(job := start(name), "epoch 2 train loss 1")
+        assert not verdict_after(job, f"epoch 9 test loss {loss}")
