@@ -23,7 +23,8 @@ MAX_LINE_CHARACTERS = 1000
 MAX_PATTERN_CHARACTERS = 300
 SLOW_PATTERN_S = 0.1
 _WORTH_PARSING = re.compile(r"(?i)step|iter|epoch|batch|trial|train|val|dev|test")
-_SETTINGS = re.compile(r"Namespace\(|[=:] ?(?:True|False|None)\b")
+# A list of settings, or word of a batch that the job leaves out.
+_NO_POINT = re.compile(r"Namespace\(|[=:] ?(?:True|False|None)\b|\b[Ss]kipping\b")
 _HEADING = re.compile(r"(?i)\W*(?:starting )?epoch\W*\d")
 _KERAS = re.compile(r" *(\d+)/\1 .*/(?:step|epoch) - ")
 _BATCH_OF_A_TEST = re.compile(r"(?i)\b(?:val\w*|eval|test)(?: \(\w+\))?:? ?\[ *(\d+)/ *(\d+)\]")
@@ -77,7 +78,7 @@ class Printed:
                 self._awaits_step = wording.parse(text)
             else:
                 self._add(wording.parse(text))
-        elif _WORTH_PARSING.search(text) and not _SETTINGS.search(text):
+        elif _WORTH_PARSING.search(text) and not _NO_POINT.search(text):
             line = wording.parse(text)
             follows_counter = self._axis and (line.names_phase or _KERAS.match(text))
             if self._is_one_batch(line, text):

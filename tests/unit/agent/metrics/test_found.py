@@ -206,6 +206,7 @@ def test_damage_to_a_file_or_the_output_raises_nothing(tmp_path, trainer, at, ju
                 "step 3: error 404",
                 "Namespace(epoch=3, val_loss=1)",
                 "settings: batch=4, iou=0.7",
+                "step 9: loss=nan, skipping batch",
                 "    loss = 0",
                 "step 4 loss information",
             ],
