@@ -2,7 +2,7 @@
 
 import contextlib
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,9 @@ from launcher.files.stored_tree import clean_prefix, moved, stored_tree
 from launcher.files.upkeep import tidying
 
 if TYPE_CHECKING:
+    from launcher.api.names import Names
     from launcher.runs.rm import Removal
+    from launcher.runs.rm_sizes import Usage
 
 _FOLDERS_OF_A_VOLUME = (layout.MODELS, layout.LOGS, layout.CHECKPOINTS)
 
@@ -111,24 +113,61 @@ class FileClient(Client):
         """The space that packs, code and earlier inputs take. `ls` does not list these."""
         return sum(item.size for item in self.project.store.walk(layout.INTERNAL))
 
-    def plan_rm(self, *prefixes: str, unused: bool = False, force: bool = False) -> "Removal":
+    def usage(self, by: str = "run", *, recount: bool = False) -> list["Usage"]:
+        """The space that each run, group or project takes, the largest first.
+
+        The sizes of finished runs are cached. `recount` also sees what other tools have changed.
+        """
+        from launcher.runs.rm_sizes import usage
+
+        return usage(self.fleet, by, recount)
+
+    def plan_rm(
+        self,
+        *names: "Names",
+        unused: bool = False,
+        force: bool = False,
+        older_than_s: float | None = None,
+        keep_best: int | None = None,
+        checkpoints_only: bool = False,
+    ) -> "Removal":
         """Works out what `rm` would delete. Nothing goes until the result's `carry_out()`."""
         from launcher.runs.rm import plan_removal
+        from launcher.runs.rm_request import Narrowing
 
-        if not (prefixes or unused):
-            raise ConfigError("Name what to delete, or give unused=True.")
-        return plan_removal(self.fleet, list(map(clean_prefix, prefixes)), unused, force)
+        narrowing = Narrowing(older_than_s, keep_best, checkpoints_only)
+        return plan_removal(self.fleet, _words(names), unused, force, narrowing)
 
-    def rm(self, *prefixes: str, unused: bool = False, force: bool = False) -> list[Entry]:
-        """Deletes files and folders for good, without asking, and returns the files.
+    def rm(
+        self,
+        *names: "Names",
+        unused: bool = False,
+        force: bool = False,
+        older_than_s: float | None = None,
+        keep_best: int | None = None,
+        checkpoints_only: bool = False,
+        on_plan: Callable[["Removal"], None] | None = None,
+    ) -> list[Entry]:
+        """Deletes paths, runs and groups for good, without asking, and returns the files.
 
         `unused` also deletes the packs, old inputs and uploads that nothing needs. If a live run
-        uses any of it, this raises and deletes nothing. Unless `force` is given, it also does so
-        when a run's record or its provider cannot be read.
+        uses a path, this raises and deletes nothing. Unless `force` is given, it also does so
+        when a run's record or its provider cannot be read. `on_plan` is called before any goes.
         """
-        removal = self.plan_rm(*prefixes, unused=unused, force=force)
-        removal.carry_out()
-        return removal.files
+        from launcher.runs.rm import remove_at_once
+        from launcher.runs.rm_request import Narrowing
+
+        narrowing = Narrowing(older_than_s, keep_best, checkpoints_only)
+        return remove_at_once(self.fleet, _words(names), unused, force, narrowing, on_plan).files
+
+
+def _words(names: Sequence["Names"]) -> list[str]:
+    from launcher.api.names import flattened, word_for
+
+    words = [word_for(name) for name in flattened(names)]
+    if names and not words:  # with `older_than_s`, no name would mean every run
+        raise ConfigError("The list of what to delete is empty.")
+    return words
 
 
 def _tops(paths: Iterable[str]) -> list[str]:

@@ -15,7 +15,7 @@ from launcher.project.schema import SAVES_OF_A_LAUNCH_BYTES
 PATIENCE_S = 3.0
 TIGHT_FROM_SHARE = 0.8
 FULL_STOPS_SAVES = "Once it is full, no run can save."
-MAKE_ROOM = "Free space with `launcher rm` (see `launcher ls --depth 2`), or make it larger."
+MAKE_ROOM = "Free space with `launcher rm` (see `launcher ls --by group`), or make it larger."
 
 
 class Space(NamedTuple):

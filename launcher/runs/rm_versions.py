@@ -1,7 +1,6 @@
 """Frees the old versions that a bucket with versioning keeps, where they are Mayfly's own."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from agent.core import layout
@@ -10,7 +9,7 @@ from agent.core.store.base import Store, Version
 from agent.core.transfer.scan import is_within
 from launcher.base.text import size
 from launcher.files.run_folders import run_of
-from launcher.runs.status_reader import READERS
+from launcher.runs.rm_cache import in_parallel
 
 _ADVICE = "Remove them with the bucket's own tools, or with a lifecycle rule."
 
@@ -85,7 +84,8 @@ class OldVersions:
     def _list(self) -> dict[str, list[Version]]:
         by_key: dict[str, list[Version]] = {}
         try:
-            for version in {each for start in self.starts for each in self.store.versions(start)}:
+            listed = in_parallel(self.store.versions, self.starts)
+            for version in {each for versions in listed for each in versions}:
                 by_key.setdefault(version.key, []).append(version)
         except StoreError as error:
             self.problem = str(error)
@@ -103,5 +103,4 @@ class OldVersions:
                     return version
             return None
 
-        with ThreadPoolExecutor(READERS) as pool:
-            return list(filter(None, pool.map(delete, versions)))
+        return list(filter(None, in_parallel(delete, versions)))

@@ -7,8 +7,8 @@ from agent.core.errors import MayflyError
 from agent.core.store.base import put_bytes, save
 from launcher.base.errors import ProviderError
 from launcher.files.holds import HOLDS, Hold
-from launcher.runs.catalogue import ALL_REMOVED, SOME_REMOVED
 from launcher.runs.rm import UNUSED_AFTER_S, plan_removal
+from launcher.runs.rm_marks import ALL_REMOVED, SOME_REMOVED
 
 
 def test_a_runs_records_stay_until_it_is_over_and_its_pod_is_gone(world):
@@ -70,10 +70,10 @@ def test_a_provider_that_cannot_be_asked_stops_it_until_it_is_forced(world):
     with pytest.raises(MayflyError, match="runpod cannot be asked"):
         rm(world, f"models/A/{run.run_id}")
     rm(world, unused=True)
-    assert world.store.contents(layout.MANIFESTS)
+    assert world.store.contents("models")
     assert "cannot be asked" in world.reporter.text
     rm(world, f"models/A/{run.run_id}", unused=True, force=True)
-    assert world.store.contents("models") == world.store.contents(layout.MANIFESTS) == {}
+    assert world.store.contents("models") == {}
 
 
 def test_force_does_not_take_a_live_runs_files(world):
@@ -83,7 +83,7 @@ def test_force_does_not_take_a_live_runs_files(world):
 
 
 def test_a_spawn_during_the_question_keeps_its_manifest(world):
-    ended(world)
+    rm(world, ended(world).run_id)
     grow_old(world)
     removal = plan_removal(world.fleet, [], unused=True)
     run = world.spawn()
