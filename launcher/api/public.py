@@ -16,6 +16,7 @@ from launcher.base.reporter import Reporter
 from launcher.launch.spawn import Spawn
 from launcher.providers.offers import Offer
 from launcher.runs.fetch import Fetched
+from launcher.runs.rm import Removal
 from launcher.runs.status import RunStatus
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "PodState",
     "Progress",
     "Reason",
+    "Removal",
     "Reporter",
     "RunStatus",
     "Spawn",

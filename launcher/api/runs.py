@@ -46,7 +46,7 @@ class RunClient(Client):
         if names:
             return self.select(*names)
         found = self.fleet.statuses(self.fleet.run_ids())
-        runs = self._completed(in_order(run for run in found if run.role.is_listed))
+        runs = self._completed(in_order(r for r in found if r.role.is_listed and not r.removed))
         return runs if everything else live_and_recent(runs, self.fleet.clock.now())
 
     def select(self, *names: Names) -> list[RunStatus]:

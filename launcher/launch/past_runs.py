@@ -41,7 +41,9 @@ class PastRuns:
         recent = fleet.run_ids()[-RECENT_RUNS - runs_wanted :]
         self._all = fleet.statuses(recent, ask_providers=False)
         self._ours = [
-            run for run in self._all if run.project == fleet.project.name and run.role.is_listed
+            run
+            for run in self._all
+            if run.project == fleet.project.name and run.role.is_listed and not run.removed
         ]
 
     def failed_machines(self) -> set[str]:

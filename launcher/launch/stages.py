@@ -19,6 +19,7 @@ from launcher.project.schema import DataInput
 from launcher.runs.fleet import Fleet
 from launcher.runs.lineage import lineages
 from launcher.runs.order import latest_attempts
+from launcher.runs.rm_marks import Marks, refuse_if_removed
 from launcher.runs.status import RunStatus
 
 MAX_FOLDER_BYTES = 200
@@ -43,6 +44,9 @@ def linked(fleet: Fleet, runs: Sequence[PlannedRun]) -> list[PlannedRun]:
 
 def with_results(fleet: Fleet, runs: Sequence[PlannedRun], files_of: FilesOf) -> FilesOf:
     """Adds a manifest of the results that each run takes from runs that have succeeded."""
+    # An `rm` may have been at work since the launch was planned.
+    taken = {each.run_id for run in runs for each in run.run_inputs}
+    refuse_if_removed(fleet.store, taken, {run.resumes.run_id for run in runs if run.resumes})
 
     @cache
     def pinned(inputs: tuple[RunInput, ...]) -> tuple[str, int]:
@@ -133,6 +137,7 @@ class _Finder:
         try:
             return self._fleet.select([name])
         except ConfigError:
+            refuse_if_removed(self._fleet.store, [name])
             known = [*self._fleet.project.config.models, *(run.model for run in self._runs)]
             if name in known:
                 raise ConfigError(f"{name} has never run. Add it to --models.") from None
@@ -151,7 +156,7 @@ class _Finder:
     @cached_property
     def _launches(self) -> Mapping[str, Launch]:
         fleet = self._fleet
-        found = fleet.launches(fleet.run_ids()).items()
+        found = fleet.launches(Marks(fleet.store).remaining(fleet.run_ids())).items()
         return {i: x for i, x in found if x.project == fleet.project.name and x.role.is_listed}
 
 

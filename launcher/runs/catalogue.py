@@ -7,16 +7,12 @@ import posixpath
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from msgspec.structs import replace
-
 from agent.core import layout
 from agent.core.store.base import Store, put_bytes
+from launcher.runs.rm_marks import REMOVED, Mark, Marks
 from launcher.runs.status import RunStatus
 
 ENTERED = f"{layout.INTERNAL}/runs"
-REMOVED = f"{layout.INTERNAL}/removed"
-ALL_REMOVED = "Its outputs were removed with `launcher rm`."
-SOME_REMOVED = "Some of its outputs were removed with `launcher rm`."
 
 
 def enter(store: Store, run_id: str) -> None:
@@ -35,14 +31,10 @@ def run_ids(store: Store) -> list[str]:
         return sorted(listed.union(i for i, found in zip(unlisted, launches, strict=True) if found))
 
 
-def note_removal(store: Store, run_id: str, is_of_all: bool) -> None:
-    put_bytes(store, _removal_key(run_id, is_of_all), b"")
-
-
 def keys_about(store: Store, forgotten: Sequence[str]) -> set[str]:
     """What there is to delete here when these runs' records go."""
     wanted = {f"{ENTERED}/{run_id}" for run_id in forgotten}
-    wanted |= {_removal_key(run_id, of_all) for run_id in forgotten for of_all in (False, True)}
+    wanted |= {mark.key(run_id) for run_id in forgotten for mark in Mark}
     folders = (ENTERED, REMOVED) if forgotten else ()
     return wanted & {item.key for folder in folders for item in store.children(folder)}
 
@@ -51,20 +43,7 @@ def with_removals(store: Store, runs: list[RunStatus]) -> list[RunStatus]:
     """A run's own records, and so the cache of statuses, know nothing of a later `rm`."""
     if not any(run.is_over for run in runs):
         return runs
-    keys = {item.key for item in store.children(REMOVED)}
-
-    def told(run: RunStatus) -> RunStatus:
-        for is_of_all, sentence in ((True, ALL_REMOVED), (False, SOME_REMOVED)):
-            if _removal_key(run.run_id, is_of_all) in keys:
-                warnings = [*run.warnings, sentence]
-                return replace(run, outputs_removed=True, outputs_complete=False, warnings=warnings)
-        return run
-
-    return list(map(told, runs))
-
-
-def _removal_key(run_id: str, is_of_all: bool) -> str:
-    return f"{REMOVED}/{run_id}.{'all' if is_of_all else 'some'}"
+    return list(map(Marks(store).applied_to, runs))
 
 
 def _names_in(store: Store, folder: str) -> set[str]:

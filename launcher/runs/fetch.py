@@ -24,6 +24,7 @@ from launcher.files.ignores import patterns
 from launcher.files.own_files import OwnFiles
 from launcher.runs.fleet import Fleet
 from launcher.runs.keepers import refuse_if_queued
+from launcher.runs.rm_marks import refuse_if_removed
 from launcher.runs.run_warnings import report_warnings, wrote_nothing
 from launcher.runs.status import RunStatus
 from launcher.runs.status_reader import READERS
@@ -102,7 +103,7 @@ def fetch_run(fleet: Fleet, run: RunStatus, directory: Path, wanted: Wanted) -> 
             f"These are the outputs as last synced, not all. See `launcher status {run.run_id}`."
         )
     files = [entry.path for entry in entries if entry.kind == "file"]
-    if listing.checkpoint_files:
+    if listing.checkpoint_files and not run.checkpoints_removed:
         reporter.say(
             f"{run.name} has {count(listing.checkpoint_files, 'file')} in {{checkpoints}}. Get "
             f"that with `launcher fetch --checkpoints {run.run_id}`."
@@ -120,6 +121,8 @@ def fetch_run(fleet: Fleet, run: RunStatus, directory: Path, wanted: Wanted) -> 
 
 def _listing(fleet: Fleet, run: RunStatus, wanted: Wanted) -> _Listing:
     refuse_if_queued(run)
+    if run.checkpoints_removed:
+        refuse_if_removed(fleet.store, [run.run_id], [run.run_id] if wanted.checkpoints else [])
     if wanted.checkpoints:
         listing = _checkpoints(fleet, run, wanted.unproven)
     else:

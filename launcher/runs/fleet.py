@@ -15,6 +15,7 @@ from launcher.providers.pod_finder import PodFinder
 from launcher.runs import catalogue
 from launcher.runs.names import RUN_ID, RunNames
 from launcher.runs.order import latest_attempts
+from launcher.runs.rm_marks import Marks, refuse_if_removed
 from launcher.runs.status import RunStatus
 from launcher.runs.status_reader import StatusReader
 
@@ -69,6 +70,7 @@ class Fleet:
     def resolve(self, name: str, this_project: bool = False) -> str:
         """A run's id, from all or part of it, a pod's id, or a model's name (its latest run)."""
         if RUN_ID.fullmatch(name) and self.store.stat(layout.record(name, "launch")):
+            refuse_if_removed(self.store, [name])
             return name
         return self._names().resolve(name, this_project)
 
@@ -90,7 +92,7 @@ class Fleet:
         return list(selected.values())
 
     def _names(self) -> RunNames:
-        ids = self.run_ids()
+        ids = Marks(self.store).remaining(self.run_ids())
         return RunNames(ids, self.launches(ids), self.project.name, self.store.name)
 
     @cached_property

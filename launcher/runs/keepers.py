@@ -21,12 +21,12 @@ _LASTS_S = {LOOPING: 90, ONCE: 3900}  # a pod's own run tells sooner that it has
 
 
 def mark(fleet: Fleet, group: str, name: str) -> None:
-    put_bytes(fleet.store, f"{_folder(fleet.project.name, group)}/{name}", b"kept\n")
+    put_bytes(fleet.store, f"{folder_of(fleet.project.name, group)}/{name}", b"kept\n")
 
 
 def unmark(fleet: Fleet, group: str, name: str | None = None) -> None:
     """With no name, every keeper's mark goes."""
-    folder = _folder(fleet.project.name, group)
+    folder = folder_of(fleet.project.name, group)
     with contextlib.suppress(StoreError):  # then it lapses
         for item in list(fleet.store.children(folder)):
             if name is None or item.key == f"{folder}/{name}":
@@ -56,7 +56,7 @@ def needs_keeper(run: RunStatus) -> bool:
 def is_kept(fleet: Fleet, runs: Sequence[RunStatus]) -> bool:
     """For runs of one group."""
     moment = fleet.clock.now()
-    for item in fleet.store.children(_folder(runs[0].project, runs[0].group or "")):
+    for item in fleet.store.children(folder_of(runs[0].project, runs[0].group or "")):
         kind = item.key.rpartition("/")[2].partition("-")[0]
         if moment.timestamp() - item.mtime < _LASTS_S.get(kind, 0):
             return True
@@ -92,5 +92,5 @@ def refuse_if_queued(run: RunStatus) -> None:
         )
 
 
-def _folder(project: str, group: str) -> str:
+def folder_of(project: str, group: str) -> str:
     return f"{MARKS}/{layout.component(project)}/{group}"

@@ -65,6 +65,8 @@ class RunStatus(msgspec.Struct, kw_only=True):
     held_until: datetime | None = None
     outputs_complete: bool = False
     outputs_removed: bool = False  # by `rm`, wholly or in part
+    checkpoints_removed: bool = False
+    removed: bool = False  # by `rm`: only its cost is left, and lists do not show it
     warnings: list[str] = []
 
     @property
