@@ -19,10 +19,14 @@ def leftovers(
     """Keys and sizes. Only a run's having none is cached, so the cache can delete nothing."""
     moment = fleet.clock.now()
     going_on = {lineage_of(run) for run in needs.runs if needs.may_go_on(run)}
+    # A `store:` input takes all that is in a folder of checkpoints, named or not.
+    taken = {i for manifest in needs.references.manifests.values() for i in manifest.checkpoints_of}
     resting = [
         run
         for run in needs.runs
-        if not (run.removed or run.run_id in besides or lineage_of(run) in going_on)
+        if not (run.removed or needs.may_have_pod(run) or lineage_of(run) in going_on)
+        and run.run_id not in besides
+        and run.run_id not in taken
     ]
     cache = StampedCache(fleet.store.name, "tidy", bool)
     stamps = {run.run_id: final_stamp(run, moment) for run in resting}
@@ -48,6 +52,7 @@ def leftovers(
     borrowed = needs.references.borrowed(run.run_id for run in later)
     unsure = {lineage_of(run) for run in later if run.run_id not in borrowed}
     lent = {key for each in borrowed.values() for key in (*each.outputs, *each.checkpoints)}
+    lent.update(needs.keys_in_use())
     return {
         item.key: item.size
         for run in unknown

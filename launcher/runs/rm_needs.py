@@ -39,7 +39,7 @@ class Needs:
         # A launch gives up its hold only after it has written its specs, so holds are read first.
         self._holds = uploads_under_way(fleet.store, fleet.clock)
         self._held = self._keys_in(m for hold in self._holds for m in hold.manifests or ())
-        self._of_unreadable: set[str] = set()
+        self._of_unreadable: dict[str, set[str]] = {}
         self._moment = fleet.clock.now()
         self.runs = self._read_runs()
         self.by_id = {run.run_id: run for run in self.runs}
@@ -57,7 +57,7 @@ class Needs:
 
         Every run keeps its code. One that has not succeeded may be resumed, so it keeps its inputs.
         """
-        keys = self._held.union(self._of_unreadable, *self._of_run.values())
+        keys = self._held.union(self.keys_in_use())
         whole: set[str] = set()
         for run_id, spec in self.references.specs.items():
             if run_id not in going:
@@ -76,7 +76,8 @@ class Needs:
 
     def keys_in_use(self) -> dict[str, str]:
         """Each key that a run may yet read, and that run."""
-        return {key: run_id for run_id, keys in self._of_run.items() for key in keys}
+        by_run = self._of_unreadable | self._of_run
+        return {key: run_id for run_id, keys in by_run.items() for key in keys}
 
     def held_runs(self, runs: Iterable[RunStatus]) -> Iterator[str]:
         """Those that a command under way may write to, take as an input, or resume."""
@@ -177,7 +178,8 @@ class Needs:
         for run_id in sorted(set(ids).difference(run.run_id for run in runs)):
             self._needed(run_id, partial(read_again, run_id))
             if self._force:  # its spec may be whole, and then its files are kept
-                self._of_unreadable |= self._needed(run_id, partial(self._keys_needed, run_id))
+                needed = self._needed(run_id, partial(self._keys_needed, run_id))
+                self._of_unreadable[run_id] = {key for key in needed if run_of(key) != run_id}
         return self._with_first_attempts(runs)
 
     def _with_first_attempts(self, runs: list[RunStatus]) -> list[RunStatus]:

@@ -458,6 +458,23 @@ def test_unused_clears_what_an_interrupted_sync_left(world, mayfly):
     assert is_whole(world, run)
 
 
+def test_unused_keeps_an_unnamed_object_that_a_run_took_as_an_input(world, mayfly):
+    run = ended(world)
+    put_bytes(world.store, key := f"checkpoints/{run.run_id}/.mayfly/objects/unnamed", b"1")
+    end(world, taking(world, f"store:checkpoints/{run.run_id}"), FAILED)
+    world.clock.sleep(DAY_S)
+    mayfly().rm(unused=True)
+    assert world.store.get(key)
+
+
+def test_force_keeps_what_an_unreadable_later_attempt_points_at(world, mayfly):
+    first = ended(world, outcome=FAILED)
+    second = end(world, resumed(world, mayfly, first), borrows=first)
+    put_bytes(world.store, layout.record(second.run_id, "result"), b"{torn")
+    mayfly().rm(first, force=True)
+    assert is_whole(world, second)
+
+
 def test_the_question_names_other_owners_only_on_a_terminal(world, mayfly, monkeypatch):
     monkeypatch.setenv("MAYFLY_OWNER", "ann")
     sweep(world, ann=1, bob=2)
