@@ -3,6 +3,7 @@
 from agent.core.errors import MayflyError
 from agent.core.records.model import Phase, PodState, Reason, Status
 from agent.core.transfer.progress import Progress
+from launcher.api.costs import CostClient
 from launcher.api.endings import EndingClient
 from launcher.api.files import FileClient
 from launcher.api.keeping import KeepClient
@@ -15,11 +16,13 @@ from launcher.base.errors import ConfigError, WaitTimeoutError
 from launcher.base.reporter import Reporter
 from launcher.launch.spawn import Spawn
 from launcher.providers.offers import Offer
+from launcher.runs.bill import Bill
 from launcher.runs.fetch import Fetched
 from launcher.runs.rm import Removal
 from launcher.runs.status import RunStatus
 
 __all__ = [
+    "Bill",
     "ConfigError",
     "Fetched",
     "Mayfly",
@@ -41,5 +44,7 @@ __all__ = [
 ]
 
 
-class Mayfly(LaunchClient, KeepClient, EndingClient, ReportClient, MarketClient, FileClient):
+class Mayfly(
+    LaunchClient, KeepClient, EndingClient, ReportClient, CostClient, MarketClient, FileClient
+):
     """One project. Progress goes to the reporter, and what fails raises a MayflyError."""

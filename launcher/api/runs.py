@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 from agent.core import layout
 from agent.core.clock import SYSTEM_CLOCK
@@ -22,6 +22,7 @@ from launcher.runs.keepers import keepers_of, with_keeper_warnings
 from launcher.runs.lineage import with_older_lineages
 from launcher.runs.logs import LogReader, LogsSideBySide, log_of, log_tail
 from launcher.runs.order import in_order, latest_attempts
+from launcher.runs.run_filter import Filters, RunFilter
 from launcher.runs.scores import comparable, winners
 from launcher.runs.status import RunStatus
 from launcher.runs.wait import wait_for_pods_to_go, wait_for_runs
@@ -41,11 +42,18 @@ class FetchedRuns(NamedTuple):
 
 
 class RunClient(Client):
-    def status(self, *names: Names, everything: bool = False) -> list[RunStatus]:
-        """Those runs and groups. With no name, the live runs, the latest group and recent runs."""
+    def status(
+        self, *names: Names, everything: bool = False, **filters: Unpack[Filters]
+    ) -> list[RunStatus]:
+        """Those runs and groups. With no name, the live runs, the latest group and recent runs.
+
+        With a filter and no name, every run that passes it.
+        """
+        if (wanted := RunFilter(self.fleet.clock.now(), **filters)).is_set:
+            return wanted.apply(self.status(*names, everything=True), self.reporter)
         if names:
             return self.select(*names)
-        found = self.fleet.statuses(self.fleet.run_ids())
+        found = self.fleet.survey().runs
         runs = self._completed(in_order(r for r in found if r.role.is_listed and not r.removed))
         return runs if everything else live_and_recent(runs, self.fleet.clock.now())
 

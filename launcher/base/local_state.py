@@ -1,13 +1,19 @@
 """What the launcher keeps on this machine, outside any project."""
 
+import contextlib
 import os
+import uuid
 from pathlib import Path
+from typing import TypeVar
 
+import msgspec
 import platformdirs
 
 from agent.core.transfer.hash_cache import HashCache
 from agent.core.transfer.hashing import hash_bytes
 from agent.core.transfer.journal import Journal
+
+T = TypeVar("T")
 
 
 def hash_cache(*scope: object) -> HashCache:
@@ -27,3 +33,23 @@ def work_directory() -> Path:
 
 def cache_file(kind: str, scope: tuple[object, ...]) -> Path:
     return platformdirs.user_cache_path("mayfly") / kind / hash_bytes(os.fsencode(repr(scope)))
+
+
+def read_cached(file: Path, kind: type[T]) -> T | None:
+    """None if the file is missing, or is not JSON of that kind."""
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=kind)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def write_cached(file: Path, data: bytes) -> None:
+    """Another command sees the old file or the new one. A cache that cannot be kept is no error."""
+    draft = file.with_suffix(f".{uuid.uuid4().hex}")
+    with contextlib.suppress(OSError):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(data)
+            draft.replace(file)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -33,6 +33,7 @@ COMMANDS = {
     "wait": "Block until runs end, and exit with their outcome.",
     "fetch": "Download the outputs of a run or a group.",
     "report": "Write an HTML or CSV comparison of a group's runs.",
+    "cost": "Show what pods have cost, and which bill now.",
     "down": "Save a run's outputs and end its pod.",
     "start": "Start a stopped pod, so that it saves its results and ends.",
     "extend": "Give a live run more time or money.",

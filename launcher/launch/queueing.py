@@ -60,5 +60,5 @@ def put_back(fleet: Fleet, pod: PlannedRun) -> None:
         write_launch(fleet.records(run.run_id), launch)
     if pod.members:  # or else each try would leave the records of a pod that never was
         keys = [item.key for item in fleet.store.walk(f"{layout.RUNS}/{pod.run_id}")]
-        for key in (*keys, f"{catalogue.ENTERED}/{pod.run_id}"):
+        for key in (*keys, catalogue.entry_key(pod.run_id)):
             fleet.store.delete(key)

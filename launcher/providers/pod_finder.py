@@ -4,7 +4,7 @@ import itertools
 import socket
 import threading
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from agent.core.clock import SYSTEM_CLOCK, Clock
@@ -93,20 +93,31 @@ class PodFinder:
         """Whether several pods have the run's name."""
         return len(self._pods_by_name(launch, listed_since).get(launch.pod_name, ())) > 1
 
+    def listed(self, name: str, listed_since: int) -> list[Pod]:
+        """All the pods of one of a cloud's providers. `listed_since` is as in `find`."""
+        by_name = self._list((name, ""), lambda: self.provider(name), listed_since)
+        return [pod for pods in by_name.values() for pod in pods]
+
     def _pods_by_name(self, launch: Launch, since: int) -> dict[str, list[Pod]]:
         where = provider_for(launch.provider, launch.nodes), launch.site
+        return self._list(where, lambda: self.provider_of(launch), since)
+
+    def _list(
+        self, where: tuple[str, str], provider: Callable[[], Provider], since: int
+    ) -> dict[str, list[Pod]]:
         with self._listing[where]:
             if where not in self._lists or self._lists[where].asked_at < since:
-                self._lists[where] = self._list_pods(launch)
+                self._lists[where] = self._list_pods(provider)
             listed = self._lists[where].by_name
         if isinstance(listed, MayflyError):
-            raise listed
+            # Each raise of one error would add to its traceback, once for every run.
+            raise listed.with_traceback(None)
         return listed
 
-    def _list_pods(self, launch: Launch) -> _PodList:
+    def _list_pods(self, provider: Callable[[], Provider]) -> _PodList:
         asked_at, by_name = self.mark(), defaultdict[str, list[Pod]](list)
         try:
-            for pod in self.provider_of(launch).pods():
+            for pod in provider().pods():
                 by_name[pod.name].append(pod)
         except MayflyError as error:
             return _PodList(asked_at, error)

@@ -36,7 +36,7 @@ def as_csv(entries: Sequence[ReportedRun]) -> bytes:
         run = entry.run
         facts = [run.run_id, entry.name, run.model, run.group, run.status, run.reason, run.gpu]
         values = [column.values[row] for column in compared]
-        writer.writerow(map(_cell, [*facts, *values, *_verdict(standings[run.run_id])]))
+        writer.writerow(map(as_cell, [*facts, *values, *_verdict(standings[run.run_id])]))
     return text.getvalue().encode("utf-8-sig", "replace")  # without a BOM, Excel assumes ANSI
 
 
@@ -60,7 +60,7 @@ def _header(column: Column) -> str:
     return column.kind if column.kind == "seconds" else f"{column.kind}:{column.name}"
 
 
-def _cell(value: Value) -> Value:
+def as_cell(value: Value) -> Value:
     if not isinstance(value, str):
         return value
     is_formula = _FORMULA.match(value) and as_number(value) is None

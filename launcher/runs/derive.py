@@ -92,7 +92,7 @@ def derive_status(
     if result:
         run.outputs_complete = result.outputs_complete
         run.held_until = result.held_until and (launch.held_until or result.held_until)
-    if (cost := launch.cost_until(_billed_until(run, launch, moment))) is not None:
+    if (cost := launch.cost_until(billing_end(run, launch, moment))) is not None:
         run.cost = run.pod_cost = round(cost + (latest.traffic_cost if latest else 0), 6)
     run.warnings = [*run.warnings, *filter(None, [launch.note])]
     return _concluded(run, records, launch)
@@ -217,9 +217,10 @@ def _loss(launch: Launch, state: State | None, pod_state: PodState) -> Outcome:
     return Outcome(Status.LOST, Reason.POD_STOPPED, f"The pod was stopped {when}. {advice}")
 
 
-def _billed_until(run: RunStatus, launch: Launch, moment: datetime) -> datetime:
+def billing_end(run: RunStatus, launch: Launch, moment: datetime) -> datetime:
     if run.has_live_pod:
         return moment
     if run.held_until:
         return min(run.held_until, launch.ended_at or moment)
-    return run.finished_at or moment
+    # A pod that did not end itself has billed until a launcher removed it.
+    return max(filter(None, (run.finished_at or moment, launch.ended_at)))

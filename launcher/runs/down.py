@@ -19,6 +19,7 @@ from launcher.runs.wishes import read_wishes, state_wish
 
 CONFIRM_TIMEOUT_S = 30.0
 POLL_S = 0.5
+LINGER_S = 30.0
 RESTATE_EVERY_S = 15.0
 # A pod on this machine removes its own work directory, if it is given the time to end itself.
 TIDY_UP_S = 6.0
@@ -90,6 +91,11 @@ def record_ending(
     state_wish(fleet.records(run_id), Wish(ended=outcome, ended_at=ended_at or fleet.clock.now()))
 
 
+def has_lingered(run: RunStatus, moment: datetime) -> bool:
+    """Whether the pod bills on after its run, so that its cost needs the time of its removal."""
+    return run.has_live_pod and (moment - (run.finished_at or moment)).total_seconds() > LINGER_S
+
+
 def _stop_job(
     fleet: Fleet, run: RunStatus, launch: Launch, force: bool, timeout_s: float
 ) -> tuple[RunStatus, Outcome | None]:
@@ -128,7 +134,8 @@ def _end_own_pod(
     if launch.site and run.outputs_complete and run.pod_id:
         gone_within(provider, [run.pod_id], TIDY_UP_S, fleet.clock)
     remove_pod(provider, launch.pod_name, run.pod_id, fleet.clock)
-    if outcome or (run.held_until and may_exist):  # the end of a hold is the end of its cost
+    # The end of a hold is the end of its cost.
+    if outcome or (run.held_until and may_exist) or has_lingered(run, fleet.clock.now()):
         try:
             record_ending(fleet, run.run_id, outcome)
         except StoreError as error:

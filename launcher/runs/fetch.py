@@ -19,9 +19,11 @@ from agent.core.transfer.manifest import Entry
 from agent.core.transfer.progress import Progress
 from agent.core.transfer.scan import leaves_tree
 from launcher.base import local_state
+from launcher.base.git_ignored import ignore_folder_around
 from launcher.base.text import count, transfer_summary
 from launcher.files.ignores import patterns
 from launcher.files.own_files import OwnFiles
+from launcher.files.snapshot import RESULTS_DIRECTORY
 from launcher.runs.fleet import Fleet
 from launcher.runs.keepers import refuse_if_queued
 from launcher.runs.rm_marks import refuse_if_removed
@@ -189,6 +191,7 @@ def _pull(
     fleet: Fleet, run: RunStatus, listing: _Listing, directory: Path, progress: Progress
 ) -> list[Entry]:
     directory.mkdir(parents=True, exist_ok=True)
+    ignore_folder_around(directory, RESULTS_DIRECTORY)
     target = directory.resolve()
     own_files = OwnFiles(fleet.project.root, target, run.run_id, fleet.reporter)
     entries = own_files.spared(listing.entries, listing.found)

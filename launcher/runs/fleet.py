@@ -17,7 +17,7 @@ from launcher.runs.names import RUN_ID, RunNames
 from launcher.runs.order import latest_attempts
 from launcher.runs.rm_marks import Marks, refuse_if_removed
 from launcher.runs.status import RunStatus
-from launcher.runs.status_reader import StatusReader
+from launcher.runs.status_reader import StatusReader, Survey
 
 
 class Fleet:
@@ -51,6 +51,10 @@ class Fleet:
         """Every run in the store, the oldest first."""
         return catalogue.run_ids(self.store)
 
+    def survey(self) -> Survey:
+        """Like `statuses` of all the `run_ids`, and quicker."""
+        return self._reader.survey()
+
     def launch(self, run_id: str) -> Launch:
         """The launch record as it is now. RecordError if it is missing or damaged."""
         return self._reader.launch(run_id)
@@ -78,6 +82,7 @@ class Fleet:
         """The runs of a group or of a model's latest sweep, or none. "" is the latest group."""
         return [] if RUN_ID.fullmatch(name) else self._names().group(name, this_project)
 
+    @catalogue.listing_once()
     def select(self, names: Sequence[str]) -> list[RunStatus]:
         """The named runs, and the latest attempts of named groups. No name is the latest group."""
         if "" in names:

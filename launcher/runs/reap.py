@@ -14,7 +14,7 @@ from launcher.base.errors import ProviderError
 from launcher.providers.base import POD_PREFIX, ClusterProvider, Pod, Provider
 from launcher.providers.pod_finder import is_visible_here
 from launcher.providers.registry import provider_for
-from launcher.runs.down import record_ending, remove_pod
+from launcher.runs.down import has_lingered, record_ending, remove_pod
 from launcher.runs.fleet import Fleet
 from launcher.runs.lineage import successor_of
 from launcher.runs.liveness import SILENT_AFTER_S, Stage
@@ -259,6 +259,8 @@ def _act(fleet: Fleet, suspect: _Suspect) -> Reaped:
                 record_ending(fleet, run.run_id, outcome)
             elif judgement.why is Waste.STOPPED and run.reason == Reason.OUTBID:
                 record_ending(fleet, run.run_id, _OUTBID, run.finished_at)
+            elif pod.id == run.pod_id and has_lingered(run, fleet.clock.now()):
+                record_ending(fleet, run.run_id, None)
     except MayflyError as error:
         item.error = str(error)
     return item

@@ -1,6 +1,5 @@
 """Runs that can no longer change, kept on this machine so that they are not read again."""
 
-import contextlib
 import threading
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -33,10 +32,7 @@ class StatusCache:
     @cached_property
     def runs(self) -> dict[str, Recorded]:
         """By run id. A file that is missing or torn reads as empty."""
-        try:
-            return msgspec.json.decode(self._file.read_bytes(), type=dict[str, Recorded])
-        except (OSError, msgspec.DecodeError):
-            return {}
+        return local_state.read_cached(self._file, dict[str, Recorded]) or {}
 
     def keep_if_settled(self, launch: Launch, run: RunStatus, moment: datetime) -> None:
         is_old = run.finished_at and moment - run.finished_at > UNEXPLAINED_FOR
@@ -48,9 +44,12 @@ class StatusCache:
                 brief = msgspec.structs.replace(launch, settings={})
                 self.runs[run.run_id], self._is_dirty = Recorded(brief, run), True
 
+    def forget(self, run_id: str) -> None:
+        with self._lock:
+            self._is_dirty |= self.runs.pop(run_id, None) is not None
+
     def save(self) -> None:
-        with self._lock, contextlib.suppress(OSError):
+        with self._lock:
             if self._is_dirty:
-                self._file.parent.mkdir(parents=True, exist_ok=True)
-                self._file.write_bytes(msgspec.json.encode(self.runs))
+                local_state.write_cached(self._file, msgspec.json.encode(self.runs))
                 self._is_dirty = False

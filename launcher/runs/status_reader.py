@@ -3,8 +3,8 @@
 import contextlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
-from typing import TypeVar
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -19,6 +19,7 @@ from agent.core.store.base import Store
 from launcher.base.reporter import Reporter
 from launcher.providers.base import Pod
 from launcher.providers.pod_finder import PodFinder
+from launcher.runs.catalogue import run_ids as list_runs
 from launcher.runs.catalogue import with_removals
 from launcher.runs.derive import (
     Records,
@@ -36,18 +37,33 @@ from launcher.runs.status_cache import Recorded, StatusCache
 T = TypeVar("T")
 
 READERS = 32
+WORTH_SETTLING, LIKELY_OVER_AFTER = 200, timedelta(hours=1)
 SUSPECT_CLOCK_FROM_S = 30  # a few heartbeats
 
 # Finds a run's pod. The flag asks it to make sure before it answers that there is none.
 FindPod = Callable[[Launch, bool], Pod | None]
 
 
+class Survey(NamedTuple):
+    run_ids: list[str]
+    runs: list[RunStatus]  # those that can be read
+    listed_since: int  # a mark of the `PodFinder`, since which it has the providers' lists
+
+
 class StatusReader:
     """`Fleet` describes the public methods. A `find` of None means: ask no provider."""
 
-    def __init__(self, store: Store, pods: PodFinder, clock: Clock, reporter: Reporter) -> None:
+    def __init__(
+        self,
+        store: Store,
+        pods: PodFinder,
+        clock: Clock,
+        reporter: Reporter,
+        cache: StatusCache | None = None,
+    ) -> None:
         self._store, self._pods, self._clock, self._reporter = store, pods, clock, reporter
-        self._cache = StatusCache(store.name)
+        self._cache = cache or StatusCache(store.name)
+        self._has_settled = False
 
     def launch(self, run_id: str) -> Launch:
         launch = RunRecords(self._store, run_id).launch()
@@ -58,22 +74,46 @@ class StatusReader:
     def launches(self, run_ids: Sequence[str]) -> dict[str, Launch]:
         settled = self._cache.runs
         found = {i: settled[i].launch for i in run_ids if i in settled}
-        found |= _read_each(self.launch, [i for i in run_ids if i not in found], lambda error: None)
+        read = _read_each(self.launch, [i for i in run_ids if i not in found], lambda error: None)
+        self._settle_if_many(read)
+        found |= read
         return {run_id: found[run_id] for run_id in run_ids if run_id in found}
 
     def status(self, run_id: str) -> RunStatus:
         return with_removals(self._store, [for_user(self._read_afresh(run_id))])[0]
 
     def statuses(self, run_ids: Sequence[str], ask_providers: bool) -> list[RunStatus]:
-        since = self._pods.mark()
+        return self._statuses(run_ids, ask_providers, self._pods.mark())
 
+    def survey(self) -> Survey:
+        since = self._pods.mark()
+        with ThreadPoolExecutor() as pool:
+            listing = pool.submit(list_runs, self._store)
+            # A large store takes long to list. Meanwhile, ask the providers that its runs are at.
+            launches = (settled.launch for settled in self._cache.runs.values())
+            for launch in {(x.provider, x.nodes > 1, x.site): x for x in launches}.values():
+                pool.submit(self._pods.find, launch, since)  # an error is kept with the list
+        return Survey(listing.result(), self._statuses(listing.result(), True, since), since)
+
+    def _statuses(self, run_ids: Sequence[str], ask_providers: bool, since: int) -> list[RunStatus]:
         def find_in_list(launch: Launch, confirm: bool) -> Pod | None:
             return self._pods.find(launch, since, confirm)
 
-        found = self._read_many(run_ids, find_in_list if ask_providers else None)
-        self._cache.save()
+        try:
+            found = self._read_many(run_ids, find_in_list if ask_providers else None)
+        finally:  # a first reading that is interrupted is not made again
+            self._cache.save()
         runs = [for_user(found[run_id]) for run_id in run_ids if run_id in found]
         return with_removals(self._store, runs)
+
+    def _settle_if_many(self, launches: dict[str, Launch]) -> None:
+        """Fills the cache, or else whoever only names runs would read them all every time."""
+        before = self._clock.now() - LIKELY_OVER_AFTER
+        old = [run_id for run_id, launch in launches.items() if launch.created_at < before]
+        if len(old) >= WORTH_SETTLING and not self._has_settled:
+            self._has_settled = True  # those that are left go on, and a loop would read them again
+            quiet = StatusReader(self._store, self._pods, self._clock, Reporter(), self._cache)
+            quiet.statuses(old, ask_providers=True)
 
     def _read_afresh(self, run_id: str) -> RunStatus:
         launch = self.launch(run_id)
@@ -113,7 +153,10 @@ class StatusReader:
         if not (settled := self._cache.runs.get(run_id)):
             return None
         _, pod_state = self._ask_provider(settled.launch, find, is_over=True)
-        return None if pod_state.exists else replace(settled.run, pod_state=pod_state)
+        if pod_state.exists:  # so it has cost more than was kept
+            self._cache.forget(run_id)
+            return None
+        return replace(settled.run, pod_state=pod_state)
 
     def _read_one(
         self, run_id: str, launch: Launch, shared_pod: Recorded | None, find: FindPod | None

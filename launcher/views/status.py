@@ -26,9 +26,11 @@ COLOURS: dict[str, str] = {
 def print_runs(runs: Sequence[RunStatus], reporter: Reporter, by_score: bool = False) -> None:
     """Prints a row for each run, and gives their warnings to the reporter."""
     judging = judged_by_in(runs) if by_score else None
+    has_projects = len({run.project for run in runs}) > 1
     rows: list[Sequence[str | Text]] = [
         (
             run.run_id,
+            *[metrics_view.plain(run.project)] * has_projects,
             run.name,
             Text(run.status, COLOURS.get(run.status, "")),
             *[_score(run)] * bool(judging),
@@ -39,8 +41,8 @@ def print_runs(runs: Sequence[RunStatus], reporter: Reporter, by_score: bool = F
         )
         for run in (ranked(runs) if judging else runs)
     ]
-    score = ["SCORE"] * bool(judging)
-    print_table(("RUN", "MODEL", "STATUS", *score, "NOTE", "POD", "TIME", "COST"), rows)
+    project, score = ["PROJECT"] * has_projects, ["SCORE"] * bool(judging)
+    print_table(("RUN", *project, "MODEL", "STATUS", *score, "NOTE", "POD", "TIME", "COST"), rows)
     if judging:
         print_winner(runs)
     if len(runs) > 1 and (total := total_cost(runs)):

@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import click
+from rich.cells import cell_len
 from rich.console import Console
+from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
@@ -17,12 +19,16 @@ from launcher.terminal.output import echo, say
 T = TypeVar("T")
 
 PAGE_ROWS = 15
+MAX_WRAPPED_ROWS = 200  # rich takes a millisecond to lay out each
 _DISPENSABLE = ("MBIT/S", "CUDA", "N", "STOCK", "ID", "REGION")  # columns, the least useful first
 
 
 def print_table(
     headers: Sequence[str], rows: Sequence[Sequence[str | Text]], err: bool = False
 ) -> None:
+    if len(rows) > MAX_WRAPPED_ROWS:
+        echo(_unwrapped([[Text(header, style="bold") for header in headers], *rows]), err=err)
+        return
     table = Table(box=None, pad_edge=False, header_style="bold")
     for number, header in enumerate(headers):
         table.add_column(header, no_wrap=number == 0, overflow="fold")
@@ -32,6 +38,18 @@ def print_table(
     with console.capture() as captured:
         console.print(table)
     echo("\n".join(line.rstrip() for line in captured.get().splitlines()), err=err)
+
+
+def _unwrapped(rows: Sequence[Sequence[str | Text]]) -> str:
+    texts = [[" ".join(str(cell).splitlines()) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
+
+    def padded(cell: str | Text, text: str, width: int) -> str:
+        shown = Style.parse(str(cell.style)).render(text) if isinstance(cell, Text) else text
+        return shown + " " * (width - cell_len(text))
+
+    lines = ("  ".join(map(padded, *row, widths)) for row in zip(rows, texts, strict=True))
+    return "\n".join(line.rstrip() for line in lines)
 
 
 def print_fitted(headers: Sequence[str], rows: Sequence[Sequence[str]], err: bool = False) -> None:

@@ -92,8 +92,10 @@ def render(
         table.add_column(
             header, no_wrap=True, justify="right" if header in _HEADERS[-2:] else "left"
         )
+    has_projects = len({run.project for run in runs}) > 1
     for run, row in zip(shown, rows, strict=True):
-        table.add_row(_fitted(run.name or run.model, name_width), *(row[n] for n in used))
+        name = f"{run.project}: " * has_projects + (run.name or run.model)
+        table.add_row(_fitted(name, name_width), *(row[n] for n in used))
     return Group(table, *notes)
 
 

@@ -27,18 +27,27 @@ class MemoryPod:
         self.trouble, self.ended_by = "", None
         self.message, self.is_loading = "", False
         self.agent = None  # once it has started
+        self._billed_s, self._billing_since = 0, self.clock.time()
+
+    @property
+    def billed_s(self):
+        is_billing = self._billing_since is not None
+        return self._billed_s + (self.clock.time() - self._billing_since if is_billing else 0)
 
     def start(self):
         """The container starts, and its agent reports."""
         self.state, self.is_loading = PodState.RUNNING, False
+        self._billed_s, self._billing_since = self.billed_s, self.clock.time()
         self.agent = SimulatedAgent(self, self.request.body["env"][pod_env.RUN_ID])
         self.agent.start()
 
     def stop(self, by="the host"):
         self.state, self.ended_by = PodState.STOPPED, by
+        self._billed_s, self._billing_since = self.billed_s, None
 
     def delete(self, by="the host"):
         self.state, self.ended_by = PodState.GONE, by
+        self._billed_s, self._billing_since = self.billed_s, None
 
     def as_listed(self):
         price, stop_at = self.price_per_hour, self.stop_at

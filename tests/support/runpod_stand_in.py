@@ -5,7 +5,7 @@ import threading
 import uuid
 from datetime import UTC, datetime
 
-from tests.support import runpod_catalogue, runpod_spec, runpod_templates
+from tests.support import runpod_billing, runpod_catalogue, runpod_spec, runpod_templates
 from tests.support.runpod_catalogue import CPUS, DATA_CENTERS, GPUS
 from tests.support.runpod_cluster import Cluster, member_request
 from tests.support.runpod_pod import RunPodPod
@@ -36,6 +36,7 @@ class RunPodStandIn(StandIn):
         self.image_entrypoint = ["sh", "-c", "exec sleep 600", "entrypoint"]
         self.price_factor = 1  # of a pod's real price to the catalogue's
         self.rate_limit = None  # calls a minute for each key; the spec's example is 60
+        self.earlier_charges = []  # of pods that never ran here: an id, a time and dollars
         self._quota = MinuteQuota()
         self._volume_requests = {}
         self._closing = threading.Event()
@@ -117,6 +118,13 @@ class RunPodStandIn(StandIn):
             case "GET", "clusters":
                 live = [c.document() for c in list(self.clusters.values()) if not c.ended_by]
                 return 200, _page("clusters", live, call)
+            case "GET", "billing", "pods":
+                own = [(p.id, p.created_at, p.charged) for p in self.pods.values() if not p.cluster]
+                return 200, runpod_billing.history(call, self.earlier_charges + own, "pod")
+            case "GET", "billing", "clusters":
+                nodes = [pod for pod in self.pods.values() if pod.cluster]
+                own = [(pod.cluster.id, pod.created_at, pod.charged) for pod in nodes]
+                return 200, runpod_billing.history(call, own, "cluster")
             case "GET", "catalog", "gpus":
                 gpus = runpod_catalogue.list_gpus(call, self.stock, self.cuda_versions)
                 return 200, {"gpus": gpus}

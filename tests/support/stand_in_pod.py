@@ -53,6 +53,11 @@ class StandInPod:
         return self._billed_s + (time.monotonic() - self._billing_since if self.is_billing else 0)
 
     @property
+    def charged(self):
+        """In dollars, so far."""
+        return self.price_per_hour * self.billed_s / 3600
+
+    @property
     def public_ssh_port(self):
         mapped = self.status == "RUNNING" and self._stand_in.public_ports and self._exposes_ssh()
         return self.ssh_port if mapped else None

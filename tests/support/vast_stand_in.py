@@ -15,7 +15,8 @@ from tests.support.vast_query import select
 ACCOUNT_KEY = "vast-account-key-0123456789abcdef"
 SESSION_KEY = "vast-session-key-0123456789abcdef"
 USER_ID = 4242
-LEAST_GAP_S = {"create": 4.5, "destroy": 3, "show": 2, "list": 1}
+LEAST_GAP_S = {"create": 4.5, "destroy": 3, "show": 2, "list": 1, "charges": 1}
+DAY_S = 86400
 
 
 class VastStandIn(StandIn):
@@ -121,6 +122,9 @@ class VastStandIn(StandIn):
             case "GET", "v1", "instances":
                 self._pace(call, "list")
                 return self._list(call)
+            case "GET", "v0", "charges":
+                self._pace(call, "charges")
+                return self._charges(call)
             case "GET", "v0", "users", "current":
                 return {
                     "id": USER_ID,
@@ -197,6 +201,36 @@ class VastStandIn(StandIn):
             "instances_found": len(page),
             "total_instances": len(rows),
             "label_counts": Counter(row["label"] or "" for row in rows),
+            "next_token": last_id and f"after-{last_id}",
+        }
+
+    def _charges(self, call):
+        days = _filters(call).get("day", {})
+        if not {"gte", "lte"} <= days.keys():
+            raise RefusalError(400, "Must provide both 'day' gte and lte filters")
+        rows = [
+            {
+                "id": int(pod.id),
+                "start": day,  # as in the spec's example, where both are midnights
+                "end": day,
+                "type": "instance",
+                "source": f"instance-{pod.id}",
+                "amount": round(pod.charged, 3),
+                "metadata": {"label": pod.request.get("label", "")},
+                "items": [],
+            }
+            for pod in list(self.pods.values())
+            if days["gte"]
+            <= (day := int(pod.created_at.timestamp() // DAY_S * DAY_S))
+            <= days["lte"]
+        ]
+        after = int(call.parameter("after_token", "after-0").removeprefix("after-"))
+        page, last_id = page_after(after, rows)
+        return {
+            "success": True,
+            "count": len(page),
+            "total": len(rows),
+            "results": [{name: row[name] for name in row if name != "id"} for row in page],
             "next_token": last_id and f"after-{last_id}",
         }
 

@@ -5,6 +5,7 @@ import click
 from agent.core import layout
 from agent.core.errors import MayflyError
 from launcher.api.report_data import ReportClient
+from launcher.base.git_ignored import ignore_folder_around
 from launcher.cli.options import current_client, project_options
 from launcher.files.snapshot import RESULTS_DIRECTORY
 from launcher.report.page import as_html, title_of
@@ -51,4 +52,5 @@ def report(names: tuple[str, ...], output: Path | None, csv: str | None) -> None
 def _write(file: Path, content: bytes) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_bytes(content)
+    ignore_folder_around(file, RESULTS_DIRECTORY)
     echo(file)

@@ -11,8 +11,10 @@ from agent.core.records.model import PodState
 from launcher.base.errors import ConfigError, CreateUncertainError, ProviderError
 from launcher.project.project import Project
 from launcher.providers.base import POD_PREFIX, Order, Pod, Request
+from launcher.providers.billing import Charge
 from launcher.providers.http_api import ApiError
 from launcher.providers.runpod.api import RunPodApi
+from launcher.providers.runpod.billing import charges_of
 from launcher.providers.runpod.orders import RunPodOrders
 from launcher.providers.runpod.provider import as_pod, meaning_of
 
@@ -76,6 +78,9 @@ class RunPodClusterProvider:
     def members(self, cluster_id: str) -> dict[int, Pod]:
         rows = self._api.list_all(f"{_path(cluster_id)}/pods", "pods")
         return {row["cluster"]["rank"]: pod for row in rows if (pod := as_pod(row))}
+
+    def charges(self, since: datetime, until: datetime) -> list[Charge]:
+        return charges_of(self._api, "clusters", since, until)
 
     def move_deadline(self, pod_id: str, stop_at: datetime) -> None:
         raise ProviderError("A cluster has no deadline but its agents'.")

@@ -18,10 +18,12 @@ from launcher.image.cuda import GpuNeeds
 from launcher.project.project import Project
 from launcher.project.schema import PodSettings
 from launcher.providers.base import POD_PREFIX, Order, Pod, Request
+from launcher.providers.billing import Charge
 from launcher.providers.cloud import Account
 from launcher.providers.http_api import ApiError
 from launcher.providers.offers import Offer, Template
 from launcher.providers.runpod.api import RunPodApi
+from launcher.providers.runpod.billing import charges_of
 from launcher.providers.runpod.orders import RunPodOrders, rfc3339
 
 STOPPED_DISK_PER_GB_HOUR = 0.20 / 730  # the list price is by the month
@@ -83,6 +85,9 @@ class RunPodProvider:
     def get(self, pod_id: str) -> Pod | None:
         reply = self.api.unless_gone("GET", _path(pod_id))
         return as_pod(reply) if reply else None
+
+    def charges(self, since: datetime, until: datetime) -> list[Charge]:
+        return charges_of(self.api, "pods", since, until)
 
     def move_deadline(self, pod_id: str, stop_at: datetime) -> None:
         reply = self.api.call("PATCH", _path(pod_id), {"stopAt": rfc3339(stop_at)})

@@ -24,6 +24,7 @@ LEAST_GAP_S = {
     "DELETE /v0/instances/N/": 3.0,
     "GET /v0/instances/N/": 2.0,
     "GET /v1/instances/": 1.0,
+    "GET /v0/charges/": 1.0,
 }
 
 _WRONG_KEY = "The key is wrong. Make a new one in Vast's console, under Keys."

@@ -24,6 +24,7 @@ from launcher.image.registry import Login, RemoteImage
 from launcher.project.project import Project
 from launcher.project.schema import PodSettings
 from launcher.providers.base import POD_PREFIX, Order, Pod, Request
+from launcher.providers.billing import Charge
 from launcher.providers.cloud import Account, require_reachable_store, template_named
 from launcher.providers.gpu_fit import Card, check_named, explain_shortage
 from launcher.providers.gpu_names import capability_of
@@ -37,6 +38,7 @@ from launcher.providers.offers import (
 )
 from launcher.providers.vast import CLOUD, search
 from launcher.providers.vast.api import VastApi
+from launcher.providers.vast.billing import charges_of
 from launcher.providers.vast.instances import as_pod
 from launcher.providers.vast.variables import MAX_VALUE_CHARACTERS, fit_variables
 
@@ -133,6 +135,9 @@ class VastProvider:
     def pods(self) -> list[Pod]:
         rows = self.api.instances()
         return [as_pod(row) for row in rows if (row.get("label") or "").startswith(POD_PREFIX)]
+
+    def charges(self, since: datetime, until: datetime) -> list[Charge]:
+        return charges_of(self.api, since, until)
 
     def get(self, pod_id: str) -> Pod | None:
         reply = self._call_instance("GET", pod_id)

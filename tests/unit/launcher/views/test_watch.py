@@ -90,3 +90,9 @@ def test_watching_survives_an_outage_and_ends(monkeypatch, capsys, terminal, las
     assert "Trying again. No store." in shown
     assert f"1 {status}" in shown.splitlines()[-1]
     assert ("\x1b" in shown) == terminal
+
+
+def test_names_have_their_project_when_there_are_several():
+    for other, is_shown in (("digits", False), ("speech", True)):
+        table = render([a_run("A"), a_run("B", project=other)], 80).renderables[0]
+        assert (next(table.columns[0].cells).plain == "digits: A") == is_shown
