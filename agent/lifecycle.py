@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+
 import structlog
 
 from agent.core.errors import MayflyError, RecordError
 from agent.core.records.model import Reason, Status
 from agent.core.records.run import Result
 from agent.pod.history import History, load_history
-from agent.pod.hold import hold_pod
+from agent.pod.hold import Hold
 from agent.pod.services import PodServices
 from agent.pod.sshd import SshServer
 from agent.pod.webhook import notify
@@ -45,7 +47,8 @@ def run_pod(pod: PodServices) -> None:
                 if role.notifies(result):
                     notify(pod, spec, result)
             if held_until := role.result_of_whole_run(result).held_until:
-                hold_pod(pod, history.records, held_until, ssh)
+                with contextlib.closing(Hold(pod, history.records, spec, result, ssh)) as hold:
+                    hold.keep(held_until)
     except MayflyError as error:
         log.error("run_abandoned", error=str(error))
     except BaseException:
@@ -85,7 +88,8 @@ def _saved_result(pod: PodServices, history: History) -> Result | None:
     if result is None or (pod.workspace.is_unsaved and not result.outputs_complete):
         return None
     log.info("already_finished", status=result.status)
-    pod.workspace.mark_saved()
+    if not result.unsaved_guest:
+        pod.workspace.mark_saved()
     return result
 
 

@@ -10,7 +10,7 @@ from agent.core.records.run import OwnInputs, RunInput, Spec
 from agent.core.results.as_input import entries_of
 from agent.core.store.base import Store
 from agent.core.transfer.archives import unpack
-from agent.core.transfer.manifest import read_entries
+from agent.core.transfer.manifest import Entry, read_entries
 from agent.core.transfer.progress import Progress
 from agent.core.transfer.pull import Pull
 
@@ -23,10 +23,22 @@ def gather(
     progress: Progress,
     run_inputs: Iterable[RunInput] = (),
 ) -> None:
-    entries = {entry.path: entry for key in files.manifests for entry in read_entries(store, key)}
-    entries |= {entry.path: entry for each in run_inputs for entry in entries_of(store, each)}
-    Pull(store, project, progress).run(list(entries.values()))
+    Pull(store, project, progress).run(list(entries_in(store, files, run_inputs).values()))
     progress.raise_if_failed()
+    download_and_unpack(files, pod, project, progress)
+
+
+def entries_in(
+    store: Store, files: Spec | OwnInputs, run_inputs: Iterable[RunInput] = ()
+) -> dict[str, Entry]:
+    """By path, all that comes from the store."""
+    entries = {entry.path: entry for key in files.manifests for entry in read_entries(store, key)}
+    return entries | {e.path: e for each in run_inputs for e in entries_of(store, each)}
+
+
+def download_and_unpack(
+    files: Spec | OwnInputs, pod: PodEnv, project: Path, progress: Progress
+) -> None:
     if files.downloads:
         from agent.inputs.downloads import download_all
 

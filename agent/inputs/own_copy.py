@@ -11,7 +11,7 @@ from agent.core.transfer.progress import Progress
 
 # A folder with one of these is linked whole. It is an environment, which works only where it was
 # made, or a cache that all runs should fill together.
-_SHARED_FOLDER_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+SHARED_FOLDER_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 
 
 def make_own_copy(shared: Path, own: Path, code: Collection[str], progress: Progress) -> None:
@@ -26,7 +26,7 @@ def make_own_copy(shared: Path, own: Path, code: Collection[str], progress: Prog
             path = f"{folder}{item.name}"
             target = own / path
             is_folder = item.is_dir(follow_symlinks=False)
-            if is_folder and not any(Path(item, mark).exists() for mark in _SHARED_FOLDER_MARKS):
+            if is_folder and not any(Path(item, mark).exists() for mark in SHARED_FOLDER_MARKS):
                 target.mkdir(exist_ok=True)
                 mirror(f"{path}/")
             elif os.path.lexists(target):

@@ -41,6 +41,7 @@ EXPIRING = Outcome.failed(
 
 def open_pod_store(pod: PodServices) -> Store:
     own = OwnKeys(pod)
+    pod.refresh_keys = own.refresh
     pod.stop.guard(own.check_expiry)
     pod.scheduler.repeat("store_key", own.refresh, LOOK_EVERY_S, threading.Event())
     return own.store

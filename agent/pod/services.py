@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from agent.core.masking import Masker
 from agent.core.records.pod_env import PodEnv
@@ -20,6 +20,7 @@ class PodServices:
         self.started_at = self.clock.monotonic()
         self.workspace = workspace_of(env)
         self.log = RunLog(self.workspace.logs, Masker(env.keys), self.clock)
+        self.refresh_keys: Callable[[], None] = lambda: None  # set if the pod has keys of its own
 
     def mask_secrets(self, names: Iterable[str]) -> None:
         """Keep the values of these variables out of the log, as the pod's own keys are."""

@@ -61,7 +61,7 @@ class MemberAgents:
         lanes = [self._scheduler.submit(partial(work, n)) for n in range(self._spec.lanes)]
         told: tuple[Outcome | None, bool] = (None, False)
         while not all(lane.done() for lane in lanes):
-            if (news := (self._stop.outcome, self._stop.signalled)) != told:
+            if (news := (self._why_stop(), self._stop.signalled)) != told:
                 told = news
                 self._stop_agents(news[0] or INTERRUPTED)
             self._scheduler.pause()
@@ -76,7 +76,7 @@ class MemberAgents:
         for member in self._spec.members:
             if (workspace := self.workspace_of(member)).is_unsaved:
                 is_cut_off = member.run_id not in self._begun and not workspace.recall_outcome()
-                if is_cut_off and (reason := self._stop.outcome):  # its agent did not crash
+                if is_cut_off and (reason := self._why_stop()):  # its agent did not crash
                     workspace.remember_outcome(reason)
                 env = {pod_env.AGENT_EXIT: "137", pod_env.UPLOAD_TIMEOUT: str(LAST_TRY_S)}
                 self._run_agent(member, env, keep_alive)
@@ -91,6 +91,13 @@ class MemberAgents:
     def workspace_of(self, member: Member) -> Workspace:
         project, isolate = self._workspace.project, self._spec.isolate
         return Workspace(self._env.work_dir, member.run_id, member.lineage, project, isolate)
+
+    def _why_stop(self) -> Outcome | None:
+        return self._stop.outcome
+
+    def _inherited(self) -> dict[str, str]:
+        """The variables that every member's agent starts from."""
+        return self._env.without_keys
 
     def _gpus_of(self, lane: int) -> dict[str, str]:
         if self._spec.lanes == 1:
@@ -150,7 +157,7 @@ class MemberAgents:
         """Return the agent's exit code, or None if the pod starts no more runs."""
         pulse, pulse_to = os.pipe()
         variables = {
-            **self._env.without_keys,
+            **self._inherited(),
             pod_env.RUN_ID: member.run_id,
             pod_env.LINEAGE: member.lineage,
             pod_env.SHARED_PROJECT: str(self._workspace.project),

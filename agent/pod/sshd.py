@@ -21,6 +21,7 @@ from agent.core.errors import MayflyError
 from agent.core.records import pod_env
 from agent.core.records.pod_layout import SSH_RUN_VARIABLE, SSHD_INSTALL_S
 from agent.core.records.run import RunRecords, Spec, Ssh, SshRequest
+from agent.core.store.base import Store
 from agent.pod.services import PodServices
 
 log = structlog.get_logger()
@@ -47,7 +48,7 @@ class SshServer:
         pod: PodServices,
         records: RunRecords,
         spec: Spec,
-        environment_of: Callable[[Spec, str], Mapping[str, str]],
+        environment_of: Callable[[Store, Spec, str], Mapping[str, str]],
     ) -> None:
         """`environment_of` takes the id of a run that shares this pod, or "" for the pod's own."""
         self._records, self._spec, self._environment_of = records, spec, environment_of
@@ -69,6 +70,11 @@ class SshServer:
         if request and not self._wanted:
             self._scheduler.repeat("ssh", self._serve, LOOK_EVERY_S, self._closed)
         self._wanted = request or self._wanted
+
+    def revive(self) -> None:
+        """Start it again if the end of `launcher up` has taken it along with the sessions."""
+        if self._spec.interactive:
+            self._daemon = self._answered = None
 
     def __exit__(self, *_: object) -> None:
         self._closed.set()
@@ -104,7 +110,7 @@ class SshServer:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder / "authorized_keys").write_text("".join(f"{key}\n" for key in request.keys))
         for run_id in ("", *request.members):
-            script = _as_script(self._environment_of(self._spec, run_id))
+            script = _as_script(self._environment_of(self._records.store, self._spec, run_id))
             (folder / f"env-{run_id}").write_text(script, errors="surrogateescape")
         if not (self._daemon and self._daemon.is_running()):
             self._start_daemon()
@@ -119,7 +125,7 @@ class SshServer:
             subprocess.run(keygen, check=True, capture_output=True, stdin=subprocess.DEVNULL)
         default = "0.0.0.0:22" if self._env.is_rented else "127.0.0.1:0"
         host, _, port = self._env.get(pod_env.SSH_LISTEN, default).partition(":")
-        with socket.create_server((host, int(port))) as probe:
+        with socket.create_server((host, int(port) or self._port)) as probe:
             self._port = probe.getsockname()[1]
         (folder / "session").write_text(_SESSION.format(variable=SSH_RUN_VARIABLE))
         (folder / "config").write_text(_config(folder, f"{host}:{self._port}"))

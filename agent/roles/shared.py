@@ -21,14 +21,14 @@ class SharedRole(Role):
 
     def __init__(self, pod: PodServices, store: Store, spec: Spec) -> None:
         super().__init__(pod)
-        self._store, self._agents = store, MemberAgents(pod, store, spec)
+        self._agents = MemberAgents(pod, store, spec)
 
-    def session_environment(self, spec: Spec, run_id: str) -> dict[str, str]:
+    def session_environment(self, store: Store, spec: Spec, run_id: str) -> dict[str, str]:
         for member in spec.members:
-            if member.run_id == run_id and (its_spec := RunRecords(self._store, run_id).spec()):
+            if member.run_id == run_id and (its_spec := RunRecords(store, run_id).spec()):
                 its_spec = revealed(its_spec, self._pod.env.variables)
                 return job_environment(self._pod.env, its_spec, self._agents.workspace_of(member))
-        return super().session_environment(spec, run_id)
+        return super().session_environment(store, spec, run_id)
 
     def work_in_place_of_command(self, heartbeat: Heartbeat) -> Outcome:
         self._pod.workspace.keep_setup_warnings(heartbeat.warnings.sentences)

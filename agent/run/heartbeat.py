@@ -15,7 +15,7 @@ from agent.core.records.run import Outcome, PhaseStart, RunRecords, SshRequest, 
 from agent.core.records.wishes import Wish
 from agent.metrics.recorder import Recorder
 from agent.pod.services import PodServices
-from agent.pod.wish_reader import WishReader
+from agent.pod.wish_reader import LOOK_FOR_GUESTS_S, WishReader
 from agent.run.cost import CostMeter
 from agent.runtime.background import Tolerant
 from agent.runtime.run_warnings import Warnings
@@ -54,7 +54,7 @@ class Heartbeat:
         self._hurry, self._closed = threading.Event(), threading.Event()
         self._writing = threading.Lock()
 
-    def start(self) -> None:
+    def start(self, is_awaiting_guests: bool = False) -> None:
         """Repeatable."""
         if self._is_started:
             return
@@ -76,7 +76,8 @@ class Heartbeat:
 
         pauses_s = itertools.chain([0], iter(next_pause_s, None))
         scheduler.repeat("heartbeat", tick, pauses_s, self._closed, self._hurry)
-        scheduler.repeat("control", self.read_control, TICK_S, self._closed)
+        look_s = LOOK_FOR_GUESTS_S if is_awaiting_guests else TICK_S
+        scheduler.repeat("control", self.read_control, look_s, self._closed)
         scheduler.repeat("price", self.meter.learn_price, TICK_S, self._closed)
 
     def enter(self, phase: Phase, outcome: Outcome | None = None) -> None:
@@ -105,6 +106,8 @@ class Heartbeat:
         if self.control.cancel:
             self._pod.stop.request(_cancellation(self.control))
         self._on_ssh_request(self.control.ssh)
+        if self.control.guests:
+            self._pod.scheduler.wake()
 
     def finish_metrics(self) -> None:
         """Store the last metrics if that can be done soon. They must never delay the result."""

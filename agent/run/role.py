@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from agent.clouds import own_pod
+from agent.core import process_tree
+from agent.core.hidden_secrets import revealed
 from agent.core.records.run import Outcome, Result, RunRecords, Spec, State
 from agent.core.store.base import Store
 from agent.core.transfer.progress import Progress
 from agent.inputs.gather import gather
+from agent.inputs.lent_project import LentProject
 from agent.pod.ending import end_pod
+from agent.pod.guest_agent import guest_workspace
 from agent.pod.history import History
 from agent.pod.services import PodServices
 from agent.run.cost import CostMeter
@@ -25,13 +30,18 @@ class Role:
 
     def __init__(self, pod: PodServices) -> None:
         self._pod = pod
+        self._lent: LentProject | None = None  # set if a guest may get the project after this run
 
     def start(self) -> None:
         """Begin to listen to the other agents of this pod or cluster. Never blocks."""
 
-    def session_environment(self, spec: Spec, run_id: str) -> dict[str, str]:
+    def session_environment(self, store: Store, spec: Spec, run_id: str) -> dict[str, str]:
         """The variables for an SSH session in that run. An empty id means the pod's own run."""
-        return job_environment(self._pod.env, spec, self._pod.workspace)
+        pod = self._pod
+        if run_id and (of_guest := RunRecords(store, run_id).spec()):
+            of_guest = revealed(of_guest, pod.env.variables)
+            return job_environment(pod.env, of_guest, guest_workspace(pod, run_id))
+        return job_environment(pod.env, spec, pod.workspace)
 
     def cost_meter(self, records: RunRecords, spec: Spec, state: State) -> CostMeter:
         """What counts the run's age and cost."""
@@ -61,6 +71,17 @@ class Role:
     def fill_project(self, store: Store, spec: Spec, progress: Progress) -> None:
         """Put the code and the inputs in the project directory. Repeatable."""
         gather(store, spec, self._pod.env, self._pod.workspace.project, progress)
+        # After a restart the first note stands, as the project now holds the job's files too.
+        if spec.may_take_guests and not (lent := self._project_to_lend(spec)).is_noted:
+            lent.note_pull(store)
+            self._lent = lent
+
+    def after_setup(self, has_succeeded: bool, own_paths: Sequence[Path]) -> None:
+        """Note what is on the disk before the command. It is called also if no `setup` ran."""
+        if lent := self._lent:
+            if not lent.is_set_up:
+                lent.note_setup(is_lasting=has_succeeded and not process_tree.descendants())
+            lent.note_paths(own_paths)
 
     def work_in_place_of_command(self, heartbeat: Heartbeat) -> Outcome | None:
         """After `setup`, do the role's own work and return its outcome. None runs the command."""
@@ -92,3 +113,7 @@ class Role:
 
     def end_pod(self) -> None:
         end_pod(self._pod)
+
+    def _project_to_lend(self, spec: Spec) -> LentProject:
+        workspace = self._pod.workspace
+        return LentProject(workspace.project, spec, job_environment(self._pod.env, spec, workspace))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable
 
@@ -33,7 +34,7 @@ from agent.run.role import Role
 from agent.run.save import Saver
 from agent.run.spending import MEASURE_EVERY_S, Spending
 from agent.runtime.retry import retry_store
-from agent.runtime.stop import RESUME_ADVICE, Guard, RunStoppedError
+from agent.runtime.stop import MADE_ROOM, RESUME_ADVICE, Guard, RunStoppedError
 from agent.sync.assembly import Assembly
 from agent.sync.restoring import Restored
 from agent.sync.syncer import Syncer
@@ -68,7 +69,8 @@ class Run:
         )
         self._warn = self._heartbeat.warnings.set
         env = job_environment(pod.env, spec, pod.workspace)
-        self._syncer = Syncer(Assembly(records, spec, pod.env, pod.workspace, env, self._warn))
+        self._assembly = Assembly(records, spec, pod.env, pod.workspace, env, self._warn)
+        self._syncer = Syncer(self._assembly)
         self._spending = Spending(pod, spec, self._heartbeat, lambda: self._syncer.backlog)
 
     def execute(self) -> Result:
@@ -84,6 +86,8 @@ class Run:
         outcome = self._earlier_outcome() or self._attempt()
         if self._spec.interactive and outcome.reason == Reason.STALL:
             outcome = Outcome(Status.SUCCEEDED, detail=f"Idle for {self._limits.stall_s:g} s.")
+        if outcome.detail == MADE_ROOM.detail:
+            outcome = MADE_ROOM  # without the exit code of the command that only waited
         self._workspace.remember_outcome(outcome)
         self._heartbeat.enter(Phase.SAVING, outcome)
         self._heartbeat.start()
@@ -136,7 +140,7 @@ class Run:
             stop.unless_stopped(lambda: retry_store(heartbeat.read_control, clock, patience_s))
         stop.guard(self._spending.check)  # only now, since `launcher extend` may have raised it
         stop.guard(self._role.check_others)
-        heartbeat.start()
+        heartbeat.start(is_awaiting_guests=self._spec.interactive)
 
     def _check_host(self) -> None:
         env = self._pod.env
@@ -207,12 +211,15 @@ class Run:
 
     def _set_up(self, job: Job) -> int:
         """Return the exit code that ends the run, or 0 if the run goes on."""
-        if not (self._spec.setup and self._role.runs_setup):
-            return 0
-        self._heartbeat.enter(Phase.SETUP)
-        limit_s, clock = self._limits.setup_timeout_s, self._pod.clock
-        with self._stop.guarded(time_limit("setup", limit_s, Reason.SETUP_TIMEOUT, clock)):
-            exit_code = job.set_up(self._spec.setup)
+        exit_code, limit_s, clock = 0, self._limits.setup_timeout_s, self._pod.clock
+        if self._spec.setup and self._role.runs_setup:
+            self._heartbeat.enter(Phase.SETUP)
+            with self._stop.guarded(time_limit("setup", limit_s, Reason.SETUP_TIMEOUT, clock)):
+                exit_code = job.set_up(self._spec.setup)
+        with contextlib.suppress(OSError):  # a guest then only has more to do
+            self._stop.unless_stopped(
+                lambda: self._role.after_setup(exit_code == 0, self._assembly.own_paths)
+            )
         if exit_code and self._spec.interactive:
             log.warning("setup_failed", exit_code=exit_code, going_on="so that it can be seen")
             return 0
@@ -228,6 +235,8 @@ class Run:
             job.env[LAST_SAVE] = last_save
         self._role.await_others_ready(spec, self._heartbeat)
         self._heartbeat.enter(Phase.READY if spec.interactive else Phase.TRAINING)
+        if spec.interactive:
+            stop.guard(lambda: MADE_ROOM if self._heartbeat.control.guests else None)
         syncer.start(self._pod.log.job_output)
         with stop.guarded(self._start_metrics(is_resumed=LAST_SAVE in job.env)):
             exit_code = job.train(when_frozen=syncer.note_stop, at_exit=syncer.halt)

@@ -21,6 +21,7 @@ from agent.run.role import Role
 from agent.run.spending import Spending
 from agent.runtime.background import Tolerant
 from agent.runtime.retry import growing_pauses_s
+from agent.runtime.stop import MADE_ROOM
 from agent.sync.syncer import Syncer
 
 log = structlog.get_logger()
@@ -106,11 +107,12 @@ class Saver:
         return result
 
     def _held_until(self, outcome: Outcome) -> datetime | None:
-        if outcome.status != Status.FAILED or self.pod.stop.signalled:
+        may_hold = outcome.status == Status.FAILED and traits_of(outcome.reason).may_hold
+        if self.pod.stop.signalled or not self.role.decides_hold:
             return None
-        if not (self.role.decides_hold and traits_of(outcome.reason).may_hold):
-            return None
-        seconds = self.spending.hold_s()
+        seconds = self.spending.hold_s() if may_hold else 0
+        if outcome == MADE_ROOM:
+            seconds = self.spending.idle_hold_s()
         return self.pod.clock.now() + timedelta(seconds=seconds) if seconds else None
 
     def _give_up(self, outcome: Outcome, problem: str) -> Result:

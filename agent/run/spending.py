@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from agent.core.records.budget import DELETING_S, Usage, allowance, hold_s, over_budget
+from agent.core.records.budget import DELETING_S, Usage, allowance, hold_s, idle_hold_s, over_budget
 from agent.core.records.model import Reason
 from agent.core.records.run import Limits, Outcome, Spec
 from agent.core.transfer.progress import Progress
@@ -69,6 +69,10 @@ class Spending:
     def hold_s(self) -> float:
         meter = self._meter
         return hold_s(self._limits, meter.price_per_hour, meter.age_s(), meter.traffic_cost)
+
+    def idle_hold_s(self) -> float:
+        meter = self._meter
+        return idle_hold_s(self._spec, self._limits, meter.price_per_hour, meter.age_s())
 
     @property
     def _limits(self) -> Limits:

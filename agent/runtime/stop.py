@@ -16,6 +16,7 @@ T = TypeVar("T")
 RESUME_ADVICE = f"Go on with `launcher resume {RUN_PLACEHOLDER}`."
 INTERRUPTED = Outcome.failed(Reason.INTERRUPTED, f"The pod was told to shut down. {RESUME_ADVICE}")
 CANCELLED = Outcome(Status.CANCELLED, Reason.CANCELLED, "Stopped by `launcher down`.")
+MADE_ROOM = Outcome(Status.SUCCEEDED, detail="Saved, to make room for `spawn --on`.")
 
 # A quick check that returns the run's outcome if the run must stop, and else None.
 Guard = Callable[[], Optional[Outcome]]

@@ -26,11 +26,13 @@ class Workspace:
         lineage: str = "",
         shared_project: Path | None = None,
         isolate: bool = False,
+        is_guest: bool = False,
     ) -> None:
         self.root = work_dir / run_id
         # Checkpoints hold absolute paths, so a resumed run works where the first one did.
         self.job_root = work_dir / (lineage or run_id)
-        self.shared_project = shared_project  # the shared pod's copy, where `setup` ran
+        # The shared pod's copy, where `setup` ran. A guest has that copy to itself.
+        self.shared_project = None if is_guest else shared_project
         self.project = (
             self.job_root / "project" if isolate or not shared_project else shared_project
         )
@@ -113,7 +115,8 @@ def workspace_of(env: PodEnv) -> Workspace:
     """The workspace of the run that this agent was started for."""
     shared = env.get(pod_env.SHARED_PROJECT)
     lineage, isolate = env.get(pod_env.LINEAGE), bool(env.get(pod_env.OWN_COPY))
-    return Workspace(env.work_dir, env.run_id, lineage, Path(shared) if shared else None, isolate)
+    project, is_guest = Path(shared) if shared else None, bool(env.get(pod_env.IS_GUEST))
+    return Workspace(env.work_dir, env.run_id, lineage, project, isolate, is_guest)
 
 
 def _open_up(root: Path) -> None:

@@ -91,6 +91,19 @@ class Assembly:
                 elsewhere.add(["/tmp", "/workspace"])
         return elsewhere
 
+    @property
+    def own_paths(self) -> list[Path]:
+        """Those of [outputs] paths in which whatever is new can only be this run's."""
+
+        def is_own(root: Path) -> bool:
+            disks = (os.stat(folder).st_dev for folder in ("/", self.workspace.project))
+            existing = next(folder for folder in (root, *root.parents) if folder.exists())
+            holds_others = any(is_within(folder, str(root)) for folder in self._off_limits)
+            return existing.stat().st_dev in disks and not holds_others  # a volume may be shared
+
+        restored = (place for place in self._places if place.restores)
+        return [p.root for p in restored if p.scope == places.PATHS and is_own(p.root)]
+
     @cached_property
     def _places(self) -> list[Place]:
         workspace = self.workspace
@@ -117,7 +130,7 @@ class Assembly:
             why = "it belongs to the store or to the agent"
             self.warn(path, f"{path} is in [outputs] paths but is not saved, since {why}.")
             return None
-        is_shared = pod.is_member and not (is_beside and self.spec.isolate)
+        is_shared = self.workspace.shared_project and not (is_beside and self.spec.isolate)
         scope = places.SHARED if is_shared else places.PATHS
         # On the user's own machine the folder is theirs, and a restore could undo their changes.
         restores = not is_shared and pod.provider != "local"

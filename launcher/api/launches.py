@@ -1,7 +1,7 @@
 """Starting runs: spawn, resume and up. Each has a plan, which changes nothing, as a first step."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,6 +10,8 @@ from launcher.api.client import require_known_settings
 from launcher.api.names import Name, word_for
 from launcher.api.runs import RunClient
 from launcher.base.errors import ConfigError
+from launcher.launch.guests import GuestSpawn
+from launcher.launch.hosts import find_host
 from launcher.launch.parameters import several
 from launcher.launch.payload import Payload
 from launcher.launch.planning import plan_runs
@@ -17,8 +19,11 @@ from launcher.launch.resume import plan_resume
 from launcher.launch.search.trials import Points, Search, Sweep, find_trials
 from launcher.launch.spawn import Spawn
 from launcher.launch.sweeps import Grid
+from launcher.project.job_flags import JOB_FLAGS
 from launcher.providers.offers import Offer
 from launcher.runs.status import RunStatus
+
+__all__ = ["GuestSpawn", "LaunchClient"]
 
 _DOES_NOTHING = ["sleep", "2000000000"]
 
@@ -38,11 +43,15 @@ class LaunchClient(RunClient):
         sweep: Sweep | None = None,
         group: str | None = None,
         again: bool = False,
+        on: Name | None = None,
         manifest: Path | None = None,
         **settings: object,
     ) -> Spawn:
         """Checks a launch and finds its offers, changing nothing. Settings are spawn's flags."""
-        require_known_settings(settings)
+        require_launch_settings(settings)
+        host = None if on is None else find_host(self.fleet, word_for(on))
+        if host:
+            settings = host.fitted(self.project, settings, manifest)
         trials = find_trials(
             self.project,
             settings,
@@ -63,6 +72,9 @@ class LaunchClient(RunClient):
             clock=self.fleet.clock,
             trials=trials,
         )
+        if host:
+            runs = [host.as_guest(run) for run in runs]
+            return GuestSpawn(self.fleet, runs, Payload(self.project, runs), host, group)
         return Spawn(self.fleet, runs, Payload(self.project, runs), manifest, group, again)
 
     def spawn(
@@ -79,12 +91,14 @@ class LaunchClient(RunClient):
         sweep: Sweep | None = None,
         group: str | None = None,
         again: bool = False,
+        on: Name | None = None,
         **settings: object,
     ) -> list[RunStatus]:
         """Starts a run for each model, config and point of the grid.
 
         These are crossed with the points of `search`, `points` or `sweep`, if one is given.
         Returns once every pod looks after itself. A run that got no pod comes back as failed.
+        With `on`, they take turns on the pod of that held or `up` run.
         """
         launch = self.plan(
             models,
@@ -98,6 +112,7 @@ class LaunchClient(RunClient):
             sweep=sweep,
             group=group,
             again=again,
+            on=on,
             manifest=None,
             **settings,
         )
@@ -113,7 +128,9 @@ class LaunchClient(RunClient):
         **settings: object,
     ) -> Spawn:
         """Checks what `resume` would start, changing nothing."""
-        require_known_settings(settings)
+        require_launch_settings(settings)
+        if settings.get("data") and not update:
+            raise ConfigError("A resumed run keeps its inputs, so --data needs --update.")
         return plan_resume(self.fleet, word_for(run), settings, update, unproven, manifest)
 
     def resume(
@@ -132,7 +149,7 @@ class LaunchClient(RunClient):
         """Checks what `up` would rent, and that this machine has an SSH key to reach it with."""
         from launcher.runs.ssh import find_identity
 
-        require_known_settings(settings)
+        require_launch_settings(settings)
         find_identity(None)
         settings |= {"ssh": True, "nodes": 1, "keep_on_failure": 0, "retries": 0, "keeper": False}
         run, *others = plan_runs(
@@ -161,6 +178,10 @@ class LaunchClient(RunClient):
         }
         launch.placement.picked = choose(list(offers.values()))
         launch.plan()
+
+
+def require_launch_settings(settings: Mapping[str, object]) -> None:
+    require_known_settings(name for name in settings if name not in JOB_FLAGS)
 
 
 def _start(launch: Spawn) -> list[RunStatus]:

@@ -7,12 +7,15 @@ from typing import Any
 import click
 
 from launcher.api import Mayfly, Offer, Spawn
+from launcher.api.launches import GuestSpawn
 from launcher.cli.filters import filter_options
 from launcher.cli.options import json_option, project_options, stacked
+from launcher.project.job_flags import JOB_FLAGS
 from launcher.project.project import SETTINGS
 from launcher.project.schema import DEFAULT_HOLD
 from launcher.providers.registry import ANY, provider_names
 from launcher.terminal.output import echo, say
+from launcher.views import guests as guests_view
 from launcher.views import offers as offers_view
 from launcher.views import spawn as spawn_view
 from launcher.views.dry_run import print_dry_run
@@ -42,6 +45,9 @@ pod_options = stacked(
         default=None,
         help="Skip GPUs and drivers that the image or its torch seems unable to use.",
     ),
+    click.option("--env", multiple=True, metavar="NAME=VALUE...", help="Added to [env]."),
+    click.option("--data", multiple=True, metavar="INPUT...", help="Added to [inputs] data."),
+    click.option("--setup", metavar="COMMAND", help="In place of the config's; '' for none."),
     _switch("--send-account-key", help="Give the agent your key, as a second way to end its pod."),
     click.option(
         "--dry-run", is_flag=True, help="Show the requests and the price; change nothing."
@@ -107,7 +113,7 @@ def chosen_settings(client: Mayfly, flags: dict[str, Any]) -> dict[str, Any]:
         raise click.UsageError("--detach cannot be combined with --wait or --follow.")
     if flags["image"] and (flags["template"] or flags["pick_template"]):
         raise click.UsageError("A template names its own image. Give either it or --image.")
-    settings = {name: value for name, value in flags.items() if name in SETTINGS}
+    settings = {name: value for name, value in flags.items() if name in (*SETTINGS, *JOB_FLAGS)}
     provider = client.project.settings(settings).pod.provider
     if flags["pick"] and not provider:
         settings["provider"] = ANY
@@ -124,9 +130,12 @@ def run_launch(client: Mayfly, launch: Spawn, flags: dict[str, Any]) -> None:
         _pick_offers(client, launch)
     if flags.get("detach"):
         launch.check_detachable()
-    if flags["dry_run"]:
-        print_dry_run(launch, as_json)
-    spawn_view.announce(launch)
+    if isinstance(launch, GuestSpawn):
+        guests_view.announce(launch, flags["dry_run"], as_json)
+    else:
+        if flags["dry_run"]:
+            print_dry_run(launch, as_json)
+        spawn_view.announce(launch)
     stays = follow or flags.get("wait")
     if not stays:
         launch.warn_unless_kept()

@@ -1,9 +1,11 @@
-"""Makes a pod's store key last for a longer life than the pod was created for."""
+"""Makes a pod's store key last for a longer life, or more runs, than the pod was created for."""
 
+import contextlib
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from agent.core.clock import Clock
-from agent.core.records.pod_key import KeyRecord, KeyTaken, key_record, key_taken
+from agent.core.records.pod_key import Access, KeyRecord, KeyTaken, key_record, key_taken
 from agent.core.store.base import load, save
 from launcher.base.errors import ConfigError
 from launcher.base.text import duration, local_time
@@ -55,9 +57,51 @@ def renew_store_key(project: Project, pod_run_id: str, until: datetime, clock: C
         save(store, key_record(pod_run_id), renewed)
 
 
-def _renewed(issuer: Issuer, pod_run_id: str, record: KeyRecord) -> KeyRecord:
+def require_widenable(project: Project, pod_run_id: str, clock: Clock) -> bool:
+    """Whether the pod has keys of its own. ConfigError if this launcher cannot replace them."""
+    record = load(project.store, key_record(pod_run_id), KeyRecord)
+    if not (record and record.sealed):
+        return False
+    with _widening():
+        _require_ours(Issuer(project, clock), pod_run_id, record)
+    return True
+
+
+def widen_store_key(project: Project, pod_run_id: str, more: Access, clock: Clock) -> None:
+    """Lets the pod's own keys open that too."""
+    with _widening():
+        if (record := load(project.store, key_record(pod_run_id), KeyRecord)) is None:
+            raise CannotMintError("Its record is gone.")
+        widened = _renewed(Issuer(project, clock), pod_run_id, record, more)
+        if widened.expires_at < record.expires_at:  # the pod would not take it
+            raise CannotMintError("A new one would expire sooner. Log in again.")
+    save(project.store, key_record(pod_run_id), widened)
+
+
+@contextlib.contextmanager
+def _widening() -> Iterator[None]:
+    try:
+        yield
+    except CannotMintError as error:
+        raise ConfigError(
+            f"The pod's store key opens only its own runs, and cannot be widened. {error} "
+            "Or drop --on to rent a new pod."
+        ) from None
+
+
+def _require_ours(issuer: Issuer, pod_run_id: str, record: KeyRecord) -> None:
     if record.proof != issuer.proof(pod_run_id, record.access):
         raise CannotMintError("Use the store keys with which the run was spawned.")
-    renewed = issuer.record(pod_run_id, record.access, issuer.ring(pod_run_id, record.access))
+
+
+def _renewed(
+    issuer: Issuer, pod_run_id: str, record: KeyRecord, more: Access | None = None
+) -> KeyRecord:
+    _require_ours(issuer, pod_run_id, record)
+    access = record.access
+    if more:
+        writes, reads = access.writes + more.writes, access.reads + more.reads
+        access = Access(tuple(dict.fromkeys(writes)), tuple(dict.fromkeys(reads)))
+    renewed = issuer.record(pod_run_id, access, issuer.ring(pod_run_id, access))
     renewed.reachable_until = record.reachable_until  # the pod has yet to take the new ring
     return renewed

@@ -26,6 +26,7 @@ from launcher.launch.placement import Placement
 from launcher.launch.plan import FilesOf, PlannedRun, common_files
 from launcher.launch.queueing import put_back
 from launcher.launch.record import describe_request, new_launch
+from launcher.launch.secret_marks import secret_marks
 from launcher.launch.store_keys import StoreKeys
 from launcher.providers.base import Pod, Provider, Request
 from launcher.providers.http_api import ApiError
@@ -84,6 +85,8 @@ class Creation:
         self.put_back_for: MayflyError | None = None
         self.records: RunRecords = fleet.records(run.run_id)
         self.launch = new_launch(fleet, run)
+        if run.interactive or run.limits.keep_on_failure:
+            self.launch.secret_marks = secret_marks(run, run.run_id)
         self._placement, self._files_of, self._interrupted = placement, files_of, interrupted
         self._files = common_files([files_of(each) for each in run.runs])
         self._uncertain = False  # whether a pod may exist that was never confirmed

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Protocol
 
 from launcher.base.errors import ConfigError
@@ -44,6 +45,8 @@ class LaunchFiles(Protocol):
 class LaunchPlan:
     """Making one checks all that can be checked, and changes nothing."""
 
+    rents_pods = True
+
     def __init__(
         self,
         fleet: Fleet,
@@ -55,11 +58,11 @@ class LaunchPlan:
         """Unless `again`, a repeat of a launch that left runs without a pod starts only those."""
         self.fleet, self.payload = fleet, payload
         rents = any(run.provider not in LOCAL_PROVIDERS and not run.queued for run in runs)
-        self.space = SpaceProbe(fleet.project, rents)
+        self.space = SpaceProbe(fleet.project, rents and self.rents_pods)
         for run in runs:
             payload.check(run)
         runs = [payload.complete(run) for run in runs]
-        self.past_runs = PastRuns(fleet, len(runs))
+        self._out_of = len(runs)
         partial_launch = [] if again else self.past_runs.of_partial_launch(runs)
         self.skipped, left = finish_launch(fleet, runs, partial_launch)
         earlier_group = next((run.group for run in self.skipped), None)
@@ -69,15 +72,19 @@ class LaunchPlan:
         # The stages that an earlier launch has left waiting for the runs that go on here.
         goes_on = any(run.follows for run in self.runs)
         self.still_queued = self.past_runs.queued_in(self.group) if goes_on else []
-        self._out_of = len(runs)
         self.pods: list[PlannedRun] = []  # also those of later stages, which a keeper rents
         self.keeper: PlannedRun | None = None
-        self.placement = Placement(fleet, self.past_runs.failed_machines())
+        failed = self.past_runs.failed_machines() if self.rents_pods else set()
+        self.placement = Placement(fleet, failed)
         self.store_keys = StoreKeys(fleet)
         self.requests: dict[str, list[Request]] = {}  # by the pod's name, in the order of trying
         self.is_detached = False  # whether nobody will wait for the pods to start
         self.plan()
         warn_of_failures(fleet.project, self.pods, self.requests)
+
+    @cached_property
+    def past_runs(self) -> PastRuns:
+        return PastRuns(self.fleet, self._out_of)
 
     @property
     def rented(self) -> list[PlannedRun]:

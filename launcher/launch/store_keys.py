@@ -71,6 +71,9 @@ class StoreKeys:
             self._fleet.store.delete(key_record(pod.run_id))
         return request
 
+    def access_of_guests(self, runs: Sequence[PlannedRun], files_of: FilesOf) -> Access:
+        return self._access(runs, list({m: 0 for run in runs for m in files_of(run).manifests}))
+
     def _issuer_for(self, pod: PlannedRun, request: Request) -> Issuer | None:
         """None if the pod is not meant to have keys of its own."""
         choice = pod.settings.pod.store_key
@@ -88,7 +91,7 @@ class StoreKeys:
         self, issuer: Issuer, pod: PlannedRun, request: Request, files_of: FilesOf
     ) -> Request:
         manifests = list({m: 0 for run in pod.runs for m in files_of(run).manifests})
-        access = self._access(pod, manifests)
+        access = self._access((pod, *pod.members), manifests)
         if self._failure:
             raise self._failure
         try:
@@ -116,12 +119,11 @@ class StoreKeys:
         self._equipped.add(pod.run_id)
         return equipped
 
-    def _access(self, pod: PlannedRun, manifests: Sequence[str]) -> Access:
+    def _access(self, runs: Sequence[PlannedRun], manifests: Sequence[str]) -> Access:
         with self._lock:
             for manifest in set(manifests) - self._input_keys.keys():
                 entries = read_entries(self._fleet.store, manifest)
                 self._input_keys[manifest] = [key for entry in entries for key in entry.keys]
-        runs = (pod, *pod.members)
         names = {run.name for run in runs}
         return access_of(
             [
@@ -130,7 +132,7 @@ class StoreKeys:
             ],
             (key for manifest in manifests for key in self._input_keys[manifest]),
             [run_id for name, run_id in self._group.items() if name not in names],
-            pod.settings.pod.nodes,
+            runs[0].settings.pod.nodes,
         )
 
     def _require_covering(self, pod: PlannedRun, request: Request, expires_at: datetime) -> None:

@@ -21,6 +21,7 @@ from launcher.project.config_file import (
     read_env_file,
     to_config,
 )
+from launcher.project.job_flags import with_job_flags
 from launcher.project.schema import Config, Group, PodSettings
 from launcher.project.store_location import StoreLocation, StoreSettings, locate_store
 
@@ -96,7 +97,7 @@ class Project:
         names_gpu = own.get("pod", {}).get("gpu") or (flags or {}).get("gpu")
         if names_gpu and "cpus" not in own.get("pod", {}):  # it outranks `cpus` under [pod]
             table = merge(table, {"pod": {"cpus": 0}})
-        table |= earlier or {}
+        table = with_job_flags(table | (earlier or {}), flags or {})
         for name, (section, key) in SETTINGS.items():
             variable = f"MAYFLY_{name.upper()}"
             source, value = f"--{name.replace('_', '-')}", (flags or {}).get(name)

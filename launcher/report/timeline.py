@@ -101,9 +101,9 @@ def _pod_time(entries: Sequence[ReportedRun], moment: datetime) -> PodTime:
         spans += [x if x.phase in _PREPARING else x._replace(phase=Period.IDLE) for x in own]
         name = shared.name or shared.pod_name
         guests = sorted((lane for lane in lanes if lane.spans), key=lambda x: x.spans[0].start_s)
-    elif pod.held_until and pod.cost and pod.price_per_hour and spans:
+    elif pod.held_until and pod.pod_cost and pod.price_per_hour and spans:
         # The end is worked out from the cost, as the hold may have been cut short.
-        spans.append(Span(Period.HELD, spans[-1].end_s, 3600 * pod.cost / pod.price_per_hour))
+        spans.append(Span(Period.HELD, spans[-1].end_s, 3600 * pod.pod_cost / pod.price_per_hour))
     return PodTime(Lane(name, _each_moment_once(spans)), guests, pod.price_per_hour or 0)
 
 

@@ -50,7 +50,10 @@ class Terms:
         if wishes.started_at:
             return wishes.started_at + timedelta(seconds=self.launch.start_timeout_s + saving_s)
         ending_s = limits.stop_grace_s + saving_s + limits.keep_on_failure_s
-        return wishes.hold_until or self._limit_at(wishes) + timedelta(seconds=ending_s)
+        by_limit = self._limit_at(wishes) + timedelta(seconds=ending_s)
+        if wishes.guests:  # they may work until the limit, whatever the hold was
+            return max(by_limit, wishes.hold_until or by_limit)
+        return wishes.hold_until or by_limit
 
     def seconds_past_limit(self, moment: datetime) -> float:
         return (moment - self._limit_at(self.wishes)).total_seconds()

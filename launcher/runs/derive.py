@@ -15,9 +15,17 @@ from agent.core.records.model import LaunchRole, Phase, PodState, Reason, Status
 from agent.core.records.pod_env import DEFAULT_UPLOAD_TIMEOUT_S
 from agent.core.records.run import RUN_PLACEHOLDER, Launch, Outcome, Result, State, with_run_id
 from launcher.image.older_agent import OLD_AGENT
-from launcher.runs.liveness import is_lost
+from launcher.runs.liveness import CREATION_WINDOW, is_lost
 from launcher.runs.retry_rule import is_retry_due
 from launcher.runs.status import RunStatus
+
+_ELSEWHERE = f"`launcher resume {RUN_PLACEHOLDER}` runs it on a new pod."
+POD_ENDED_FIRST = Outcome.failed(
+    Reason.NEVER_STARTED, f"The pod ended before the run had begun. {_ELSEWHERE}"
+)
+NEVER_SENT = Outcome.failed(
+    Reason.NEVER_STARTED, "Its launcher stopped before it had told the pod. Spawn it again."
+)
 
 
 class Records(NamedTuple):
@@ -69,6 +77,7 @@ def derive_status(
         earlier_runs=launch.follows or list(filter(None, [launch.lineage])),
         retried_as=launch.retried_as or None,
         is_keeper=launch.is_keeper,
+        is_guest=launch.is_guest,
     )
     if terms := launch.keeping:
         run.retries_left, run.keeper = terms.retries_left, terms.keeper or None
@@ -91,9 +100,16 @@ def derive_status(
             run.warnings = [f"{OLD_AGENT} `launcher build-push` renews it."]
     if result:
         run.outputs_complete = result.outputs_complete
-        run.held_until = result.held_until and (launch.held_until or result.held_until)
-    if (cost := launch.cost_until(billing_end(run, launch, moment))) is not None:
-        run.cost = run.pod_cost = round(cost + (latest.traffic_cost if latest else 0), 6)
+        run.unsaved_guest = result.unsaved_guest or None
+        if result.held_until:
+            run.held_until = max(result.held_until, launch.held_until or result.held_until)
+    billed_until, lent_s = billing_end(run, launch, moment), result.lent_s if result else 0
+    if result and run.held_until:
+        run.held_s = max(0, round((billed_until - result.finished_at).total_seconds() - lent_s, 1))
+    if (cost := launch.cost_until(billed_until)) is not None:
+        run.pod_cost = round(cost + (latest.traffic_cost if latest else 0), 6)
+        # Guests pay for their own time.
+        run.cost = max(0, round(run.pod_cost - (launch.price_per_hour or 0) * lent_s / 3600, 6))
     run.warnings = [*run.warnings, *filter(None, [launch.note])]
     return _concluded(run, records, launch)
 
@@ -104,11 +120,15 @@ def derive_member_status(
     """A run that shares a pod costs its part of the price, for the time that it ran."""
     launch, state, result, *_ = records
     run = derive_status(run_id, records, PodState.RUNNING, moment)
-    run.shared_pod, run.pod_state, run.pod_cost = pod.run_id, pod.pod_state, pod.cost
+    run.shared_pod, run.pod_state, run.pod_cost = pod.run_id, pod.pod_state, pod.pod_cost
     run.gpu, run.machine, run.held_until = pod.gpu, pod.machine, pod.held_until
-    run.warnings = list(dict.fromkeys([*pod.warnings, *run.warnings]))  # the pod ran `setup`
+    if not launch.is_guest:
+        run.warnings = list(dict.fromkeys([*pod.warnings, *run.warnings]))  # the pod ran `setup`
     run.price_per_hour = pod.price_per_hour and pod.price_per_hour / launch.lanes
-    if not (result or launch.ended) and pod.is_over:
+    if launch.is_guest:
+        if not (result or launch.ended):
+            _follow_host(run, records, pod, pod_launch, moment)
+    elif not (result or launch.ended) and pod.is_over:
         run.status, run.reason, run.phase = pod.status, pod.reason, None
         # Users never see the pod's own run, so its advice names the group.
         run.detail, run.finished_at = with_run_id(pod.detail, launch.group), pod.finished_at
@@ -121,6 +141,27 @@ def derive_member_status(
     hours = run.elapsed_s_at(moment) / 3600
     run.cost = run.price_per_hour and round(run.price_per_hour * hours, 6)
     return _concluded(run, records, pod_launch)
+
+
+def _follow_host(
+    run: RunStatus, records: Records, host: RunStatus, host_launch: Launch, moment: datetime
+) -> None:
+    """For a guest with no result. Its host has ended before it, so only the pod tells."""
+    pod_state, state = PodState(host.pod_state), records.state
+    was_sent = run.run_id in host_launch.guests or moment - run.created_at < CREATION_WINDOW
+    if state and pod_state.is_down:
+        outcome = _loss(host_launch, state, pod_state)
+    elif state:
+        return
+    elif pod_state.is_down:
+        outcome = POD_ENDED_FIRST
+    elif not was_sent:
+        outcome = NEVER_SENT
+    else:
+        run.phase = Phase.QUEUED
+        return
+    run.status, run.reason, run.detail = outcome.status, outcome.reason, outcome.detail
+    run.phase, run.finished_at = None, run.heartbeat_at or run.created_at
 
 
 def was_seen_down(launch: Launch, state: State | None) -> bool:

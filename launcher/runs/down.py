@@ -55,14 +55,18 @@ def bring_down(fleet: Fleet, run_id: str, force: bool, timeout_s: float) -> None
     """Stop the job, wait until its outputs are saved, and delete its pod. Repeatable.
 
     Without `force`, a pod that may have unsaved results is left, with a MayflyError. A shared pod
-    is deleted with the last of its members.
+    is deleted with the last of its members, but outlasts a guest that was still at work.
     """
     launch, run = fleet.launch(run_id), fleet.status(run_id)
+    keeps_pod = launch.is_guest and not (run.is_over or force)  # for the next try
     run, outcome = _stop_job(fleet, run, launch, force, timeout_s)
     if launch.role is LaunchRole.MEMBER:
         if outcome:
             record_ending(fleet, run_id, outcome)
-        _end_shared_pod_if_unused(fleet, run_id, launch.shared_pod, force, timeout_s)
+        if keeps_pod:
+            fleet.reporter.say(f"Its pod stays until idle. `launcher down {run_id}` again ends it.")
+        else:
+            _end_shared_pod_if_unused(fleet, run_id, launch.shared_pod, force, timeout_s)
     else:
         _end_own_pod(fleet, run, launch, outcome, force)
 
@@ -156,7 +160,7 @@ def _end_shared_pod_if_unused(
     fleet: Fleet, run_id: str, shared_pod: str, force: bool, timeout_s: float
 ) -> None:
     launch = fleet.launch(shared_pod)
-    other_ids = [i for i in launch.members if i != run_id]
+    other_ids = [i for i in (*launch.members, *launch.guests) if i != run_id]
     others = fleet.statuses(other_ids)
     if not all(other.is_over for other in others):
         return

@@ -47,7 +47,7 @@ def _targets_in_group(fleet: Fleet, run_ids: list[str]) -> list[str]:
     """A shared pod is ended whole, unless it also carries runs that are not among these."""
     launches = fleet.launches(run_ids)
     pods = fleet.launches(sorted({x.shared_pod or i for i, x in launches.items()}))
-    whole = [i for i, pod in pods.items() if {*pod.members} <= {*run_ids}]
+    whole = [i for i, pod in pods.items() if {*(pod.members or [i])} <= {*run_ids}]
     members = {i: x.shared_pod for i, x in launches.items() if x.role is LaunchRole.MEMBER}
     ended = {run.run_id for run in fleet.statuses(whole) if not _needs_ending(fleet, run)}
     kept = fleet.statuses([i for i, launch in launches.items() if launch.keeping])

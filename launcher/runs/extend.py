@@ -61,7 +61,8 @@ def _extend(
 ) -> str:
     run, moment = fleet.status(run_id), fleet.clock.now()
     refuse_if_queued(run)  # its pod's deadline and key will be made for the limits in its record
-    if by_s and run.held_until and run.liveness(moment).is_held:
+    is_held = run.is_over and run.liveness(moment).is_held and not run.unsaved_guest
+    if by_s and run.held_until and is_held:
         return _extend_hold(fleet, run.pod_run_id, run.held_until, by_s)
     terms, price, pod = _terms_if_live(fleet, run), run.price_per_hour, run.shared_pod
     before = terms.limits
@@ -85,6 +86,8 @@ def _extend(
 
 
 def _terms_if_live(fleet: Fleet, run: RunStatus) -> Terms:
+    if run.unsaved_guest and run.has_live_pod:  # its limits still bind the pod
+        return read_terms(fleet, run.run_id)
     if run.status == Status.SUCCEEDED:
         raise MayflyError(f"{run.run_id} is ending or over.")
     terms = None if run.is_over or run.phase == Phase.SAVING else read_terms(fleet, run.run_id)
@@ -131,7 +134,9 @@ def _time_left_s(fleet: Fleet, run_id: str) -> float:
 
 def _left_s(fleet: Fleet, run: RunStatus, limits: Limits) -> float:
     allowed_s = allowance(limits, run.price_per_hour).seconds
-    return max(0, allowed_s - run.elapsed_s_at(fleet.clock.now()))
+    moment = fleet.clock.now()
+    age_s = (moment - run.created_at).total_seconds()
+    return max(0, allowed_s - (age_s if run.unsaved_guest else run.elapsed_s_at(moment)))
 
 
 def _require_raised(

@@ -67,7 +67,7 @@ def judge_liveness(
     quiet_s = (moment - (run.heartbeat_at or run.created_at)).total_seconds()
     hold_left_s = max(0, (run.held_until - moment).total_seconds()) if run.held_until else 0
     status, pod_state = Status(run.status), PodState(run.pod_state)
-    if hold_left_s and pod_state.is_live:
+    if hold_left_s and pod_state.is_live and status.is_over:  # a guest works on a held pod
         stage = Stage.HELD
     elif status == Status.LOST:
         stage = Stage.LOST

@@ -39,7 +39,7 @@ class LogReader:
 
 def log_of(run: RunStatus) -> str:
     """Whose log to show. A member that never got its turn has only its pod's, with the setup."""
-    return run.run_id if run.phases else run.pod_run_id
+    return run.run_id if run.phases or run.is_guest else run.pod_run_id
 
 
 def log_tail(store: Store, run: RunStatus) -> list[str]:
@@ -93,7 +93,7 @@ def _logs_of(run: RunStatus) -> dict[str, str]:
     """The prefix of each log that belongs to the run, by the log's id."""
     if run.role is LaunchRole.CLUSTER:
         return {layout.node(run.run_id, n): f"{run.name} node {n}" for n in range(run.nodes)}
-    if run.role is LaunchRole.MEMBER:
+    if run.role is LaunchRole.MEMBER and not run.is_guest:
         pod_name = "-".join(run.pod_run_id.split("-")[2:4])  # DATE-TIME-pod-1-SUFFIX is pod-1
         return {run.pod_run_id: pod_name, run.run_id: run.name}
     return {run.run_id: run.name}

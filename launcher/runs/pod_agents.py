@@ -15,6 +15,8 @@ def unfinished_agents(fleet: Fleet, run: RunStatus, launch: Launch) -> list[Stat
     A record that cannot be read is an error, since its agent may well be working.
     """
     is_down = PodState(run.pod_state).is_down
+    if run.unsaved_guest and not is_down:  # it counts until its host has seen it saved
+        return list(filter(None, [fleet.records(run.unsaved_guest).state()]))
     if is_down or run.outputs_complete or launch.role is LaunchRole.MEMBER:
         return []
     nodes = node_records(fleet.records(run.run_id), run.nodes)

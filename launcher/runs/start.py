@@ -75,15 +75,16 @@ def start_pod(fleet: Fleet, run_id: str) -> Started | None:
             f"`launcher start {run_id}` again later, or discard what it holds with "
             f"`launcher down --force {run_id}`."
         ) from None
-    if run.finished_at:  # its cost was counted until then
-        state_wish(terms.records, Wish(stops=[(run.finished_at, moment)]))
+    stopped_at = run.held_until if run.unsaved_guest else run.finished_at
+    if stopped_at:  # its cost was counted until then
+        state_wish(terms.records, Wish(stops=[(stopped_at, moment)]))
     return Started(run, launch, clock.monotonic())
 
 
 def await_saved(fleet: Fleet, started: Started, timeout_s: float | None) -> None:
     """Return once the results are stored and the pod is gone, or else raise a MayflyError."""
     launch, run = started.launch, _await_outcome(fleet, started, timeout_s)
-    if not run.outputs_complete:
+    if not run.is_pod_saved:
         fate = "is gone" if run.pod_state == PodState.GONE else "has stopped again with its disk"
         raise MayflyError(f"The pod {run.pod_id} {fate}, and not all is saved. {run.detail}")
     provider = fleet.provider_of(launch)
@@ -109,7 +110,7 @@ def _await_outcome(fleet: Fleet, started: Started, timeout_s: float | None) -> R
                 heard_at_s, last_beat, was_up = clock.monotonic(), run.heartbeat_at, True
             was_up |= run.pod_state == PodState.RUNNING
             has_had_time = was_up or clock.monotonic() - started.at_s > STILL_READS_STOPPED_S
-            if run.outputs_complete or (PodState(run.pod_state).is_down and has_had_time):
+            if run.is_pod_saved or (PodState(run.pod_state).is_down and has_had_time):
                 return run
         if clock.monotonic() - heard_at_s > patience_s:
             raise _give_up(fleet, started, patience_s)

@@ -44,6 +44,9 @@ class RunStatus(msgspec.Struct, kw_only=True):
     shared_pod: str | None = None  # for a member, the id of its pod's own run
     pod_cost: float | None = None  # of the whole pod, which several runs may share
     is_pod: bool = False  # a shared pod's own run, which lists do not show
+    is_guest: bool = False  # a member that `spawn --on` sent to the pod of another run
+    unsaved_guest: str | None = None  # the one that works on this run's pod, until it is saved
+    held_s: float = 0  # how long its pod was held, without guests; `cost` counts that too
     total_cost: float | None = None  # with that of the earlier runs
     earlier_runs: list[str] = []  # the attempts that this one goes on from, the oldest first
     retries_left: int = 0
@@ -106,6 +109,11 @@ class RunStatus(msgspec.Struct, kw_only=True):
         return bool(self.pod_id or self.phases or self.heartbeat_at)
 
     @property
+    def is_pod_saved(self) -> bool:
+        """Whether the store has its outputs, and those of every guest on its pod."""
+        return self.outputs_complete and not self.unsaved_guest
+
+    @property
     def was_saving(self) -> bool:
         """Whether its job had ended, and its results were not yet all in the store."""
         last_phase = self.phases[-1].name if self.phases else None
@@ -147,4 +155,4 @@ def total_cost(runs: Collection[RunStatus]) -> float:
 def may_hold_only_copy(run: RunStatus, launch: Launch) -> bool:
     """Whether the pod's disk outlives a stop and can have results that the store lacks."""
     never_ran = run.heartbeat_at is None and run.reason != Reason.UPLOAD_FAILED
-    return launch.keeps_disk and not (never_ran or run.outputs_complete)
+    return launch.keeps_disk and bool(run.unsaved_guest or not (never_ran or run.outputs_complete))

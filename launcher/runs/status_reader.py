@@ -181,6 +181,7 @@ class StatusReader:
         # If one create has made two pods, the run's is the one that reported first.
         recorded_id, launch.pod_id = launch.pod_id, reported_pod_id(launch, state) or launch.pod_id
         is_over = bool(result or launch.ended) or was_seen_down(launch, state)
+        is_over = is_over and not (result and result.unsaved_guest)
         pod, pod_state = self._ask_provider(launch, find, is_over)
         if pod and pod.id != recorded_id and pod.name != launch.pod_name:  # a pod wrote that id
             raise RecordError(f"{records.key('state')} names {pod.id}, which is another run's pod.")

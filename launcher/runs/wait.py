@@ -90,7 +90,7 @@ def _see_pod_off(fleet: Fleet, run_id: str, deadline: float) -> None:
     clock = fleet.clock
     while (run := fleet.status(run_id)).has_live_pod and not run.liveness(clock.now()).is_held:
         if clock.monotonic() > deadline:
-            if not run.outputs_complete:
+            if not run.is_pod_saved:
                 return
             fleet.reporter.warn(
                 f"The pod {run.pod_id} did not end itself, so it is deleted from here."

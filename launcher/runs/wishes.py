@@ -60,7 +60,7 @@ def _copy_until_settled(records: RunRecords, stated: StatedWishes) -> Wish:
             stale["control"] = whole
         concerns_launch = whole.stop_at or whole.hold_until or whole.stops or whole.ended_at
         concerns_keeper = whole.retried_as or whole.no_retry
-        launch = _launch(records) if concerns_launch or concerns_keeper else None
+        launch = _launch(records) if concerns_launch or concerns_keeper or whole.guests else None
         if launch and (granted := _granted(launch, whole)) != launch:
             stale["launch"] = granted
         if not stale:
@@ -79,6 +79,7 @@ def _granted(launch: Launch, wish: Wish) -> Launch:
         stops=sorted({*launch.stops, *wish.stops}),
         ended=launch.ended or wish.ended,
         ended_at=max(filter(None, (launch.ended_at, wish.ended_at)), default=None),
+        guests=sorted({*launch.guests, *wish.guests}),
         retried_as=wish.retried_as,
         no_retry=wish.no_retry,
         note=wish.note,

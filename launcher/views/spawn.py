@@ -170,7 +170,7 @@ def print_outcome(launch: Spawn, runs: Sequence[RunStatus], as_json: bool) -> No
         report_warnings(launch.fleet.reporter, runs)
     else:
         print_runs(runs, launch.fleet.reporter)
-    for pod in launch.rented:
+    for pod in launch.rented or launch.runs:
         if problem := launch.problems.get(pod.name):
             say(f"Error: {pod.name}: {problem}")
     if 0 < sum(pod.name in launch.problems for pod in launch.pods) < len(launch.pods):

@@ -144,7 +144,8 @@ def _outputs(run: RunStatus) -> str:
 
 
 def _elapsed(run: RunStatus) -> str:
-    return duration(run.elapsed_s)
+    held = f" + {duration(run.held_s)} held" if run.held_s >= 1 else ""
+    return duration(run.elapsed_s) + held
 
 
 def _cost(run: RunStatus) -> str:

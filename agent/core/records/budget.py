@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 from agent.core.records.model import Reason
-from agent.core.records.run import RUN_PLACEHOLDER, Limits, Outcome
+from agent.core.records.run import RUN_PLACEHOLDER, Limits, Outcome, Spec
 
 DEFAULT_MAX_RUNTIME_S = 24 * 3600.0
 SAVING_S = 30.0  # for the records, what the job writes as it stops, and ending the pod
@@ -59,6 +59,14 @@ def hold_s(
     """How long to hold a failed pod. A hold may pass `max_runtime`, but never `max_cost`."""
     left_s = _paid_for_s(limits, price_per_hour, traffic_cost) - age_s
     return max(0, min(limits.keep_on_failure_s, left_s))
+
+
+def idle_hold_s(spec: Spec, limits: Limits, price_per_hour: float | None, age_s: float) -> float:
+    """How long a pod waits for its next guest. It stays within the worst case that was stated."""
+    left_s = allowance(limits, price_per_hour).seconds - age_s
+    if spec.interactive:
+        return max(0, min(limits.stall_s or math.inf, left_s - DELETING_S))
+    return max(0, min(hold_s(limits, price_per_hour, age_s), left_s + limits.keep_on_failure_s))
 
 
 def latest_start_s(limits: Limits, price_per_hour: float | None) -> float:

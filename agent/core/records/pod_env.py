@@ -40,6 +40,7 @@ SSH_LISTEN = "MAYFLY_SSH_LISTEN"
 HAS_NEIGHBOURS = "MAYFLY_HAS_NEIGHBOURS"  # set if other runs of its pod work at the same time
 SHARED_PROJECT = "MAYFLY_SHARED_PROJECT"  # set for a run that shares its pod
 OWN_COPY = "MAYFLY_OWN_COPY"  # set if that run works in its own copy of the project
+IS_GUEST = "MAYFLY_IS_GUEST"  # set if that run takes the project over from an earlier one
 NODES = "MAYFLY_POD_NODES"
 TRACE_ENDING = "MAYFLY_TRACE_ENDING"  # store each rung's name before it is tried
 
@@ -73,7 +74,7 @@ def is_private(name: str) -> bool:
         is_key(name)
         or name.startswith((VARIABLE_PREFIX, BOOT, pod_cloud.VARIABLE_PREFIX))
         or name in (POD_NAME, PULSE_FD, LINEAGE, AGENT_EXIT, NODES)
-        or name in (SHARED_PROJECT, OWN_COPY, HAS_NEIGHBOURS)
+        or name in (SHARED_PROJECT, OWN_COPY, HAS_NEIGHBOURS, IS_GUEST)
         or name in ("MAYFLY_BOOTSTRAP", AGENT_SHA256, TRACE_ENDING, NEEDS_NEW_AGENT)
         or name == handover.VARIABLE
     )

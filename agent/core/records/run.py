@@ -180,6 +180,11 @@ class Spec(Record, kw_only=True):
     pruning: Pruning | None = None
     metric_patterns: list[str] = []
 
+    @property
+    def may_take_guests(self) -> bool:
+        """Whether its pod can outlast it, and so be there for `spawn --on`."""
+        return self.nodes == 1 and bool(self.interactive or self.limits.keep_on_failure_s)
+
 
 class Launch(Record, kw_only=True):
     """Where the run went. The launcher writes it before the pod exists, and again after."""
@@ -211,6 +216,9 @@ class Launch(Record, kw_only=True):
     members: list[str] = []  # for a shared pod, its runs
     shared_pod: str = ""  # for a member, the run whose record describes the pod
     lanes: int = 1
+    is_guest: bool = False  # a member that `spawn --on` sent to the pod of another run
+    guests: list[str] = []  # the runs that were sent to this one's pod; a copy of its wishes
+    secret_marks: dict[str, str] = {}  # by which `spawn --on` tells that a secret has changed
     agent_format: int = 1  # of the launcher's own agent; the image may hold an older one
     ended: Outcome | None = None  # set when the launcher ended a run that wrote no result
     ended_at: datetime | None = None  # without `ended`: when a lost pod is taken to have gone
@@ -259,6 +267,7 @@ class Control(Record, kw_only=True):
     hold_until: datetime | None = None
     ssh: SshRequest | None = None
     successor: str = ""  # the run that has taken this one's place, and may need its stored files
+    guests: list[str] = []  # runs to do on this one's pod, once it is held
 
     def applied_to(self, limits: Limits) -> Limits:
         return msgspec.structs.replace(
@@ -307,6 +316,9 @@ class Result(Record, kw_only=True):
     warnings: list[str] | None = None  # None from an agent of format 1
     phases: list[PhaseStart] = []
     metrics: Summary | None = None
+    # A pod with guests writes its result again, to change these two and `held_until`.
+    unsaved_guest: str = ""  # the guest that works there, until its results are stored
+    lent_s: float = 0  # how long guests have had the pod
 
 
 class Ssh(Record, kw_only=True):

@@ -47,6 +47,7 @@ def merged(*parts: Control | None) -> Wish:
         hold_until=most("hold_until"),
         ssh=_merged_ssh([wish.ssh for wish in wishes if wish.ssh]),
         successor=most("successor") or "",
+        guests=sorted({guest for wish in wishes for guest in wish.guests}),
         stop_at=most("stop_at"),
         spare_s=most("spare_s"),
         started_at=most("started_at"),

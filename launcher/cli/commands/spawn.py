@@ -24,6 +24,7 @@ from launcher.launch.sweeps import parse_grid, parse_search
 @click.option("--sweep", metavar="FILE", help="Run this Weights & Biases sweep file.")
 @click.option("--group", metavar="NAME", help="What to call these runs together.")
 @click.option("--again", is_flag=True, help="Also start those that the last launch got a pod for.")
+@click.option("--on", metavar="RUN", help="Use the pod of this held or `up` run, and rent none.")
 @launch_options
 @click.argument("command", nargs=-1, metavar="[-- COMMAND]")
 def spawn(
@@ -36,9 +37,12 @@ def spawn(
     In COMMAND, {model}, {run_id}, {output} and {checkpoints} are filled in. All that the job
     writes there, or in its copy of the project, is saved, and then its pod ends itself.
     """
+    if flags["on"] is not None and (flags["pick"] or flags["pick_template"]):
+        raise click.UsageError("--on rents no pod, so there is nothing to pick.")
     client = current_client(Mayfly)
     passed_on = ("configs", "samples", "seed", "points", "sweep", "group", "again", "manifest")
     options = {name: flags[name] for name in passed_on}
+    options["on"] = flags["on"]
     options["search"] = parse_search(flags["search"])
     options |= chosen_settings(client, flags)
     run_launch(client, client.plan(models, command, grid=parse_grid(grid), **options), flags)
