@@ -44,10 +44,14 @@ def fill_in(text: str, env: Mapping[str, str], parameters: Iterable[str] = ()) -
 def preview(command: Command, model: str, params: Mapping[str, str]) -> Command:
     """The command with the values written out. Those that only the pod knows stay placeholders."""
     env = {variable_of(name): value for name, value in params.items()}
-    env[PLACEHOLDERS["model"]] = model
+    return written_out(command, env | {PLACEHOLDERS["model"]: model}, params)
+
+
+def written_out(command: Command, env: Mapping[str, str], parameters: Iterable[str]) -> Command:
+    """The command as one would type it, with each value that these variables give."""
     if isinstance(command, str):
-        return _filled_line(command, env, params, as_literal=True)
-    return [fill_in(word, env, params) for word in command]
+        return _filled_line(command, env, parameters, as_literal=True)
+    return [fill_in(word, env, parameters) for word in command]
 
 
 def with_resume_args(

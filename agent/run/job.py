@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from agent.core import process_tree
 from agent.core.masking import Masker
-from agent.core.placeholders import LAST_SAVE, Command, with_resume_args
+from agent.core.placeholders import Command, as_line
 from agent.core.records.model import Reason
 from agent.core.records.run import Outcome, Spec
 from agent.guards.diagnosis import FULL_BELOW_BYTES, Evidence
@@ -27,7 +27,9 @@ from agent.guards.gpu import GpuMeter, visible_gpus
 from agent.guards.stacks import dump_stacks
 from agent.guards.stall import StallWatch, total_usage
 from agent.pod.services import PodServices
+from agent.provenance.survey import Survey
 from agent.run import torchrun
+from agent.run.command import command_to_run
 from agent.run.gpu_use import watching_gpu_use
 from agent.run.shell_watch import ShellWatch, watch, without_watch
 from agent.runtime.background import Tolerant
@@ -114,17 +116,20 @@ class Job:
         return self._final_exit_code(self._run(argv, self.env, None))
 
     def train(
-        self, when_frozen: Callable[[Collection[str]], None], at_exit: Callable[[], None]
+        self,
+        when_frozen: Callable[[Collection[str]], None],
+        at_exit: Callable[[], None],
+        survey: Survey,
     ) -> int:
         """Run the command likewise. Before a stop, `when_frozen` gets the files being written."""
         spec, self._services = self._spec, process_tree.descendants()
-        resume_args = spec.resume_args if LAST_SAVE in self.env and not spec.interactive else ""
-        command = with_resume_args(spec.command, resume_args, self.env, spec.params)
+        command = command_to_run(spec, self.env)
         argv = self._with_shell_watch("command", command)
         env: Mapping[str, str] = self.env
         if spec.processes and not spec.interactive:
             argv, env = torchrun.wrap(spec.command, argv, env)
-        with watching_gpu_use(self._pod, spec, self._warn):
+        surveying = survey.watching(as_line(command), env, self._processes_of_command)
+        with watching_gpu_use(self._pod, spec, self._warn), surveying:
             exit_code = self._run(argv, env, when_frozen)
         at_exit()
         return self._final_exit_code(exit_code)
@@ -137,6 +142,9 @@ class Job:
                 self._warn("processes_killed", _leftovers_warning(left, self._log.masker))
                 return
             self._clock.sleep(process_tree.POLL_S)
+
+    def _processes_of_command(self) -> set[psutil.Process]:
+        return process_tree.descendants() - process_tree.with_descendants(self._services)
 
     def _with_shell_watch(self, step: str, command: Command) -> list[str]:
         spec, report = self._spec, self._workspace.shell_report

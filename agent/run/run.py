@@ -27,6 +27,8 @@ from agent.metrics.recorder import Recorder
 from agent.pod.history import History, ending_of_earlier_attempt, start_patience_s
 from agent.pod.services import PodServices
 from agent.pod.sshd import SshServer
+from agent.provenance.survey import Survey
+from agent.run.command import command_to_record
 from agent.run.environment import job_environment
 from agent.run.heartbeat import Heartbeat
 from agent.run.job import Job
@@ -72,6 +74,7 @@ class Run:
         self._assembly = Assembly(records, spec, pod.env, pod.workspace, env, self._warn)
         self._syncer = Syncer(self._assembly)
         self._spending = Spending(pod, spec, self._heartbeat, lambda: self._syncer.backlog)
+        self._survey = Survey(records, pod.scheduler, pod.log.masker, pod.workspace.project)
 
     def execute(self) -> Result:
         """Do the work, unless an earlier agent saw it end, and save what it has left."""
@@ -91,8 +94,11 @@ class Run:
         self._workspace.remember_outcome(outcome)
         self._heartbeat.enter(Phase.SAVING, outcome)
         self._heartbeat.start()
-        records = self._history.records
-        saver = Saver(self._pod, self._role, records, self._spending, self._syncer, self._heartbeat)
+        self._survey.begin_last_look()
+        records, heartbeat = self._history.records, self._heartbeat
+        saver = Saver(
+            self._pod, self._role, records, self._spending, self._syncer, heartbeat, self._survey
+        )
         return saver.save(outcome)
 
     def _earlier_outcome(self) -> Outcome | None:
@@ -234,12 +240,15 @@ class Run:
             log.info("checkpoints_restored", last_save=last_save)
             job.env[LAST_SAVE] = last_save
         self._role.await_others_ready(spec, self._heartbeat)
+        self._heartbeat.state.command = command_to_record(spec, job.env, self._pod.log.masker.mask)
         self._heartbeat.enter(Phase.READY if spec.interactive else Phase.TRAINING)
         if spec.interactive:
             stop.guard(lambda: MADE_ROOM if self._heartbeat.control.guests else None)
         syncer.start(self._pod.log.job_output)
         with stop.guarded(self._start_metrics(is_resumed=LAST_SAVE in job.env)):
-            exit_code = job.train(when_frozen=syncer.note_stop, at_exit=syncer.halt)
+            exit_code = job.train(
+                when_frozen=syncer.note_stop, at_exit=syncer.halt, survey=self._survey
+            )
         if exit_code == 0:  # noted at once, because from here on a restart must not train again
             workspace.remember_outcome(Outcome(Status.SUCCEEDED, exit_code=0))
         job.warn_of_leftovers()

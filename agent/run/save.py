@@ -16,6 +16,7 @@ from agent.core.results.places import CHECKPOINTS, scope_of
 from agent.core.transfer.progress import Progress
 from agent.guards.deadlines import TransferWatch
 from agent.pod.services import PodServices
+from agent.provenance.survey import Survey
 from agent.run.heartbeat import Heartbeat
 from agent.run.role import Role
 from agent.run.spending import Spending
@@ -27,6 +28,7 @@ from agent.sync.syncer import Syncer
 log = structlog.get_logger()
 
 FAILURE_RECORD_S = 30.0
+SURVEY_S = 5.0
 
 
 class _StuckError(Exception):
@@ -41,6 +43,7 @@ class Saver:
     spending: Spending
     syncer: Syncer
     heartbeat: Heartbeat
+    survey: Survey
 
     def save(self, outcome: Outcome) -> Result:
         """Store the files and then the result. No signal or limit cuts this short.
@@ -87,6 +90,7 @@ class Saver:
         inventory = self.syncer.inventory
         complete = inventory.outcome is not None and not unsaveable
         self.heartbeat.finish_metrics()
+        self.survey.finish(0 if self.pod.stop.signalled else SURVEY_S)
         if outcome.status == Status.SUCCEEDED and unsaveable:
             outcome = _not_all_saved(outcome, f"No retry would store {unsaveable[0]}.")
         elif outcome.status == Status.SUCCEEDED and not complete:
@@ -150,6 +154,7 @@ class Saver:
             attempts=heartbeat.state.attempt,
             cost=heartbeat.meter.cost(),
             traffic_cost=heartbeat.meter.traffic_cost,
+            command=heartbeat.state.command,
             log_tail=run_log.tail(),
             warnings=heartbeat.warnings.sentences,
             phases=heartbeat.state.phases,

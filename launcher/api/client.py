@@ -23,21 +23,26 @@ class Client:
         store: str | None = None,
         *,
         reporter: Reporter | None = None,
+        mine: bool = False,
     ) -> None:
-        """Reads the project's files. The default reporter writes progress to stderr."""
+        """Reads the project's files. The default reporter writes progress to stderr.
+
+        With `mine`, names and lists cover only the user's own runs.
+        """
         for file in filter(None, (config, env_file)):
             if not Path(file).is_file():
                 raise ConfigError(f"{file} is not a file.")
         config_file, keys = (Path(file) if file else None for file in (config, env_file))
         self.reporter = TerminalReporter() if reporter is None else reporter
         self.project = open_project(config_file, keys, store, self.reporter)
+        self._mine = mine
 
     @cached_property
     def fleet(self) -> "Fleet":
         """The project's runs and pods. The commands that only move files never import it."""
         from launcher.runs.fleet import Fleet
 
-        return Fleet(self.project)
+        return Fleet(self.project, mine=self._mine)
 
     @property
     def store_name(self) -> str:

@@ -1,7 +1,7 @@
 """Ending pods: down, reap, and start, which lets a stopped pod save and end."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,8 +11,9 @@ from launcher.api.client import Client
 from launcher.api.names import Names, flattened, word_for
 from launcher.base.errors import ConfigError
 from launcher.runs.down import bring_down_with_retry
-from launcher.runs.down_targets import end_without_store, spelt_out, with_pods
+from launcher.runs.down_targets import end_without_store, runs_of_others, spelt_out, with_pods
 from launcher.runs.fleet import Fleet
+from launcher.runs.owners import belonging
 from launcher.runs.reap import Reaped, reap_pods
 from launcher.runs.start import Started, await_saved, pods_to_start, start_pod
 from launcher.runs.status import RunStatus
@@ -95,8 +96,12 @@ class EndingClient(Client):
         every_project: bool = False,
         force: bool = False,
         timeout_s: float = 120,
+        confirm: Callable[[list[RunStatus]], bool] | None = None,
     ) -> Endings:
-        """Like `down`, but returns the error of each run that could not be ended."""
+        """Like `down`, but returns the error of each run that could not be ended.
+
+        `confirm` is shown the runs of other people, if there are any. Unless it agrees, they stay.
+        """
         if bool(names) == bool(everything or every_project):
             raise ConfigError("Either name the runs to end, or give everything=True.")
         fleet, endings = self.fleet, Endings(self.fleet)
@@ -113,8 +118,9 @@ class EndingClient(Client):
             end_without_store(fleet, words if force else (), problem)
             return endings
 
+        agreed = self._agreed(targets, confirm, endings) if confirm else targets
         with ThreadPoolExecutor(READERS) as pool:
-            futures = {name: pool.submit(self._end, name, force, timeout_s) for name in targets}
+            futures = {name: pool.submit(self._end, name, force, timeout_s) for name in agreed}
         for name, future in futures.items():
             if error := future.exception():
                 endings.errors[name] = error
@@ -169,6 +175,26 @@ class EndingClient(Client):
         A disk that may hold the only copy of results is kept, unless `force` is given.
         """
         return Reaping(*reap_pods(self.fleet, silent_after_s, force, dry_run))
+
+    def _agreed(
+        self, names: list[str], confirm: Callable[[list[RunStatus]], bool], endings: Endings
+    ) -> list[str]:
+        """Returns ids, since a model's name may mean another run once the question is answered."""
+
+        def look(name: str) -> tuple[str, list[RunStatus]]:
+            with contextlib.suppress(MayflyError):  # `_end` meets the same, and knows what to do
+                name = self.fleet.resolve(name, this_project=True)
+                return name, runs_of_others(self.fleet, name)
+            return name, []
+
+        with ThreadPoolExecutor(READERS) as pool:
+            touched = dict(pool.map(look, names))
+        theirs = {run.run_id: run for runs in touched.values() for run in runs}
+        if theirs and not confirm(list(theirs.values())):
+            for name, runs in touched.items():
+                if owners := {run.run_id: run.owner or "" for run in runs}:
+                    endings.errors[name] = MayflyError(f"Left as it is: {belonging(owners)}.")
+        return [name for name in touched if name not in endings.errors]
 
     def _end(self, name: str, force: bool, timeout_s: float) -> str:
         """Ends one run and returns its id."""

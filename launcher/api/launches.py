@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from launcher.api.client import require_known_settings
-from launcher.api.names import Name, word_for
+from launcher.api.names import Name, Names, flattened, word_for
 from launcher.api.runs import RunClient
 from launcher.base.errors import ConfigError
 from launcher.launch.guests import GuestSpawn
@@ -15,7 +15,7 @@ from launcher.launch.hosts import find_host
 from launcher.launch.parameters import several
 from launcher.launch.payload import Payload
 from launcher.launch.planning import plan_runs
-from launcher.launch.resume import plan_resume
+from launcher.launch.resume import plan_resume, plan_resumes
 from launcher.launch.search.trials import Points, Search, Sweep, find_trials
 from launcher.launch.spawn import Spawn
 from launcher.launch.sweeps import Grid
@@ -127,22 +127,40 @@ class LaunchClient(RunClient):
         manifest: Path | None = None,
         **settings: object,
     ) -> Spawn:
-        """Checks what `resume` would start, changing nothing."""
-        require_launch_settings(settings)
-        if settings.get("data") and not update:
-            raise ConfigError("A resumed run keeps its inputs, so --data needs --update.")
+        """Checks what `resume` would start for one run or group, changing nothing."""
+        _check_for_resume(settings, update)
         return plan_resume(self.fleet, word_for(run), settings, update, unproven, manifest)
 
+    def plan_resumes(
+        self,
+        *names: Names,
+        update: bool = False,
+        unproven: bool = False,
+        manifest: Path | None = None,
+        **settings: object,
+    ) -> list[Spawn]:
+        """The same for several, with a launch for each of their groups."""
+        _check_for_resume(settings, update)
+        words = [word_for(name) for name in flattened(names)]
+        return plan_resumes(self.fleet, words, settings, update, unproven, manifest)
+
     def resume(
-        self, run: Name, *, update: bool = False, unproven: bool = False, **settings: object
+        self,
+        run: Names,
+        *more: Names,
+        update: bool = False,
+        unproven: bool = False,
+        **settings: object,
     ) -> list[RunStatus]:
-        """Continues a run, or a group's unsuccessful runs, from the last whole checkpoint.
+        """Continues runs, or groups' unsuccessful runs, from the last whole checkpoint.
 
         Returns the new runs, as `spawn` does. `update` uses the project's code and config as they
         are now. `unproven` also uses a last save that may be torn.
         """
-        return _start(
-            self.plan_resume(run, update=update, unproven=unproven, manifest=None, **settings)
+        return start_all(
+            self.plan_resumes(
+                run, *more, update=update, unproven=unproven, manifest=None, **settings
+            )
         )
 
     def plan_up(self, model: str = "up", **settings: object) -> Spawn:
@@ -182,6 +200,16 @@ class LaunchClient(RunClient):
 
 def require_launch_settings(settings: Mapping[str, object]) -> None:
     require_known_settings(name for name in settings if name not in JOB_FLAGS)
+
+
+def _check_for_resume(settings: Mapping[str, object], update: bool) -> None:
+    require_launch_settings(settings)
+    if settings.get("data") and not update:
+        raise ConfigError("A resumed run keeps its inputs, so --data needs --update.")
+
+
+def start_all(launches: Sequence[Spawn]) -> list[RunStatus]:
+    return [run for launch in launches for run in _start(launch)]
 
 
 def _start(launch: Spawn) -> list[RunStatus]:

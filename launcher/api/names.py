@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from launcher.base.errors import ConfigError
-from launcher.runs.status import RunStatus
+from launcher.runs.status import RunStatus as RunStatus
 
 Name = str | RunStatus  # of a run, a model or a group
 Names = Name | Sequence[Name]

@@ -11,6 +11,7 @@ from launcher.api.launches import LaunchClient
 from launcher.api.market import MarketClient
 from launcher.api.names import Name, Names
 from launcher.api.report_data import ReportClient
+from launcher.api.reruns import RerunClient
 from launcher.api.runs import live_and_recent
 from launcher.base.errors import ConfigError, WaitTimeoutError
 from launcher.base.reporter import Reporter
@@ -45,6 +46,6 @@ __all__ = [
 
 
 class Mayfly(
-    LaunchClient, KeepClient, EndingClient, ReportClient, CostClient, MarketClient, FileClient
+    LaunchClient, KeepClient, EndingClient, ReportClient, CostClient, MarketClient, FileClient, RerunClient
 ):
     """One project. Progress goes to the reporter, and what fails raises a MayflyError."""

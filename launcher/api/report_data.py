@@ -9,6 +9,7 @@ from agent.core.metrics.stored import Metrics, read_metrics
 from agent.core.records.model import Status
 from launcher.api.names import Names
 from launcher.api.runs import RunClient
+from launcher.runs.provenance import with_provenance
 from launcher.runs.status import RunStatus
 from launcher.runs.status_reader import READERS
 
@@ -37,7 +38,7 @@ def went_wrong(run: RunStatus) -> bool:
 class ReportClient(RunClient):
     def report_data(self, *names: Names) -> list[ReportedRun]:
         """These runs, or the latest group, each with all its stored metrics."""
-        runs = self.select(*names)
+        runs = with_provenance(self.fleet, self.select(*names))
         shared = self.fleet.statuses(sorted({run.shared_pod for run in runs if run.shared_pod}))
         pods = {pod.run_id: pod for pod in shared}
 

@@ -23,6 +23,7 @@ from launcher.runs.lineage import with_older_lineages
 from launcher.runs.logs import LogReader, LogsSideBySide, log_of, log_tail
 from launcher.runs.order import in_order, latest_attempts
 from launcher.runs.run_filter import Filters, RunFilter
+from launcher.runs.provenance import with_provenance
 from launcher.runs.scores import comparable, winners
 from launcher.runs.status import RunStatus
 from launcher.runs.wait import wait_for_pods_to_go, wait_for_runs
@@ -47,13 +48,16 @@ class RunClient(Client):
     ) -> list[RunStatus]:
         """Those runs and groups. With no name, the live runs, the latest group and recent runs.
 
-        With a filter and no name, every run that passes it.
+        With a filter and no name, every run that passes it. Runs that are named one by one come
+        with their `provenance`.
         """
         if (wanted := RunFilter(self.fleet.clock.now(), **filters)).is_set:
             return wanted.apply(self.status(*names, everything=True), self.reporter)
         if names:
-            return self.select(*names)
-        found = self.fleet.survey().runs
+            runs = self.select(*names)
+            is_list = len(runs) > sum(isinstance(name, str | RunStatus) for name in names)
+            return runs if is_list else with_provenance(self.fleet, runs)
+        found = filter(self.fleet.covers, self.fleet.survey().runs)
         runs = self._completed(in_order(r for r in found if r.role.is_listed and not r.removed))
         return runs if everything else live_and_recent(runs, self.fleet.clock.now())
 
@@ -76,8 +80,10 @@ class RunClient(Client):
 
         With no name, it returns the latest group and every group that it has seen with a live run.
         """
-        if names or everything:
-            return partial(self.status, *names, everything=True)
+        if names:
+            return partial(self.select, *names)
+        if everything:
+            return partial(self.status, everything=True)
         groups: set[str | None] = set()
 
         def read() -> list[RunStatus]:
@@ -147,10 +153,13 @@ class RunClient(Client):
         *,
         checkpoints: bool = False,
         unproven: bool = False,
+        code: bool = False,
         include: str | Sequence[str] = (),
     ) -> Listed:
         """The paths and sizes of what `fetch` would get."""
-        return list_run(self.fleet, self._current(run), _wanted(checkpoints, unproven, include))
+        return list_run(
+            self.fleet, self._current(run), _wanted(checkpoints, unproven, code, include)
+        )
 
     def fetch(
         self,
@@ -159,14 +168,16 @@ class RunClient(Client):
         *,
         checkpoints: bool = False,
         unproven: bool = False,
+        code: bool = False,
         include: str | Sequence[str] = (),
     ) -> Fetched:
         """Puts one run's outputs in a directory, by default mayfly-results/RUN.
 
         With `include`, only the files that match one of those patterns, written as in .gitignore.
+        With `code`, the code that the run was given, in place of its outputs.
         """
-        run, wanted = self._current(run), _wanted(checkpoints, unproven, include)
-        folder = f"{run.run_id}-checkpoints" if wanted.checkpoints else run.run_id
+        run, wanted = self._current(run), _wanted(checkpoints, unproven, code, include)
+        folder = run.run_id + "-checkpoints" * wanted.checkpoints + "-code" * code
         target = Path(directory or Path(RESULTS_DIRECTORY, folder))
         return fetch_run(self.fleet, run, target, wanted)
 
@@ -177,6 +188,7 @@ class RunClient(Client):
         *,
         checkpoints: bool = False,
         unproven: bool = False,
+        code: bool = False,
         include: str | Sequence[str] = (),
         best: int | None = None,
     ) -> FetchedRuns:
@@ -184,10 +196,15 @@ class RunClient(Client):
 
         With `best`, only that many winners.
         """
+        _wanted(checkpoints, unproven, code, include)  # refuses once, not for each run
         runs = self.select(name) if best is None else self.best(name, count=best)
         is_group = best is not None or runs[0].group == name or len(runs) > 1
-        group_folder = Path(directory or Path(RESULTS_DIRECTORY, layout.component(name)))
-        fetch = partial(self.fetch, checkpoints=checkpoints, unproven=unproven, include=include)
+        group_folder = Path(
+            directory or Path(RESULTS_DIRECTORY, layout.component(name) + "-code" * code)
+        )
+        fetch = partial(
+            self.fetch, checkpoints=checkpoints, unproven=unproven, code=code, include=include
+        )
         fetched, errors, lacks_outputs = [], [], False
         for run in runs:
             try:
@@ -276,6 +293,8 @@ def _checked(name: str, value: object, most: float) -> float | None:
     return float(value)
 
 
-def _wanted(checkpoints: bool, unproven: bool, include: str | Sequence[str]) -> Wanted:
+def _wanted(checkpoints: bool, unproven: bool, code: bool, include: str | Sequence[str]) -> Wanted:
+    if code and (checkpoints or unproven):
+        raise ConfigError("Fetch either the code or the checkpoints, each into its own folder.")
     patterns = [include] if isinstance(include, str) else include
-    return Wanted(checkpoints or unproven, unproven, patterns)
+    return Wanted(checkpoints or unproven, unproven, patterns, code)

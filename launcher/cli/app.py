@@ -38,6 +38,7 @@ COMMANDS = {
     "start": "Start a stopped pod, so that it saves its results and ends.",
     "extend": "Give a live run more time or money.",
     "resume": "Continue a run, or a group's unfinished runs, on new pods.",
+    "rerun": "Run an earlier run afresh, from its stored code and inputs.",
     "keep": "Replace lost pods and start stages, until a group is over.",
     "reap": "Remove pods that are finished, never started, silent or stopped.",
     "completion": "Print the completion script for bash, zsh or fish.",

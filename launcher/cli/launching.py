@@ -1,12 +1,13 @@
-"""What `spawn`, `resume` and `up` share: their options, and a launch from plan to exit code."""
+"""What the commands that launch share: their options, and the way from plan to exit code."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from launcher.api import Mayfly, Offer, Spawn
+from launcher.api import Mayfly, MayflyError, Offer, RunStatus, Spawn
 from launcher.api.launches import GuestSpawn
 from launcher.cli.filters import filter_options
 from launcher.cli.options import json_option, project_options, stacked
@@ -124,49 +125,84 @@ def chosen_settings(client: Mayfly, flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def run_launch(client: Mayfly, launch: Spawn, flags: dict[str, Any]) -> None:
-    """Shows a planned launch and carries it out. Returns only if the exit code is to be 0."""
-    as_json, follow = flags["as_json"], flags.get("follow")
-    if flags["pick"]:
-        _pick_offers(client, launch)
-    if flags.get("detach"):
-        launch.check_detachable()
-    if isinstance(launch, GuestSpawn):
-        guests_view.announce(launch, flags["dry_run"], as_json)
-    else:
-        if flags["dry_run"]:
-            print_dry_run(launch, as_json)
-        spawn_view.announce(launch)
-    stays = follow or flags.get("wait")
-    if not stays:
-        launch.warn_unless_kept()
+    run_launches(client, [launch], flags)
+
+
+def run_launches(client: Mayfly, launches: Sequence[Spawn], flags: dict[str, Any]) -> None:
+    """Shows planned launches and carries them out. Returns only if the exit code is to be 0."""
+    as_json, stays = flags["as_json"], bool(flags.get("follow") or flags.get("wait"))
+    for launch in launches:
+        if flags["pick"]:
+            _pick_offers(client, launch)
+        if flags.get("detach"):
+            launch.check_detachable()
+    if flags["dry_run"] and not isinstance(launches[0], GuestSpawn):
+        print_dry_run(launches, as_json)
+    for launch in launches:
+        if isinstance(launch, GuestSpawn):
+            guests_view.announce(launch, flags["dry_run"], as_json)
+        else:
+            spawn_view.announce(launch)
+        if not stays:
+            launch.warn_unless_kept()
     if flags["dry_run"]:
         say("Dry run: nothing was uploaded or created.")
-        click.get_current_context().exit(int(not all(launch.requests.values())))
+        click.get_current_context().exit(int(not all(all(x.requests.values()) for x in launches)))
 
-    launch.go(await_start=not flags.get("detach"))
-    spawn_view.report_start(launch, is_staying=bool(stays))
-    runs = launch.statuses() + (launch.still_queued if stays else [])
-    if stays or launch.has_keeper:
-        launch.leave_to_keeper(runs)
-    failed = bool(launch.problems) or launch.interrupted.is_set()
-    going = [r for r in runs if r.run_id in launch.started or r.is_queued or r.retry_is_due]
-    if stays and going and not launch.interrupted.is_set():
-        write = partial(echo, nl=False, err=as_json) if follow else None
-        wait = (
-            client.keep_and_wait if launch.needs_keeper or launch.keeper else client.wait_for_pods
-        )
-        try:
-            ended = {run.name: run for run in wait(going, write)}
-            runs = [ended.get(run.name, run) for run in runs]
-            spawn_view.report_end(client, list(ended.values()))
-        except KeyboardInterrupt:
-            say(f"No longer waiting. The runs go on; `launcher down {launch.group}` ends them.")
-            launch.warn_unless_kept()
-        failed |= not all(run.ended_as_intended for run in runs)
+    started, failed = _start_each(launches, not flags.get("detach"), stays)
+    is_waiting = stays and not any(launch.interrupted.is_set() for launch in started)
+    for launch, runs in started.items():
+        going = [r for r in runs if r.run_id in launch.started or r.is_queued or r.retry_is_due]
+        if stays and going and not launch.interrupted.is_set():
+            ended = _wait(client, launch, going, flags) if is_waiting else None
+            if ended is None:
+                is_waiting = False
+                say(f"No longer waiting. The runs go on; `launcher down {launch.group}` ends them.")
+                launch.warn_unless_kept()
+            runs[:] = [(ended or {}).get(run.name, run) for run in runs]
+            failed |= not all(run.ended_as_intended for run in runs)
 
-    spawn_view.print_outcome(launch, runs, as_json)
+    spawn_view.print_outcome(list(started), [r for runs in started.values() for r in runs], as_json)
     if failed:
         click.get_current_context().exit(1)
+
+
+def _start_each(
+    launches: Sequence[Spawn], await_start: bool, stays: bool
+) -> tuple[dict[Spawn, list[RunStatus]], bool]:
+    """Returns the runs of each launch that went, and whether anything failed."""
+    started, failed = dict[Spawn, list[RunStatus]](), False
+    for launch in launches:
+        try:
+            launch.go(await_start=await_start)
+        except MayflyError as error:
+            if not started:
+                raise
+            say(f"Error: {launch.group}: {error}")  # pods bill by now, and must be shown
+            failed = True
+            continue
+        spawn_view.report_start(launch, is_staying=stays)
+        runs = started[launch] = launch.statuses() + (launch.still_queued if stays else [])
+        if stays or launch.has_keeper:
+            launch.leave_to_keeper(runs)
+        failed |= bool(launch.problems)
+        if launch.interrupted.is_set():
+            return started, True
+    return started, failed
+
+
+def _wait(
+    client: Mayfly, launch: Spawn, going: list[RunStatus], flags: dict[str, Any]
+) -> dict[str, RunStatus] | None:
+    """Returns the runs as they ended, by name, or None if the user has stopped waiting."""
+    write = partial(echo, nl=False, err=flags["as_json"]) if flags.get("follow") else None
+    wait = client.keep_and_wait if launch.needs_keeper or launch.keeper else client.wait_for_pods
+    try:
+        ended = {run.name: run for run in wait(going, write)}
+        spawn_view.report_end(client, list(ended.values()))
+    except KeyboardInterrupt:
+        return None
+    return ended
 
 
 def _pick_offers(client: Mayfly, launch: Spawn) -> None:

@@ -38,12 +38,19 @@ DURATION = DurationType()
 
 
 def project_options(command: F) -> F:
-    """Adds --config, --env-file and --store, which work before and after the command's name."""
+    """Adds --config, --env-file, --store and --mine, before or after the command's name."""
 
     def remember(ctx: click.Context, option: click.Parameter, value: object) -> None:
-        if value is not None:
+        if value not in (None, False):
             ctx.meta[f"mayfly.{option.name}"] = value
 
+    command = click.option(
+        "--mine",
+        is_flag=True,
+        help="Names and lists of runs cover only your own.",
+        expose_value=False,
+        callback=remember,
+    )(command)
     file = click.Path(exists=True, dir_okay=False, path_type=Path)
     for flag, kind, text in (
         ("--store", str, "s3://BUCKET/PREFIX, or a directory."),
@@ -74,13 +81,13 @@ def current_project() -> "Project":
 
 def current_client(kind: type[C]) -> C:
     """A part of the API, such as FileClient, for the project that the options name."""
-    config, env_file, store = _given()
-    return kind(config, env_file, store, reporter=current_reporter())
+    config, env_file, store, mine = _given()
+    return kind(config, env_file, store, reporter=current_reporter(), mine=bool(mine))
 
 
 def _given() -> list[Any]:
     meta = click.get_current_context().meta
-    return [meta.get(f"mayfly.{name}") for name in ("config", "env_file", "store")]
+    return [meta.get(f"mayfly.{name}") for name in ("config", "env_file", "store", "mine")]
 
 
 def stacked(*options: Callable[[Any], Any]) -> Callable[[F], F]:

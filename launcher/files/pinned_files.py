@@ -28,14 +28,14 @@ def set_aside(store: Store, old: Entry) -> bool:
         with contextlib.suppress(MissingObjectError, CorruptObjectError):
             store.copy(old.key, unchecked)
             source = store.stat(old.key)
-            if (source and source.version == old.version) or _has_bytes_of(store, unchecked, old):
+            if (source and source.version == old.version) or has_bytes_of(store, unchecked, old):
                 store.copy(unchecked, target)
     finally:
         store.delete(unchecked)
     return is_kept()
 
 
-def _has_bytes_of(store: Store, key: str, entry: Entry) -> bool:
+def has_bytes_of(store: Store, key: str, entry: Entry) -> bool:
     found = store.stat(key)
     if found is None or found.size != entry.size:
         return False

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from agent.core.records import pod_env
+from agent.core.records.run import Spec
 from agent.core.transfer.hashing import hash_bytes
+from launcher.base.errors import ConfigError
 from launcher.project.project import Project
 from launcher.project.schema import DataInput
 
@@ -27,6 +29,18 @@ def signed_urls(project: Project, model: str) -> dict[str, str]:
         return dict(json.loads(given))
     items = filter(has_credentials, project.settings(model=model).inputs.data)
     return {f"{pod_env.SIGNED_URL}{n}": item.source.strip() for n, item in enumerate(items, 1)}
+
+
+def signed_urls_for(project: Project, spec: Spec) -> dict[str, str]:
+    """Those that a stored run needs, as the project has them now."""
+    wanted = {d.url_variable: d.url.rpartition("#")[0] for d in spec.downloads if d.url_variable}
+    known = signed_urls(project, spec.model) if wanted else {}
+    for name, url in wanted.items():
+        if without_credentials(known.get(name, "")) != url:
+            raise ConfigError(
+                f"It needs the signed URL of {url}, which {project.config_file} lacks."
+            )
+    return {name: known[name] for name in wanted}
 
 
 def as_variable(model: str, urls: Mapping[str, str]) -> dict[str, str]:

@@ -24,6 +24,7 @@ class ImageFacts(NamedTuple):
     agent_format: int = 1
     torch: str | None = None  # the version that it declares
     base: str | None = None  # the image that `build-push` built it on
+    digest: str = ""
 
     @property
     def has_old_agent(self) -> bool:
@@ -69,7 +70,7 @@ def inspect_image(project: Project, image: str, provider_has_login: bool) -> Ima
             manifest = read(f"manifests/{digests['amd64']}")
         config = read(f"blobs/{manifest['config']['digest']}")
         _require_amd64(image, [config["architecture"]])
-        return facts_of(config.get("config") or {})
+        return facts_of(config.get("config") or {})._replace(digest=remote.digest)
     except (requests.RequestException, KeyError):
         return ImageFacts(cuda_in_name(image))
 

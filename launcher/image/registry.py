@@ -1,6 +1,7 @@
 """Reads an image in its registry: anonymously, and with the user's login only if that fails."""
 
 import contextlib
+import hashlib
 from functools import cached_property, partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -37,6 +38,7 @@ class RemoteImage:
         scheme = "http" if host.partition(":")[0] in ("localhost", "127.0.0.1") else "https"
         self._url = f"{scheme}://{host}/v2/{name}"
         self.manifest = f"manifests/{parse_repository_tag(image)[1] or 'latest'}"
+        self.digest = ""  # known once the manifest has been read
 
     @cached_property
     def _search(self) -> LoginSearch:
@@ -76,6 +78,8 @@ class RemoteImage:
         if (status == 404 or (status in DENIED and not provider_has_login)) and _is_final(reply):
             raise self._not_shown(reply)
         reply.raise_for_status()
+        if path == self.manifest:
+            self.digest = f"sha256:{hashlib.sha256(reply.content).hexdigest()}"
         return reply.json()
 
     def ask(self, method: str, path: str, login: Login | None) -> requests.Response:

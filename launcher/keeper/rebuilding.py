@@ -9,13 +9,12 @@ from agent.core.records.budget import DEFAULT_MAX_RUNTIME_S
 from agent.core.records.keeping import Keeping
 from agent.core.records.run import Launch, Spec
 from launcher.base.errors import ConfigError
-from launcher.files.signed_urls import signed_urls, without_credentials
+from launcher.files.signed_urls import signed_urls_for
 from launcher.launch.continuation import earlier_settings, with_saves, with_stages_of
 from launcher.launch.plan import PlannedRun
 from launcher.launch.planning import plan_run
 from launcher.launch.sweeps import Variant
 from launcher.project.config_file import to_config
-from launcher.project.project import Project
 from launcher.project.schema import Config, Duration, LimitSettings
 from launcher.providers.pod_finder import is_visible_here
 from launcher.runs.fleet import Fleet
@@ -41,7 +40,7 @@ def rebuilt(fleet: Fleet, run_id: str, launch: Launch, spec: Spec, funds: float)
     run = dataclasses.replace(
         with_stages_of(run, launch, spec),
         run_id=run_id,
-        env=run.env | lineage | _signed_urls(project, launch.model, spec),
+        env=run.env | lineage | signed_urls_for(project, spec),
         follows=tuple(launch.follows),
         earlier_cost=launch.earlier_cost,
         budget=budget_of(recorded, terms, funds),
@@ -77,14 +76,3 @@ def runtime_left_s(settings: Config, terms: Keeping) -> float | None:
 def budget_of(settings: Config, terms: Keeping, funds: float) -> float | None:
     """A retry is held to its funds even where no budget was set, so the worst case stays true."""
     return funds if terms.is_retry and terms.max_price else settings.group.budget
-
-
-def _signed_urls(project: Project, model: str, spec: Spec) -> dict[str, str]:
-    wanted = {d.url_variable: d.url.rpartition("#")[0] for d in spec.downloads if d.url_variable}
-    known = signed_urls(project, model) if wanted else {}
-    for name, url in wanted.items():
-        if without_credentials(known.get(name, "")) != url:
-            raise ConfigError(
-                f"It needs the signed URL of {url}, which {project.config_file} lacks."
-            )
-    return {name: known[name] for name in wanted}

@@ -170,6 +170,9 @@ def _queue(fleet: Fleet, view: GroupView, attempt: Attempt, terms: Keeping) -> N
         follows=[*old.follows, run.run_id],
         settings=settings,
         keeping=terms,
+        owner=old.owner,
+        command=old.command,
+        git=old.git,
     )
     record_successor(fleet, run_id, launch)
     fence(fleet, run_id, launch)

@@ -97,7 +97,8 @@ class Groups:
         fleet, found = self._fleet, dict[str, list[str]]()
         ids = fleet.run_ids()
         for run_id, launch in fleet.launches([i for i in ids if i not in self._group_of]).items():
-            self._group_of[run_id] = launch.group if launch.project == fleet.project.name else None
+            is_kept = launch.project == fleet.project.name and fleet.covers(launch)
+            self._group_of[run_id] = launch.group if is_kept else None
         for run_id in ids:
             if group := self._group_of.get(run_id):
                 found.setdefault(group, []).append(run_id)

@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from agent.core import layout
 from agent.core.errors import MayflyError
 from agent.core.records.run import Launch, OutputRules, Resumes, Spec
@@ -49,7 +51,7 @@ class PinnedFiles:
 
     def complete(self, run: PlannedRun) -> PlannedRun:
         """The earlier run's settings already have what its files called for."""
-        return run
+        return dataclasses.replace(run, git=self._specs[run.name].git)
 
     def describe(self) -> str:
         first, *others = self._specs.values()
@@ -69,6 +71,15 @@ def latest_with_spec(fleet: Fleet, attempts: Sequence[str]) -> Spec:
         if spec := fleet.records(run_id).spec():
             return spec
     raise NoSpecError(f"{attempts[-1]} never got as far as a spec. Spawn it again.")
+
+
+def with_image_of_pod(fleet: Fleet, launch: Launch) -> Launch:
+    """Of a run on a shared pod, only the pod's record has the image that really ran."""
+    if not launch.shared_pod:
+        return launch
+    pod = fleet.launch(launch.shared_pod)
+    settings = launch.settings | {"image": pod.settings["image"]}
+    return replace(launch, settings=settings, image=pod.image)
 
 
 def earlier_settings(launch: Launch, spec: Spec, provider: object, in_file: LimitSettings) -> Table:

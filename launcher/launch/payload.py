@@ -19,6 +19,7 @@ from agent.core.transfer.scan import Source, is_within
 from launcher.base.errors import ConfigError
 from launcher.base.text import count, size, transfer_summary
 from launcher.files.folder_index import FolderIndex, UploadOptions, folder_of, upload_by_folder
+from launcher.files.git_state import git_state
 from launcher.files.git_version import version_variables
 from launcher.files.left_out import list_left_out, warn_of_left_out
 from launcher.files.local_inputs import LocalInput, distinct_sources, find_binaries, find_data
@@ -86,6 +87,7 @@ class Payload:
         self._code = snapshot(project, elsewhere, ignored)
         self._left_out = list_left_out(project.root, ignored, commands, elsewhere)
         self._versions = version_variables(project.root, self._code)
+        self._git = git_state(project.root, self._code)
         self._code_paths = {source.entry.path for source in self._code}
         self._checked_models: set[str] = set()
 
@@ -109,6 +111,7 @@ class Payload:
             run,
             settings=replace(settings, pod=pod, env=self._versions | settings.env),
             env=run.env | inputs.remote.variables,  # a URL with credentials must not be in the spec
+            git=self._git,
         )
 
     def _require_sent(self, path: str, inputs: InputSet) -> None:

@@ -20,6 +20,7 @@ from agent.core.hidden_secrets import has_hidden_secrets
 from agent.core.placeholders import Command
 from agent.core.records import pod_env
 from agent.core.records.keeping import Keeping
+from agent.core.records.provenance import GitState
 from agent.core.records.run import (
     SPEC_FORMAT,
     Archive,
@@ -102,6 +103,7 @@ class PlannedRun:
     keeping: Keeping | None = None
     queued: Launch | None = None  # its record, if a keeper is taking it from the queue
     is_keeper: bool = False
+    git: GitState | None = None  # of its code
 
     @property
     def name(self) -> str:
@@ -220,6 +222,7 @@ class PlannedRun:
             objective=settings.group.objective,
             pruning=self.pruning,
             metric_patterns=settings.metrics.patterns,
+            git=self.git,
         )
 
 

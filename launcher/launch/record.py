@@ -5,6 +5,7 @@ import socket
 import msgspec
 from msgspec.structs import replace
 
+from agent.core.placeholders import preview
 from agent.core.records import pod_env
 from agent.core.records.run import SPEC_FORMAT, Launch
 from launcher.launch.plan import PlannedRun
@@ -18,7 +19,7 @@ from launcher.runs.fleet import Fleet
 def new_launch(fleet: Fleet, run: PlannedRun) -> Launch:
     """A run for any cloud is recorded at the first one, until `describe_request` corrects it."""
     provider = fleet.pods.clouds_with_keys()[0] if run.provider == ANY else run.provider
-    settings = run.settings
+    settings, queued = run.settings, run.runs[0].queued
     tables = {
         "pod": replace(settings.pod, provider=run.provider),
         "limits": settings.limits,
@@ -52,6 +53,9 @@ def new_launch(fleet: Fleet, run: PlannedRun) -> Launch:
         objective=settings.group.objective,
         is_keeper=run.is_keeper,
         keeping=run.keeping,
+        owner=queued.owner if queued else fleet.owner,  # a keeper rents for the launch's owner
+        command=preview(run.command, run.model, run.params) or None,
+        git=run.git,
     )
     # A keeper lowers the limits for its attempt. A typed `resume` gets them whole again.
     return replace(launch, settings=run.queued.settings) if run.queued else launch
@@ -67,6 +71,7 @@ def describe_request(launch: Launch, request: Request) -> None:
     launch.provider, launch.keeps_disk = request.provider, request.keeps_disk
     launch.machine = (offer and offer.machine) or ""
     launch.place, launch.vram_gb = request.place, offer.vram_gb if offer else 0
+    launch.image = request.image
     launch.interruptible = bool(offer and offer.bid_per_hour)
     if not launch.settings["image"]["template"]:  # a resumed run gets the very same image
         image = launch.settings["image"] | {"reference": request.body.get("image")}

@@ -2,15 +2,14 @@
 
 import dataclasses
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from agent.core.hidden_secrets import hide
-from agent.core.records.model import LaunchRole, PodState, Reason, Status
+from agent.core.records.model import PodState, Reason, Status
 from agent.core.records.run import Launch, Spec
 from agent.core.results.places import PATHS, PROJECT
 from launcher.base.errors import ConfigError
@@ -20,6 +19,7 @@ from launcher.launch.continuation import (
     PinnedFiles,
     earlier_settings,
     latest_with_spec,
+    with_image_of_pod,
     with_saves,
     with_stages_of,
 )
@@ -47,11 +47,65 @@ def plan_resume(
     unproven: bool,
     manifest: Path | None,
 ) -> Spawn:
-    """Plan a new attempt at one run, or at each run of a group that ended without success."""
-    named = _runs_to_resume(fleet, name)
-    attempts = lineages(fleet, [run.run_id for run in named])
+    """The one launch that goes on with a run or a group."""
+    first, *others = plan_resumes(fleet, [name], flags, update, unproven, manifest)
+    if others:
+        raise ConfigError(f"The runs of {name} take several launches. Use `plan_resumes`.")
+    return first
+
+
+def plan_resumes(
+    fleet: Fleet,
+    names: Sequence[str],
+    flags: Mapping[str, object],
+    update: bool,
+    unproven: bool,
+    manifest: Path | None,
+) -> list[Spawn]:
+    """Plan a new attempt at each run, and at each run of a group that ended without success.
+
+    A run stays in its group and a launch is of one group, so there is a launch for each.
+    """
+    named = {run.run_id: run for name in names for run in _runs_to_resume(fleet, name)}
+    attempts = lineages(fleet, list(named))
+    runs = {attempts[run_id][-1]: run for run_id, run in named.items()}.values()  # each once
+    batches = _by_launch(runs)
+    if manifest and len(batches) > 1:
+        raise ConfigError("--manifest describes one launch. Resume each group by itself.")
+
+    def flags_of(batch: Sequence[RunStatus]) -> Mapping[str, object]:
+        if len(batches) == 1 or not flags.get("budget"):
+            return flags
+        budget = fleet.project.settings(flags).group.budget or 0
+        return {**flags, "budget": budget * len(batch) / len(runs)}
+
+    return [
+        _plan_launch(fleet, batch, attempts, flags_of(batch), update, unproven, manifest)
+        for batch in batches
+    ]
+
+
+def _by_launch(runs: Iterable[RunStatus]) -> list[list[RunStatus]]:
+    """A launch tells its runs apart by name, so two of one name cannot be in the same."""
+    batches: dict[object, list[RunStatus]] = {}
+    seen = Counter[object]()
+    for run in runs:
+        seen[key := (run.project, run.group, run.name)] += 1
+        batches.setdefault((run.project, run.group, seen[key]), []).append(run)
+    return list(batches.values())
+
+
+def _plan_launch(
+    fleet: Fleet,
+    named: Sequence[RunStatus],
+    attempts: Mapping[str, Sequence[str]],
+    flags: Mapping[str, object],
+    update: bool,
+    unproven: bool,
+    manifest: Path | None,
+) -> Spawn:
     with ThreadPoolExecutor(READERS) as pool:
-        list(pool.map(partial(require_ended, fleet), attempts.values()))
+        list(pool.map(partial(require_ended, fleet), (attempts[run.run_id] for run in named)))
     earlier = [latest_with_spec(fleet, attempts[run.run_id]) for run in named]
     launches = {spec.run_id: fleet.launch(spec.run_id) for spec in earlier}
 
@@ -107,9 +161,7 @@ def _continuation(
     unproven: bool,
 ) -> tuple[PlannedRun, list[str]]:
     """Returns the new run, and the scopes that have a save to restore."""
-    if launch.role is LaunchRole.MEMBER:  # only its pod's record has the image that really ran
-        image = fleet.launch(launch.shared_pod).settings["image"]
-        launch = replace(launch, settings=launch.settings | {"image": image})
+    launch = with_image_of_pod(fleet, launch)
     in_file = fleet.project.settings(model=launch.model)
     earlier = earlier_settings(launch, spec, flags.get("provider"), in_file.limits)
     earlier["group"] = earlier["group"] | {"budget": None}

@@ -156,7 +156,7 @@ class _Finder:
     @cached_property
     def _launches(self) -> Mapping[str, Launch]:
         fleet = self._fleet
-        found = fleet.launches(Marks(fleet.store).remaining(fleet.run_ids())).items()
+        found = ((i, x) for i, x in fleet.all_names().launches.items() if fleet.covers(x))
         return {i: x for i, x in found if x.project == fleet.project.name and x.role.is_listed}
 
 

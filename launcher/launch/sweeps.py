@@ -49,6 +49,11 @@ def parse_search(words: Sequence[str]) -> dict[str, str]:
     return dict(_pairs(words, "--search", "NAME=LOW..HIGH, NAME=log:LOW..HIGH or NAME=VALUE,VALUE"))
 
 
+def parse_values(words: Sequence[str]) -> dict[str, str]:
+    """One value for each name, as `rerun` takes them."""
+    return dict(_pairs(words, "rerun", "NAME=VALUE"))
+
+
 def _pairs(words: Sequence[str], flag: str, form: str) -> Iterator[tuple[str, str]]:
     seen = set()
     for word in words:
@@ -56,7 +61,7 @@ def _pairs(words: Sequence[str], flag: str, form: str) -> Iterator[tuple[str, st
         if not equals:
             raise ConfigError(f"{flag} takes {form} with no spaces, and {word!r} is not.")
         if name.strip() in seen:
-            raise ConfigError(f"{flag} names {name} twice. Give its values in one list.")
+            raise ConfigError(f"{flag} names {name} twice. Give it once, as {form}.")
         seen.add(name.strip())
         yield name.strip(), text
 

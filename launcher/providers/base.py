@@ -53,6 +53,7 @@ class Request:
     may_repeat: bool = True  # whether to send it again if its reply is lost and no pod shows
     loading_s: float = 0  # how long the host may load the image, unbilled, beside `start_timeout`
     has_old_agent: bool = False
+    image_digest: str = ""  # what the image's tag stands for now, if that is known
     gpu_needs: "GpuNeeds | None" = None
     # Puts variables into the form that the provider takes. ConfigError if they pass its limits.
     fit: Callable[[dict[str, str]], dict[str, str]] = field(default=dict, compare=False, repr=False)
@@ -60,6 +61,12 @@ class Request:
     @property
     def gpu(self) -> str | None:
         return self.offer.gpus if self.offer else None
+
+    @property
+    def image(self) -> str:
+        """NAME:TAG@DIGEST, as far as that is known. A local pod has none."""
+        name = str(self.body.get("image") or "")
+        return f"{name}@{self.image_digest}" if self.image_digest and "@" not in name else name
 
     @property
     def price_per_hour(self) -> float:

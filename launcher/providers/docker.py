@@ -74,7 +74,13 @@ class DockerProvider:
         place, is_old = "the local Docker daemon", facts.has_old_agent
         return [
             Request(
-                "docker", body, "environment", keeps_disk=True, place=place, has_old_agent=is_old
+                "docker",
+                body,
+                "environment",
+                keeps_disk=True,
+                place=place,
+                has_old_agent=is_old,
+                image_digest=facts.digest,
             )
         ]
 
@@ -98,7 +104,10 @@ class DockerProvider:
 
     def _facts(self, image: str) -> ImageFacts:
         with daemon_errors(), contextlib.suppress(ImageNotFound):
-            return facts_of(self._client.images.get(image).attrs["Config"])
+            found = self._client.images.get(image).attrs
+            # An image that no registry has seen has only its id.
+            digest = (found.get("RepoDigests") or [found["Id"]])[0].rpartition("@")[2]
+            return facts_of(found["Config"])._replace(digest=digest)
         return ImageFacts()
 
     def create(self, request: Request) -> Pod:

@@ -14,6 +14,7 @@ from launcher.api.report_data import ReportedRun
 from launcher.base.text import count, dollars, duration
 from launcher.report.charts import metric_charts, system_charts
 from launcher.report.metrics import metrics_of
+from launcher.report.origins import origins_of
 from launcher.report.parameters import dependence_of
 from launcher.report.standings import Standing, ranking_of
 from launcher.report.stretches import place
@@ -81,6 +82,7 @@ def _contents(entries: Sequence[ReportedRun], moment: datetime) -> dict[str, obj
         "pods": pods,
         "shares": shares(pods),
         "failures": ranking.failures,
+        "origins": origins_of(ranking.entries),
         "warned": runs_by_warning(runs),
         "data": msgspec.to_builtins(for_scripts),
     }

@@ -78,6 +78,11 @@ def derive_status(
         retried_as=launch.retried_as or None,
         is_keeper=launch.is_keeper,
         is_guest=launch.is_guest,
+        owner=launch.owner or None,
+        command=launch.command,
+        git_commit=launch.git.commit if launch.git else None,
+        git_dirty=launch.git.dirty if launch.git else None,
+        image=launch.image or _image_in_settings(launch),
     )
     if terms := launch.keeping:
         run.retries_left, run.keeper = terms.retries_left, terms.keeper or None
@@ -92,7 +97,7 @@ def derive_status(
     if latest := result or state:
         run.attempts = latest.attempts if isinstance(latest, Result) else latest.attempt
         run.phases, run.metrics = latest.phases, latest.metrics
-        run.warnings = latest.warnings or []
+        run.warnings, run.command = latest.warnings or [], latest.command or run.command
         if summary := latest.metrics:
             run.score, run.score_metric = summary.score, summary.score_metric
             run.goal, run.diverged = summary.goal, summary.diverged
@@ -122,6 +127,7 @@ def derive_member_status(
     run = derive_status(run_id, records, PodState.RUNNING, moment)
     run.shared_pod, run.pod_state, run.pod_cost = pod.run_id, pod.pod_state, pod.pod_cost
     run.gpu, run.machine, run.held_until = pod.gpu, pod.machine, pod.held_until
+    run.image = pod.image
     if not launch.is_guest:
         run.warnings = list(dict.fromkeys([*pod.warnings, *run.warnings]))  # the pod ran `setup`
     run.price_per_hour = pod.price_per_hour and pod.price_per_hour / launch.lanes
@@ -168,6 +174,12 @@ def was_seen_down(launch: Launch, state: State | None) -> bool:
     """Whether a keeper has made sure that the pod is lost, and the pod has not reported since."""
     last_sign_at = state.heartbeat_at if state else launch.created_at
     return bool(launch.ended_at and launch.ended_at >= last_sign_at)
+
+
+def _image_in_settings(launch: Launch) -> str | None:
+    """An older launcher wrote it only there."""
+    has_image = launch.pod_id and launch.provider != "local"
+    return launch.settings.get("image", {}).get("reference") if has_image else None
 
 
 def _concluded(run: RunStatus, records: Records, pod_launch: Launch) -> RunStatus:

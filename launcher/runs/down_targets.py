@@ -34,13 +34,22 @@ def with_pods(fleet: Fleet, every_project: bool) -> tuple[list[str], list[str]]:
     """The ids of the runs that may have a pod, and of those whose records cannot be read."""
     run_ids = fleet.run_ids()
     statuses = fleet.statuses(run_ids)
-    runs = [run for run in statuses if _needs_ending(fleet, run)]
+    runs = [run for run in statuses if fleet.covers(run) and _needs_ending(fleet, run)]
     ours = [run.run_id for run in runs if every_project or run.project == fleet.project.name]
     if others := len(runs) - len(ours):
         fleet.reporter.warn(
             f"Leaving {count(others, 'run')} of other projects; --every-project would end them."
         )
     return ours, sorted(set(run_ids) - {run.run_id for run in statuses})
+
+
+def runs_of_others(fleet: Fleet, run_id: str) -> list[RunStatus]:
+    """Other people's runs that would be touched by ending this one, a shared pod's included."""
+    members = [i for launch in fleet.launches([run_id]).values() for i in launch.members]
+    launches = fleet.launches([run_id, *members])
+    theirs = fleet.statuses([i for i, launch in launches.items() if fleet.is_anothers(launch)])
+    touched = [run for run in theirs if not run.is_over or _needs_ending(fleet, run)]
+    return [run for run in touched if not run.is_pod] or touched
 
 
 def _targets_in_group(fleet: Fleet, run_ids: list[str]) -> list[str]:
@@ -53,7 +62,7 @@ def _targets_in_group(fleet: Fleet, run_ids: list[str]) -> list[str]:
     kept = fleet.statuses([i for i, launch in launches.items() if launch.keeping])
     # A keeper is ended only with its whole group, and not with one model's sweep.
     groups = {run.group for run in kept if run.keeper and run.group}
-    is_all = all({*fleet.group(group, this_project=True)} <= {*run_ids} for group in groups)
+    is_all = all({*fleet.all_names().group(g, this_project=True)} <= {*run_ids} for g in groups)
     return [
         *(run.run_id for run in kept if run.retry_is_due),
         *(k.run_id for k in keepers_of(fleet, kept if is_all else []) if _needs_ending(fleet, k)),

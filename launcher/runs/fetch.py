@@ -9,13 +9,13 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from agent.core.errors import MayflyError
+from agent.core.errors import MayflyError, MissingObjectError
 from agent.core.results.download import pull_stored
 from agent.core.results.inventory import Inventory
 from agent.core.results.joining import joined_outputs, node_records, read_joined
 from agent.core.results.manifests import read_inventory
 from agent.core.results.places import CHECKPOINTS, inner, is_found, scope_of
-from agent.core.transfer.manifest import Entry
+from agent.core.transfer.manifest import Entry, read_entries
 from agent.core.transfer.progress import Progress
 from agent.core.transfer.scan import leaves_tree
 from launcher.base import local_state
@@ -62,6 +62,7 @@ class Wanted(NamedTuple):
     checkpoints: bool = False
     unproven: bool = False
     include: Sequence[str] = ()  # patterns as in .gitignore; with none, every file
+    code: bool = False
 
 
 class _Listing(NamedTuple):
@@ -81,9 +82,9 @@ def list_run(fleet: Fleet, run: RunStatus, wanted: Wanted) -> Listed:
 def fetch_run(fleet: Fleet, run: RunStatus, directory: Path, wanted: Wanted) -> Fetched:
     """Download into `directory`, skipping what is there already. The run need not be over."""
     reporter, progress, earlier = fleet.reporter, Progress(), None
-    checkpoints = wanted.checkpoints
-    report_warnings(reporter, [run])
-    if run.retried_as:
+    are_outputs = not (wanted.checkpoints or wanted.code)
+    report_warnings(reporter, [] if wanted.code else [run])
+    if run.retried_as and not wanted.code:
         reporter.warn(f"A retry took this run's place. `launcher fetch {run.retried_as}` gets it.")
     with reporter.transferring("Fetching", progress):
         # The agent of a live run deletes what it has replaced, so a listing can go stale.
@@ -100,7 +101,7 @@ def fetch_run(fleet: Fleet, run: RunStatus, directory: Path, wanted: Wanted) -> 
     for entry in entries:
         if entry.link and leaves_tree(os.path.dirname(entry.path), entry.link):
             reporter.warn(f"{entry.path} is a link to {entry.link}, which was not saved.")
-    if not (complete := checkpoints or run.outputs_complete) and not run.outputs_removed:
+    if not (complete := not are_outputs or run.outputs_complete) and not run.outputs_removed:
         reporter.warn(
             f"These are the outputs as last synced, not all. See `launcher status {run.run_id}`."
         )
@@ -110,7 +111,7 @@ def fetch_run(fleet: Fleet, run: RunStatus, directory: Path, wanted: Wanted) -> 
             f"{run.name} has {count(listing.checkpoint_files, 'file')} in {{checkpoints}}. Get "
             f"that with `launcher fetch --checkpoints {run.run_id}`."
         )
-    elif not files and not checkpoints and complete:
+    elif not files and are_outputs and complete:
         reporter.warn(wrote_nothing([run.name]))
     return Fetched(
         run_id=run.run_id,
@@ -122,13 +123,14 @@ def fetch_run(fleet: Fleet, run: RunStatus, directory: Path, wanted: Wanted) -> 
 
 
 def _listing(fleet: Fleet, run: RunStatus, wanted: Wanted) -> _Listing:
-    refuse_if_queued(run)
     if run.checkpoints_removed:
         refuse_if_removed(fleet.store, [run.run_id], [run.run_id] if wanted.checkpoints else [])
-    if wanted.checkpoints:
-        listing = _checkpoints(fleet, run, wanted.unproven)
+    if wanted.code:
+        listing = _code(fleet, run)
     else:
-        listing = _outputs(fleet, run)
+        refuse_if_queued(run)
+        unproven = wanted.unproven
+        listing = _checkpoints(fleet, run, unproven) if wanted.checkpoints else _outputs(fleet, run)
     if not wanted.include:
         return listing
     rules = patterns([each.strip().removeprefix("./") for each in wanted.include], "--include")
@@ -136,9 +138,21 @@ def _listing(fleet: Fleet, run: RunStatus, wanted: Wanted) -> _Listing:
     if not entries:
         raise MayflyError(
             f"No file of {run.run_id} matches {', '.join(wanted.include)}. "
-            f"`launcher fetch --list {run.run_id}` shows them."
+            f"`launcher fetch --list {'--code ' * wanted.code}{run.run_id}` shows them."
         )
     return listing._replace(entries=entries, checkpoint_files=0)
+
+
+def _code(fleet: Fleet, run: RunStatus) -> _Listing:
+    spec = fleet.records(run.run_id).spec()
+    if not (spec and spec.manifests):
+        raise MayflyError(f"{run.run_id} ({run.status}) was given no code. {run.detail}".strip())
+    try:
+        entries = read_entries(fleet.store, spec.manifests[0])
+    except MissingObjectError:
+        raise MayflyError(f"The code of {run.run_id} is no longer in {fleet.store.name}.") from None
+    # As with what a job wrote in the project, no file of the user's is replaced.
+    return _Listing(entries, found={entry.path for entry in entries})
 
 
 def _outputs(fleet: Fleet, run: RunStatus) -> _Listing:

@@ -11,6 +11,10 @@ RUN_ID = re.compile(r"\d{8}-\d{6}-[a-z0-9-]+")
 MIN_PARTIAL_ID = 4
 
 
+class UnknownNameError(ConfigError):
+    """No run fits the name."""
+
+
 @dataclass(frozen=True)
 class RunNames:
     """The names in one store. Where projects share a name, this project's run comes first."""
@@ -33,7 +37,7 @@ class RunNames:
             raise ConfigError(f"{name} fits several runs: {', '.join(partial[-5:])}. Name one.")
         words = [word for launch in self.launches.values() for word in (launch.model, launch.group)]
         hint = did_you_mean(name, [*self.run_ids, *words])
-        raise ConfigError(
+        raise UnknownNameError(
             f"No run {name!r} is in {self.store_name}.{hint} `launcher status` lists the runs."
         )
 
@@ -43,7 +47,7 @@ class RunNames:
         ours = {i: launch for i, launch in runs.items() if launch.project == self.project}
         if not name:
             if not ours:
-                raise ConfigError(f"{self.store_name} has no run of {self.project}.")
+                raise UnknownNameError(f"{self.store_name} has no run of {self.project}.")
             name = max(ours.values(), key=lambda launch: launch.created_at).group
         if found := [i for i, launch in ours.items() if launch.group == name]:
             return found

@@ -99,6 +99,8 @@ def reap_pods(
 
     def look(provider: Provider, pod: Pod, run_id: str) -> _Suspect | None:
         try:
+            if fleet.mine and not fleet.covers(fleet.launch(run_id)):
+                return None
             return _examine(fleet, provider, pod, run_id, options)
         except MayflyError as error:
             problems.append(f"Leaving {pod.id}: {error}")

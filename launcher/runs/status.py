@@ -6,10 +6,12 @@ from datetime import datetime
 import msgspec
 
 from agent.core.clock import SYSTEM_CLOCK
+from agent.core.placeholders import Command
 from agent.core.records.metrics_summary import Divergence, Summary
 from agent.core.records.model import LaunchRole, Phase, PodState, Reason, Status, is_as_intended
 from agent.core.records.run import Launch, PhaseStart
 from launcher.runs.liveness import SILENT_AFTER_S, Liveness, judge_liveness
+from launcher.runs.made_of import Provenance
 
 
 class RunStatus(msgspec.Struct, kw_only=True):
@@ -59,6 +61,11 @@ class RunStatus(msgspec.Struct, kw_only=True):
     goal: str | None = None  # "min" or "max"
     diverged: Divergence | None = None
     owner: str | None = None
+    command: Command | None = None  # as it was started; until then, as far as it is known
+    git_commit: str | None = None
+    git_dirty: bool | None = None
+    image: str | None = None  # with its digest, where that is known
+    provenance: Provenance | None = None  # it takes requests, so no list of runs has it
     nodes: int = 1
     phases: list[PhaseStart] = []
     metrics: Summary | None = None

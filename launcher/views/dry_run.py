@@ -15,11 +15,11 @@ from launcher.terminal.output import echo, print_json
 MAX_SHOWN_REQUESTS = 8
 
 
-def print_dry_run(launch: Spawn, as_json: bool) -> None:
+def print_dry_run(launches: Sequence[Spawn], as_json: bool) -> None:
     if as_json:
-        print_json([item for pod in launch.pods for item in _items(launch, pod)])
+        print_json([item for x in launches for pod in x.pods for item in _items(x, pod)])
         return
-    for pod in launch.rented:
+    for launch, pod in ((each, pod) for each in launches for pod in each.rented):
         for run in pod.runs:
             echo(f"{run.name} would run: {_filled(run)}")
         _print_requests(launch.requests[pod.name], pod.settings.secrets)

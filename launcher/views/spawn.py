@@ -163,13 +163,18 @@ def report_end(client: RunClient, runs: Sequence[RunStatus]) -> None:
         client.reporter.warn(wrote_nothing(names))
 
 
-def print_outcome(launch: Spawn, runs: Sequence[RunStatus], as_json: bool) -> None:
+def print_outcome(launches: Sequence[Spawn], runs: Sequence[RunStatus], as_json: bool) -> None:
     """Prints the runs, and why any of them got no pod."""
     if as_json:
         print_json(runs)
-        report_warnings(launch.fleet.reporter, runs)
+        report_warnings(launches[0].fleet.reporter, runs)
     else:
-        print_runs(runs, launch.fleet.reporter)
+        print_runs(runs, launches[0].fleet.reporter)
+    for launch in launches:
+        _print_problems(launch)
+
+
+def _print_problems(launch: Spawn) -> None:
     for pod in launch.rented or launch.runs:
         if problem := launch.problems.get(pod.name):
             say(f"Error: {pod.name}: {problem}")

@@ -6,11 +6,11 @@ from rich.text import Text
 
 from agent.core.records.model import Reason, Status
 from launcher.base.reporter import Reporter
-from launcher.base.text import count, dollars, duration, local_time
+from launcher.base.text import count, dollars, duration
 from launcher.runs.run_warnings import report_warnings
 from launcher.runs.scores import can_win, judged_by_in, ranked, winners
 from launcher.runs.status import RunStatus, total_cost
-from launcher.terminal.output import echo, say
+from launcher.terminal.output import say
 from launcher.views import metrics as metrics_view
 from launcher.views.tables import print_table
 
@@ -34,10 +34,10 @@ def print_runs(runs: Sequence[RunStatus], reporter: Reporter, by_score: bool = F
             run.name,
             Text(run.status, COLOURS.get(run.status, "")),
             *[_score(run)] * bool(judging),
-            ", ".join(filter(None, (_note(run), metrics_view.headline(run.metrics)))),
+            ", ".join(filter(None, (note_of(run), metrics_view.headline(run.metrics)))),
             "-" if run.is_queued else run.pod_state,
-            _elapsed(run),
-            _cost(run),
+            elapsed_of(run),
+            cost_of(run),
         )
         for run in (ranked(runs) if judging else runs)
     ]
@@ -54,49 +54,12 @@ def print_winner(runs: Sequence[RunStatus]) -> None:
     if len(runs) > 1 and (best := winners(runs)):
         so_far = "" if all(run.is_over for run in runs) else " so far"
         say(
-            f"Best{so_far}: {metrics_view.plain(best[0].name)}, with {_judgement(best[0])}. "
+            f"Best{so_far}: {metrics_view.plain(best[0].name)}, with {judgement_of(best[0])}. "
             f"`launcher fetch {best[0].group} --best` gets it."
         )
 
 
-def print_run(run: RunStatus, log_tail: Sequence[str]) -> None:
-    """Prints one run in detail."""
-    price = f" at {dollars(run.price_per_hour)}/h" if run.price_per_hour else ""
-    facts = {
-        "Run": run.run_id,
-        "Model": f"{run.name} (project {run.project})",
-        "Group": run.group,
-        "Status": ": ".join(filter(None, (run.status, _note(run)))),
-        "Why": run.detail,
-        "Attempts": str(run.attempts) if run.attempts > 1 else "",
-        "Earlier": ", ".join(run.earlier_runs),
-        "Retried as": run.retried_as,
-        "Retries": f"{run.retries_left} left" if run.retries_left and not run.retried_as else "",
-        "Exit code": "" if run.exit_code is None else str(run.exit_code),
-        "Pod": "none yet"
-        if run.is_queued
-        else f"{run.pod_id or 'none'} on {run.provider}: {run.pod_state}",
-        "Shared as": run.shared_pod,
-        "Nodes": str(run.nodes) if run.nodes > 1 else "",
-        "GPU": f"{run.gpu}{price}" if run.gpu else "",
-        "Created": local_time(run.created_at),
-        "Time": _elapsed(run),
-        "Cost": _cost(run),
-        "Outputs": _outputs(run),
-        "Score": _judgement(run),
-        "Diverged": _divergence(run),
-        **metrics_view.facts(run.metrics),
-    }
-    for label, value in facts.items():
-        if value:
-            echo(f"{label:10} {value}")
-    for warning in run.warnings:
-        echo(f"{'Warning':10} {warning}")
-    if log_tail:
-        echo("\nThe log ends:\n" + "\n".join(f"  {line}" for line in log_tail))
-
-
-def _note(run: RunStatus) -> str:
+def note_of(run: RunStatus) -> str:
     notes = [run.phase or ("" if run.reason == Reason.CANCELLED else run.reason)]
     if run.reason == Reason.EXIT_CODE:
         notes = [f"exit code {run.exit_code}"]
@@ -123,32 +86,19 @@ def _score(run: RunStatus) -> str:
     return f"{run.score:.5g}" if can_win(run) else f"({run.score:.5g})"
 
 
-def _judgement(run: RunStatus) -> str:
+def judgement_of(run: RunStatus) -> str:
     if run.score is None:
         return ""
     end = "highest" if run.goal == "max" else "lowest"
     return f"{run.score:.5g} as its {end} {metrics_view.plain(run.score_metric or '')}"
 
 
-def _divergence(run: RunStatus) -> str:
-    if not (lost := run.diverged):
-        return ""
-    where = f"{lost.axis or 'point'} {lost.at:.10g}"
-    return metrics_view.plain(f"{lost.metric} has not been finite since {where}")
-
-
-def _outputs(run: RunStatus) -> str:
-    if run.outputs_removed:
-        return "removed"
-    return "complete" if run.outputs_complete else "incomplete" if run.is_over else ""
-
-
-def _elapsed(run: RunStatus) -> str:
+def elapsed_of(run: RunStatus) -> str:
     held = f" + {duration(run.held_s)} held" if run.held_s >= 1 else ""
     return duration(run.elapsed_s) + held
 
 
-def _cost(run: RunStatus) -> str:
+def cost_of(run: RunStatus) -> str:
     in_all = f" ({dollars(run.total_cost)} in all)" if run.earlier_runs and run.total_cost else ""
     if run.cost is None or not run.price_per_hour:
         return f"-{in_all}"
@@ -160,4 +110,4 @@ def print_keepers(keepers: Sequence[RunStatus]) -> None:
     for keeper in keepers:
         why = f" {keeper.detail}" if keeper.status == Status.FAILED else ""
         state = ": ".join(filter(None, (keeper.status, keeper.reason)))
-        say(f"The keeper of {keeper.group} is {keeper.run_id} ({state}, {_cost(keeper)}).{why}")
+        say(f"The keeper of {keeper.group} is {keeper.run_id} ({state}, {cost_of(keeper)}).{why}")

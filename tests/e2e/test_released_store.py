@@ -100,3 +100,13 @@ def test_a_copy_in_a_directory_is_tidied_and_then_resumes_on_this_machine(user, 
     (run,) = user.json("resume", "pair", "--provider", "local", "--wait")
 
     assert user.outputs(run["run_id"]) == {"starts.log": b"0 - rows\n2 1 rows\n"} | FINAL
+
+
+def test_its_runs_tell_what_they_can_and_run_afresh(user, on_the_volume):
+    old = user.status("done")
+    assert (old["command"], old["image"]) == ("python train.py", "127.0.0.1:9/me/job:1")
+    assert [each["path"] for each in old["provenance"]["inputs"]] == ["data"]
+    assert "train.py" in user.outputs("done", "--code")
+
+    (run,) = user.json("rerun", "done", "--wait")
+    assert user.outputs(run["run_id"]) == FIRST_START | FINAL

@@ -1,5 +1,6 @@
 /* libcuda and NVML for a machine with no GPU, steered by variables. */
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static int setting(const char *name, int otherwise) {
@@ -13,6 +14,9 @@ int cuDriverGetVersion(int *version) { *version = setting("FAKE_CUDA", 12080); r
 
 int nvmlInitWithFlags(unsigned flags) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = setting("FAKE_GPUS", 1); return 0; }
+int nvmlSystemGetDriverVersion(char *text, unsigned size) { strcpy(text, "570.86.15"); return 0; }
+int nvmlSystemGetCudaDriverVersion(int *version) { return cuDriverGetVersion(version); }
+int nvmlDeviceGetName(size_t device, char *text, unsigned size) { strcpy(text, "A40"); return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, size_t *device) { *device = index + 1; return 0; }
 
 /* Programs hold 1 GiB on GPU 0, 2 GiB on GPU 1, and so on. FAKE_MIB is for the last GPU alone. */

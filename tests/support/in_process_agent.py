@@ -134,7 +134,7 @@ class _Job:
         self._take(self._agent.setup_s)
         return 0
 
-    def train(self, when_frozen, at_exit):
+    def train(self, when_frozen, at_exit, survey):
         agent = self._agent
         agent.job_starts.append(agent.clock.monotonic())
         (agent.pod.workspace.output / "model").write_text("weights")

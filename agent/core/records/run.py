@@ -13,6 +13,7 @@ from agent.core.placeholders import Command
 from agent.core.records.keeping import Keeping
 from agent.core.records.metrics_summary import Summary
 from agent.core.records.model import LaunchRole, Phase, Reason, Status
+from agent.core.records.provenance import Environment, GitState
 from agent.core.store.base import Store, load, save
 
 DEFAULT_MAX_FOUND_BYTES = 5 * 10**9
@@ -179,6 +180,7 @@ class Spec(Record, kw_only=True):
     objective: Objective = Objective()
     pruning: Pruning | None = None
     metric_patterns: list[str] = []
+    git: GitState | None = None  # of the code in the first manifest
 
     @property
     def may_take_guests(self) -> bool:
@@ -229,6 +231,9 @@ class Launch(Record, kw_only=True):
     after: list[str] = []  # an attempt at each run that must succeed before this one starts
     objective: Objective = Objective()
     owner: str = ""  # who launched it
+    command: Command | None = None  # with the model and the parameters filled in
+    git: GitState | None = None  # as in the spec, which a list of runs does not read
+    image: str = ""  # with its digest, where that is known
     is_keeper: bool = False
     keeping: Keeping | None = None  # set in a launch with retries, queued stages or a keeper
     retried_as: str = ""  # these three are copies of the run's wishes
@@ -288,6 +293,7 @@ class State(Record, kw_only=True):
     traffic_cost: float = 0  # the part of `cost` that is billed by the byte
     attempt: int = 1  # which start of the container this is
     job_started: bool = False
+    command: Command | None = None  # as it was started
     progress: str = ""  # what the job showed last
     phases: list[PhaseStart] = []
     metrics: Summary | None = None
@@ -311,6 +317,7 @@ class Result(Record, kw_only=True):
     attempts: int = 1
     cost: float | None = None
     traffic_cost: float = 0  # the part of `cost` that is billed by the byte
+    command: Command | None = None  # as it was started
     log_tail: list[str] = []
     checkpoint_files: int = 0
     warnings: list[str] | None = None  # None from an agent of format 1
@@ -369,5 +376,10 @@ class RunRecords:
     def ending(self) -> Ending | None:
         return load(self.store, self.key("ending"), Ending)
 
-    def write(self, record: Spec | Launch | Control | State | Result | Ssh | Ending) -> None:
+    def environment(self) -> Environment | None:
+        return load(self.store, self.key("environment"), Environment)
+
+    def write(
+        self, record: Spec | Launch | Control | State | Result | Ssh | Ending | Environment
+    ) -> None:
         save(self.store, self.key(type(record).__name__.lower()), record)

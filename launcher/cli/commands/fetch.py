@@ -24,6 +24,7 @@ from launcher.views.metrics import plain
     "--checkpoints", is_flag=True, help="Get the last whole save in {checkpoints} instead."
 )
 @click.option("--unproven", is_flag=True, help="The same, with a last save that may be torn.")
+@click.option("--code", is_flag=True, help="Get the code that the run was given instead.")
 @click.option(
     "--best",
     type=click.IntRange(1),

@@ -7,7 +7,8 @@ from launcher.api.runs import RunClient, live_and_recent
 from launcher.base.text import count
 from launcher.cli.options import current_client, json_option, project_options
 from launcher.terminal.output import print_json, say
-from launcher.views.status import print_keepers, print_run, print_runs
+from launcher.views.one_run import print_run
+from launcher.views.status import print_keepers, print_runs
 from launcher.views.watch import watch_runs
 
 

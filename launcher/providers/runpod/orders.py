@@ -210,6 +210,7 @@ class RunPodOrders:
             keeps_disk=pod_env.KEEPS_DISK in env,
             place=f"RunPod, {where}" + (", volume mounted" if place.volume else ""),
             has_old_agent=facts.has_old_agent,
+            image_digest=facts.digest,
             gpu_needs=needs,
             fit=fit,
         )

@@ -279,6 +279,7 @@ class VastProvider:
             may_repeat=False,
             loading_s=_loading_s(order, offer),
             has_old_agent=facts.has_old_agent,
+            image_digest=facts.digest,
             gpu_needs=needs,
             fit=fit,
         )

@@ -1,6 +1,7 @@
 """The warning of an unused GPU, read through pynvml from the stand-in for NVML."""
 
 import ctypes
+from unittest import mock
 
 import pynvml
 import pytest
@@ -125,4 +126,4 @@ def test_a_real_command_is_watched(agent, gpu, monkeypatch):
         (pod.workspace.project / topic).touch()
 
     with Job(pod, spec, {"PATH": "/usr/bin:/bin"}, lambda: 0, warn) as job:
-        assert job.train(lambda files: None, lambda: None) == 0
+        assert job.train(lambda files: None, lambda: None, mock.MagicMock()) == 0

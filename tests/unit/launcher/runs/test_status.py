@@ -12,7 +12,8 @@ from agent.core.store.base import put_bytes
 from launcher.base.errors import ProviderError
 from launcher.runs.down_targets import with_pods
 from launcher.runs.status import total_cost
-from launcher.views.status import print_run, print_runs
+from launcher.views.one_run import print_run
+from launcher.views.status import print_runs
 from tests.support.simulated_agent import FAILED
 
 
