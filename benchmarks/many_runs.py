@@ -39,6 +39,13 @@ COMMANDS = [
     "cost",
     "cost --since all --by day",
     "cost --since all --by group --csv",
+    "status --mine",
+    "ls --by run",
+    "rm {group} --keep-best 1 --dry-run",
+    "rm --older-than 30d --dry-run",
+    "rm --unused --dry-run",
+    "rerun {run} --dry-run",
+    "fetch {run} --code --list",
 ]
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
 
@@ -52,7 +59,7 @@ def copy_of(original, records, number, earlier_by):
     run_id = f"{earlier(original['created_at']):{ID_TIME}}-a-{number:06x}"
     changes = {
         "launch.json": {
-            "project": ("vision", "speech", "project")[number // GROUP_SIZE % 3],
+            "project": ("project", "speech", "vision")[number // GROUP_SIZE % 3],
             "group": f"earlier-{number // GROUP_SIZE}",
             "name": f"A-n={number}",
             "owner": ("ada", "bo")[number // GROUP_SIZE % 2],
@@ -98,7 +105,7 @@ def fill(server, user, runpod, count):
         runpod.earlier_charges.append((f"pod{number}", datetime.now(UTC) - earlier_by, 0.001))
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(partial(put_all, server, volume), filter(None, batches)))
-    return {"run": run_id, "part": run_id[-8:], "group": f"earlier-{(count - 1) // GROUP_SIZE}"}
+    return {"run": run_id, "part": run_id[-8:], "group": "earlier-0"}
 
 
 @contextlib.contextmanager
@@ -139,10 +146,11 @@ def main():
         account(server) as (user, runpod),
     ):
         words = fill(server, user, runpod, args.runs - 4)
+        user.env["MAYFLY_OWNER"] = "ada"
         user.run("spawn", "--models", "B", "C", "D", "--", "sleep 3600")
         like_runpod(runpod)
         with far_away(server, user, args.proxy):
-            for first in ("status", "cost --since all"):
+            for first in ("status", "cost --since all", "ls --by run", "rm --unused --dry-run"):
                 print(f"The first `{first}`: {measured(user, first)[0]:.1f} s", flush=True)
             assert len(user.json("status")) == args.runs
             print(f"\n{args.runs:,} runs, 3 of them live. The goal is {GOAL_S:g} s.\n")

@@ -36,11 +36,14 @@ class CostClient(Client):
         recent = [
             each
             for each in rentals
-            if each.life.ended >= window.began or each.run.pod_state == PodState.STOPPED
+            if (each.life.ended >= window.began or each.run.pod_state == PodState.STOPPED)
+            and fleet.covers(each.run)
         ]
         with ThreadPoolExecutor() as pool:
             asked = pool.submit(billing_now, fleet, rentals, listed_since)
             charged, now = charges_for(fleet, recent), asked.result()
+        own = {each.run.run_id for each in rentals if fleet.covers(each.run)}
+        pods = [pod for pod in now.pods if pod.run_id in own or not fleet.mine]
         rows, total = add_up(recent, charged.by_run, window, by)
         doubts = _doubts(recent, unreadable=len(ids) - len(runs))
         warnings = list(dict.fromkeys([*now.problems, *charged.problems, *doubts]))
@@ -52,8 +55,8 @@ class CostClient(Client):
             by=by,
             rows=rows,
             total=total,
-            billing_now=now.pods,
-            price_per_hour=round(sum(pod.price_per_hour or 0 for pod in now.pods), 6),
+            billing_now=pods,
+            price_per_hour=round(sum(pod.price_per_hour or 0 for pod in pods), 6),
             warnings=warnings,
         )
 

@@ -46,6 +46,13 @@ __all__ = [
 
 
 class Mayfly(
-    LaunchClient, KeepClient, EndingClient, ReportClient, CostClient, MarketClient, FileClient, RerunClient
+    LaunchClient,
+    KeepClient,
+    EndingClient,
+    ReportClient,
+    CostClient,
+    MarketClient,
+    FileClient,
+    RerunClient,
 ):
     """One project. Progress goes to the reporter, and what fails raises a MayflyError."""

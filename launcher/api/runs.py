@@ -22,8 +22,8 @@ from launcher.runs.keepers import keepers_of, with_keeper_warnings
 from launcher.runs.lineage import with_older_lineages
 from launcher.runs.logs import LogReader, LogsSideBySide, log_of, log_tail
 from launcher.runs.order import in_order, latest_attempts
-from launcher.runs.run_filter import Filters, RunFilter
 from launcher.runs.provenance import with_provenance
+from launcher.runs.run_filter import Filters, RunFilter
 from launcher.runs.scores import comparable, winners
 from launcher.runs.status import RunStatus
 from launcher.runs.wait import wait_for_pods_to_go, wait_for_runs

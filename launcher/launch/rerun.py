@@ -19,6 +19,8 @@ from launcher.launch.continuation import (
     latest_with_spec,
     with_image_of_pod,
 )
+from launcher.launch.guests import GuestSpawn
+from launcher.launch.hosts import Host
 from launcher.launch.parameters import text_of
 from launcher.launch.plan import FilesOf, PlannedRun
 from launcher.launch.planning import plan_run
@@ -37,6 +39,7 @@ def plan_rerun(
     flags: Mapping[str, object],
     group: str | None,
     manifest: Path | None,
+    host: Host | None = None,
 ) -> Spawn:
     """The new run restores no save, and is no attempt at the earlier one, which may still run."""
     if flags.get("data"):
@@ -56,7 +59,10 @@ def plan_rerun(
         after=tuple(each.run_id for each in spec.run_inputs),
         run_inputs=tuple(spec.run_inputs),
     )
-    spawn = Spawn(fleet, [run], _StoredFiles(fleet, run.name, spec), manifest, group)
+    files = _StoredFiles(fleet, run.name, spec)
+    if host:
+        return GuestSpawn(fleet, [host.as_guest(run)], files, host, group)
+    spawn = Spawn(fleet, [run], files, manifest, group)
     _warn_if_tag_has_moved(spawn, launch)
     return spawn
 

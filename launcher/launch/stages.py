@@ -19,7 +19,7 @@ from launcher.project.schema import DataInput
 from launcher.runs.fleet import Fleet
 from launcher.runs.lineage import lineages
 from launcher.runs.order import latest_attempts
-from launcher.runs.rm_marks import Marks, refuse_if_removed
+from launcher.runs.rm_marks import refuse_if_removed
 from launcher.runs.status import RunStatus
 
 MAX_FOLDER_BYTES = 200

@@ -45,7 +45,7 @@ def with_pods(fleet: Fleet, every_project: bool) -> tuple[list[str], list[str]]:
 
 def runs_of_others(fleet: Fleet, run_id: str) -> list[RunStatus]:
     """Other people's runs that would be touched by ending this one, a shared pod's included."""
-    members = [i for launch in fleet.launches([run_id]).values() for i in launch.members]
+    members = [i for pod in fleet.launches([run_id]).values() for i in (*pod.members, *pod.guests)]
     launches = fleet.launches([run_id, *members])
     theirs = fleet.statuses([i for i, launch in launches.items() if fleet.is_anothers(launch)])
     touched = [run for run in theirs if not run.is_over or _needs_ending(fleet, run)]

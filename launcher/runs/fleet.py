@@ -16,8 +16,8 @@ from launcher.providers.pod_finder import PodFinder
 from launcher.runs import catalogue
 from launcher.runs.names import RUN_ID, RunNames, UnknownNameError
 from launcher.runs.order import latest_attempts
-from launcher.runs.rm_marks import Marks, refuse_if_removed
 from launcher.runs.owners import OWNER_VARIABLE, belonging, current_owner, is_anothers
+from launcher.runs.rm_marks import Marks, refuse_if_removed
 from launcher.runs.status import RunStatus
 from launcher.runs.status_reader import StatusReader, Survey
 

@@ -26,7 +26,7 @@ from launcher.runs.rm_folders import folders_of, folders_to_list
 from launcher.runs.rm_leftovers import leftovers
 from launcher.runs.rm_marks import Mark, owed_marks, write_mark
 from launcher.runs.rm_needs import Needs
-from launcher.runs.rm_request import Narrowing, Request, current_owner
+from launcher.runs.rm_request import Narrowing, Request
 from launcher.runs.rm_runs import RunRemoval
 from launcher.runs.rm_versions import OldVersions
 from launcher.runs.status import RunStatus
@@ -131,8 +131,8 @@ class Removal:
     def other_owners(self) -> list[str]:
         """Who else has runs that lose anything."""
         touched = {*map(run_of, self._by_path), *(run.run_id for run in self._runs.runs)}
-        owners = {run.owner for run in self._needs.runs if run.run_id in touched and run.owner}
-        return sorted(owners - {current_owner(self.fleet.project)})
+        runs = (run for run in self._needs.runs if run.run_id in touched)
+        return sorted({run.owner for run in runs if run.owner and self.fleet.is_anothers(run)})
 
     @property
     def freed_bytes(self) -> int:

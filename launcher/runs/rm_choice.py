@@ -38,6 +38,8 @@ class Choice:
         self.named = self._find(names)
         self.going = {run.run_id: run for run in self.named if not run.removed}
         self._named_ids = set(self.going)
+        not_mine = Kept("it is not yours", is_as_asked=not names)
+        self._keep((i, not_mine) for i, run in self.going.items() if not fleet.covers(run))
         self._keep(self._too_young())
         self._keep(self._best(is_group_named=bool(names)))
         if not narrowing.checkpoints_only:

@@ -1,12 +1,9 @@
 """What a user asks `rm` to delete."""
 
-import contextlib
-import getpass
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from launcher.base.errors import ConfigError
-from launcher.project.project import Project
 
 
 @dataclass(frozen=True)
@@ -39,9 +36,3 @@ class Request:
     unused: bool
     force: bool
     narrowing: Narrowing
-
-
-def current_owner(project: Project) -> str:
-    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
-        return project.variable("MAYFLY_OWNER") or getpass.getuser()
-    return ""

@@ -36,7 +36,7 @@ def usage(fleet: Fleet, by: str, recount: bool) -> list[Usage]:
     """The largest first. A pod's own run counts with its group."""
     if by not in BY:
         raise ConfigError(f"Sizes are added up by {', '.join(BY)}, not by {by!r}.")
-    runs = fleet.statuses(fleet.run_ids())
+    runs = list(filter(fleet.covers, fleet.survey().runs))
     sizes, rows = _sizes(fleet, runs, recount), dict[tuple[str | None, ...], Usage]()
     for run in runs:
         results, checkpoints, logs = sizes[run.run_id]

@@ -15,7 +15,7 @@ from launcher.providers.base import Request
 from launcher.runs.run_warnings import report_warnings, wrote_nothing
 from launcher.runs.status import RunStatus
 from launcher.terminal.output import print_json, say
-from launcher.views.status import print_runs, print_winner
+from launcher.views.status import print_runs
 
 MAX_LISTED = 12
 RELIABLE_FROM = 0.95
@@ -143,7 +143,6 @@ def report_end(client: RunClient, runs: Sequence[RunStatus]) -> None:
             say(f"{run.name} {run.status}: {run.detail} See `launcher logs {run.run_id}`.")
     if pruned := sum(run.reason == Reason.PRUNED for run in runs):
         say(f"Pruning stopped {pruned} of {count(len(runs), 'run')} early.")
-    print_winner(runs)
     saved = [run for run in runs if run.outputs_complete]
     results = [(run, client.result(run)) for run in saved if run.nodes == 1]
     empty = [(run, result) for run, result in results if result and not result.output_files]

@@ -23,9 +23,10 @@ COLOURS: dict[str, str] = {
 }
 
 
-def print_runs(runs: Sequence[RunStatus], reporter: Reporter, by_score: bool = False) -> None:
-    """Prints a row for each run, and gives their warnings to the reporter."""
-    judging = judged_by_in(runs) if by_score else None
+def print_runs(runs: Sequence[RunStatus], reporter: Reporter) -> None:
+    """Prints a row for each run, and gives their warnings to the reporter. One group is ranked."""
+    is_one_group = len(runs) > 1 and len({(run.project, run.group) for run in runs}) == 1
+    judging = judged_by_in(runs) if is_one_group else None
     has_projects = len({run.project for run in runs}) > 1
     rows: list[Sequence[str | Text]] = [
         (

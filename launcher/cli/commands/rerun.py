@@ -12,6 +12,7 @@ from launcher.launch.sweeps import parse_values
 @click.argument("run")
 @click.argument("values", nargs=-1, metavar="[NAME=VALUE]...")
 @click.option("--group", metavar="NAME", help="The group to put it in. [default: a new one]")
+@click.option("--on", metavar="RUN", help="Use the pod of this held or `up` run, and rent none.")
 @launch_options
 def rerun(run: str, values: tuple[str, ...], group: str | None, **flags: Any) -> None:
     """Run RUN's job afresh, as a new run, from the code and inputs that are stored for it.
@@ -22,6 +23,11 @@ def rerun(run: str, values: tuple[str, ...], group: str | None, **flags: Any) ->
     client = current_client(Mayfly)
     settings = chosen_settings(client, flags)
     launch = client.plan_rerun(
-        run, parse_values(values), group=group, manifest=flags["manifest"], **settings
+        run,
+        parse_values(values),
+        group=group,
+        on=flags["on"],
+        manifest=flags["manifest"],
+        **settings,
     )
     run_launch(client, launch, flags)

@@ -53,8 +53,7 @@ def status(
         print_run(runs[0], client.log_tail(runs[0]))
     elif runs:
         shown = runs if names or everything or is_filtered else live_and_recent(runs)
-        is_one_group = len({(run.project, run.group) for run in shown}) == 1
-        print_runs(shown, client.reporter, by_score=is_one_group and len(shown) > 1)
+        print_runs(shown, client.reporter)
         print_keepers(client.keepers(shown))
         if hidden := len(runs) - len(shown):
             say(f"--all shows {count(hidden, 'earlier run')} too.")
