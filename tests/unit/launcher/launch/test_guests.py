@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from agent.core.errors import MayflyError
 from launcher.base.errors import ConfigError
 from launcher.runs.status import total_cost
-from launcher.views.status import print_run
+from launcher.views.one_run import print_run
 from tests.support.simulated_agent import FAILED
 from tests.unit.launcher.api.conftest import mayfly  # noqa: F401
 
