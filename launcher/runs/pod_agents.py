@@ -38,7 +38,7 @@ def at_work(
 
 def is_coming_up(fleet: Fleet, run: RunStatus) -> bool:
     """Whether `launcher start` has just asked for the pod, so that its records are out of date."""
-    if run.outputs_complete or not run.has_live_pod:
+    if run.is_pod_saved or not run.has_live_pod:
         return False
     if not (started_at := read_wishes(fleet.records(run.pod_run_id)).started_at):
         return False

@@ -195,7 +195,7 @@ def _judge(fleet: Fleet, run: RunStatus, launch: Launch, options: _Options) -> J
 
 def _waste(fleet: Fleet, run: RunStatus, launch: Launch, silent_after_s: float) -> Waste | None:
     life = run.liveness(fleet.clock.now(), silent_after_s)
-    if run.pod_state == PodState.GONE and not run.outputs_complete:
+    if run.pod_state == PodState.GONE and not run.is_pod_saved:
         return None  # the provider has just listed the pod, so its two answers disagree
     if run.pod_state == PodState.STOPPED:
         return Waste.STOPPED

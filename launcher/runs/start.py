@@ -30,6 +30,7 @@ class Started:
     before: RunStatus  # the pod's own run
     launch: Launch
     at_s: float  # on the monotonic clock
+    last_beat: datetime | None  # of the agent that is to save
 
 
 def pods_to_start(fleet: Fleet, name: str) -> list[str]:
@@ -56,10 +57,10 @@ def start_pod(fleet: Fleet, run_id: str) -> Started | None:
     """Ask for the pod, without waiting. None if it is at work and was never stopped. Repeatable."""
     refuse_if_queued(run := fleet.status(run_id))
     terms = read_terms(fleet, run_id)
-    launch, clock = terms.launch, fleet.clock
+    launch, clock, beat = terms.launch, fleet.clock, _last_beat(fleet, run)
     if run.has_live_pod:
         fleet.reporter.say(f"The pod of {run_id} is up already.")
-        return Started(run, launch, clock.monotonic()) if terms.wishes.started_at else None
+        return Started(run, launch, clock.monotonic(), beat) if terms.wishes.started_at else None
     _require_worth_starting(fleet, run, launch)
     moment = clock.now()
     wish = Wish(cancel=True, started_at=moment)
@@ -76,9 +77,9 @@ def start_pod(fleet: Fleet, run_id: str) -> Started | None:
             f"`launcher down --force {run_id}`."
         ) from None
     stopped_at = run.held_until if run.unsaved_guest else run.finished_at
-    if stopped_at:  # its cost was counted until then
-        state_wish(terms.records, Wish(stops=[(stopped_at, moment)]))
-    return Started(run, launch, clock.monotonic())
+    if stopped_at:  # its cost was counted until then; a guest's lease may reach further
+        state_wish(terms.records, Wish(stops=[(min(stopped_at, moment), moment)]))
+    return Started(run, launch, clock.monotonic(), beat)
 
 
 def await_saved(fleet: Fleet, started: Started, timeout_s: float | None) -> None:
@@ -98,16 +99,16 @@ def _await_outcome(fleet: Fleet, started: Started, timeout_s: float | None) -> R
     """The timeout starts again at each heartbeat."""
     clock, run, launch = fleet.clock, started.before, started.launch
     patience_s = launch.start_timeout_s if timeout_s is None else timeout_s
-    heard_at_s, was_up = started.at_s, False
-    last_beat: datetime | None = run.heartbeat_at
+    heard_at_s, last_beat, was_up = started.at_s, started.last_beat, False
     while True:
         try:
             run = fleet.status(run.run_id)
+            beat = _last_beat(fleet, run)
         except StoreError as error:
             fleet.reporter.warn(f"Still waiting. {error}")
         else:
-            if run.heartbeat_at != last_beat:
-                heard_at_s, last_beat, was_up = clock.monotonic(), run.heartbeat_at, True
+            if beat != last_beat:
+                heard_at_s, last_beat, was_up = clock.monotonic(), beat, True
             was_up |= run.pod_state == PodState.RUNNING
             has_had_time = was_up or clock.monotonic() - started.at_s > STILL_READS_STOPPED_S
             if run.is_pod_saved or (PodState(run.pod_state).is_down and has_had_time):
@@ -117,12 +118,20 @@ def _await_outcome(fleet: Fleet, started: Started, timeout_s: float | None) -> R
         clock.sleep(POLL_S)
 
 
+def _last_beat(fleet: Fleet, run: RunStatus) -> datetime | None:
+    """A host's own run is over, so only its guest's agent reports."""
+    if not run.unsaved_guest:
+        return run.heartbeat_at
+    state = fleet.records(run.unsaved_guest).state()
+    return state.heartbeat_at if state else None
+
+
 def _give_up(fleet: Fleet, started: Started, patience_s: float) -> MayflyError:
     """A pod whose agent never came up cannot end itself, so it is stopped from here."""
     run_id, pod_id = started.before.run_id, started.before.pod_id or ""
     silence = f"The pod {pod_id} said nothing for {duration(patience_s)}"
-    state = fleet.records(run_id).state()
-    if started.before.has_live_pod or (state and state.heartbeat_at != started.before.heartbeat_at):
+    state = fleet.records(started.before.unsaved_guest or run_id).state()
+    if started.before.has_live_pod or (state and state.heartbeat_at != started.last_beat):
         return MayflyError(
             f"{silence}. It may still be saving, so it was left and still bills. Wait on with "
             f"`launcher start {run_id}`; `launcher reap` stops it if it stays silent."

@@ -1,13 +1,17 @@
 """The launcher's side of `spawn --on`. These simulated pods take no guests by themselves."""
 
+from datetime import timedelta
+
 import pytest
 from msgspec.structs import replace
 
 from agent.core.errors import MayflyError
+from agent.core.records.model import Phase, PodState
 from launcher.base.errors import ConfigError
+from launcher.runs.start import await_saved, start_pod
 from launcher.runs.status import total_cost
 from launcher.views.one_run import print_run
-from tests.support.simulated_agent import FAILED
+from tests.support.simulated_agent import FAILED, SimulatedAgent
 from tests.unit.launcher.api.conftest import mayfly  # noqa: F401
 
 
@@ -132,3 +136,60 @@ def test_env_and_data_add_to_the_config_and_setup_replaces_it(world, client):
     assert "hf_pasted" not in str(refused.value)
     with pytest.raises(ConfigError, match="--update"):
         client.resume("A", data=["b.csv"])
+
+
+def guest_of(client, host):
+    launch = client.plan("B", "train", on=host)
+    launch.go(await_start=False)
+    return launch.statuses()[0]
+
+
+def stopped_with_unsaved_guest(world, client):
+    """Once started, the pod says nothing until the test has the guest's agent report."""
+    host = held_run(world, volume_size=20)
+    guest, records = guest_of(client, host), world.fleet.records(host.run_id)
+    agent = SimulatedAgent(world.pod(host), guest.run_id)
+    agent.enter(Phase.SAVING)
+    result = replace(records.result(), unsaved_guest=guest.run_id, held_until=world.clock.now())
+    records.write(result)
+    pod = world.pod(host)
+    pod.stop()
+    provider = world.fleet.provider(host.provider)
+    provider.on_start = lambda pod: setattr(pod, "state", PodState.RUNNING)
+    world.clock.sleep(600)
+    started = start_pod(world.fleet, host.run_id)
+    world.clock.sleep(30)
+    return started, agent
+
+
+def test_reap_spares_a_pod_that_was_started_to_save_its_guest(world, client):
+    stopped_with_unsaved_guest(world, client)
+    assert client.reap().pods == []
+
+
+def test_start_waits_for_as_long_as_a_guest_saves(world, client):
+    started, agent = stopped_with_unsaved_guest(world, client)
+    records = world.fleet.records(started.before.run_id)
+    for seconds in range(10, 300, 10):
+        world.clock.after(seconds, lambda: agent.enter(Phase.SAVING))
+    world.clock.after(300, lambda: records.write(replace(records.result(), unsaved_guest="")))
+    await_saved(world.fleet, started, timeout_s=60)
+    assert world.status(started.before).pod_state == "gone"
+
+
+def test_start_stops_a_pod_again_whose_guest_never_reports(world, client):
+    started, _ = stopped_with_unsaved_guest(world, client)
+    with pytest.raises(MayflyError, match="stopped again"):
+        await_saved(world.fleet, started, timeout_s=60)
+    assert world.status(started.before).pod_state == "stopped"
+
+
+def test_a_pod_that_is_started_within_its_lease_pays_for_no_minute_twice(world):
+    host = held_run(world, volume_size=20)
+    records = world.fleet.records(host.run_id)
+    records.write(replace(records.result(), unsaved_guest="guest"))
+    world.pod(host).stop()
+    start_pod(world.fleet, host.run_id)
+    launch = world.fleet.launch(host.run_id)
+    hour_later = launch.created_at + timedelta(hours=1)
+    assert launch.cost_until(hour_later) <= launch.price_per_hour
