@@ -118,7 +118,7 @@ class EndingClient(Client):
             end_without_store(fleet, words if force else (), problem)
             return endings
 
-        agreed = self._agreed(targets, confirm, endings) if confirm else targets
+        agreed = self._agreed(targets, force, confirm, endings) if confirm else targets
         with ThreadPoolExecutor(READERS) as pool:
             futures = {name: pool.submit(self._end, name, force, timeout_s) for name in agreed}
         for name, future in futures.items():
@@ -177,14 +177,18 @@ class EndingClient(Client):
         return Reaping(*reap_pods(self.fleet, silent_after_s, force, dry_run))
 
     def _agreed(
-        self, names: list[str], confirm: Callable[[list[RunStatus]], bool], endings: Endings
+        self,
+        names: list[str],
+        force: bool,
+        confirm: Callable[[list[RunStatus]], bool],
+        endings: Endings,
     ) -> list[str]:
         """Returns ids, since a model's name may mean another run once the question is answered."""
 
         def look(name: str) -> tuple[str, list[RunStatus]]:
             with contextlib.suppress(MayflyError):  # `_end` meets the same, and knows what to do
                 name = self.fleet.resolve(name, this_project=True)
-                return name, runs_of_others(self.fleet, name)
+                return name, runs_of_others(self.fleet, name, force)
             return name, []
 
         with ThreadPoolExecutor(READERS) as pool:

@@ -58,17 +58,24 @@ def bring_down(fleet: Fleet, run_id: str, force: bool, timeout_s: float) -> None
     is deleted with the last of its members, but outlasts a guest that was still at work.
     """
     launch, run = fleet.launch(run_id), fleet.status(run_id)
-    keeps_pod = launch.is_guest and not (run.is_over or force)  # for the next try
+    keeps_pod = launch.is_guest and not takes_pod_along(fleet, run, force)
     run, outcome = _stop_job(fleet, run, launch, force, timeout_s)
     if launch.role is LaunchRole.MEMBER:
         if outcome:
             record_ending(fleet, run_id, outcome)
         if keeps_pod:
-            fleet.reporter.say(f"Its pod stays until idle. `launcher down {run_id}` again ends it.")
+            fleet.reporter.say(
+                f"Its pod stays until idle. `launcher down {launch.shared_pod}` ends it."
+            )
         else:
             _end_shared_pod_if_unused(fleet, run_id, launch.shared_pod, force, timeout_s)
     else:
         _end_own_pod(fleet, run, launch, outcome, force)
+
+
+def takes_pod_along(fleet: Fleet, guest: RunStatus, force: bool) -> bool:
+    """A guest at work leaves the pod for the next try, and `--mine` leaves another's pod."""
+    return (guest.is_over or force) and fleet.covers(fleet.launch(guest.pod_run_id))
 
 
 def remove_pod(
@@ -169,10 +176,11 @@ def _end_shared_pod_if_unused(
             f"{run_id} has ended, but its pod was left: {unreadable[0]} cannot be read, and may "
             f"still work there. `launcher down {shared_pod}` ends all of the pod's runs."
         )
-    # Forcing one member must not discard the results of another.
+    # Forcing one member must not discard the results of another, or a guest those of its host.
+    hosts = [] if launch.members else [fleet.status(shared_pod)]
     force = force and not any(
         other.phases and not other.outputs_complete and other.reason != Reason.FORCED
-        for other in others
+        for other in (*others, *hosts)
     )
     # Outbid members go on when the pod gets its GPU back, unless they too were told to end.
     outbid = (other.run_id for other in others if other.reason == Reason.OUTBID)

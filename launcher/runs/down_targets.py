@@ -6,7 +6,7 @@ from launcher.base.text import count
 from launcher.providers.base import POD_PREFIX, Pod, Provider
 from launcher.providers.pod_finder import is_visible_here
 from launcher.providers.registry import LOCAL_PROVIDERS, providers_at
-from launcher.runs.down import remove_pod
+from launcher.runs.down import remove_pod, takes_pod_along
 from launcher.runs.fleet import Fleet
 from launcher.runs.keepers import keepers_of
 from launcher.runs.status import RunStatus
@@ -35,6 +35,9 @@ def with_pods(fleet: Fleet, every_project: bool) -> tuple[list[str], list[str]]:
     run_ids = fleet.run_ids()
     statuses = fleet.statuses(run_ids)
     runs = [run for run in statuses if fleet.covers(run) and _needs_ending(fleet, run)]
+    pods = {run.run_id for run in runs}  # with `--mine`, a guest's host may not be among them
+    guests = (run for run in statuses if run.is_guest and not run.is_over and fleet.covers(run))
+    runs += [run for run in guests if run.shared_pod not in pods]
     ours = [run.run_id for run in runs if every_project or run.project == fleet.project.name]
     if others := len(runs) - len(ours):
         fleet.reporter.warn(
@@ -43,10 +46,14 @@ def with_pods(fleet: Fleet, every_project: bool) -> tuple[list[str], list[str]]:
     return ours, sorted(set(run_ids) - {run.run_id for run in statuses})
 
 
-def runs_of_others(fleet: Fleet, run_id: str) -> list[RunStatus]:
+def runs_of_others(fleet: Fleet, run_id: str, force: bool) -> list[RunStatus]:
     """Other people's runs that would be touched by ending this one, a shared pod's included."""
-    members = [i for pod in fleet.launches([run_id]).values() for i in (*pod.members, *pod.guests)]
-    launches = fleet.launches([run_id, *members])
+    related: list[str] = []
+    for launch in fleet.launches([run_id]).values():
+        related += [*launch.members, *launch.guests]
+        if launch.is_guest and takes_pod_along(fleet, fleet.status(run_id), force):
+            related.append(launch.shared_pod)
+    launches = fleet.launches([run_id, *related])
     theirs = fleet.statuses([i for i, launch in launches.items() if fleet.is_anothers(launch)])
     touched = [run for run in theirs if not run.is_over or _needs_ending(fleet, run)]
     return [run for run in touched if not run.is_pod] or touched

@@ -4,6 +4,7 @@ from launcher.api import ConfigError, Mayfly
 from launcher.runs.fleet import Fleet
 from launcher.runs.owners import current_owner
 from tests.support.git import git
+from tests.support.simulated_agent import FAILED
 
 
 @pytest.fixture
@@ -83,3 +84,29 @@ def test_down_asks_once_about_the_runs_of_others_and_ends_its_own(world, person,
     assert asked == [sorted(ids([runs[1], *shared]))]
     assert [world.status(run).is_over for run in (*runs, *shared)] == [True, *[agrees] * 3]
     assert bool(endings.errors) != agrees
+
+
+@pytest.fixture
+def visit(world, person):
+    """Bob's held run, and a guest of Ada's that is queued on its pod."""
+    (host,) = person("bob").spawn("A", "train", keep_on_failure="30m")
+    world.agent(host).finish(FAILED)
+    launch = person("ada").plan("B", "train", on=host)
+    launch.go(await_start=False)
+    return host, launch.statuses()[0]
+
+
+def test_down_asks_before_a_guest_takes_anothers_pod_with_it(world, person, visit):
+    (host, guest), ada = visit, person("ada")
+    assert ada.try_down(guest, force=True, confirm=lambda theirs: False).errors
+    assert not ada.try_down(guest, confirm=pytest.fail).errors  # this leaves the pod
+    assert ada.try_down(guest, confirm=lambda theirs: ids(theirs) != [host.run_id]).errors
+    assert world.status(host).has_live_pod
+
+
+def test_mine_ends_a_guest_and_leaves_anothers_pod(world, person, visit):
+    (host, guest), ada = visit, person("ada", mine=True)
+    assert ids(ada.down(everything=True)) == [guest.run_id]
+    assert not ada.try_down(guest, confirm=pytest.fail).errors
+    assert world.status(guest).is_over
+    assert world.status(host).has_live_pod

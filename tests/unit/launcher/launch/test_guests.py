@@ -193,3 +193,12 @@ def test_a_pod_that_is_started_within_its_lease_pays_for_no_minute_twice(world):
     launch = world.fleet.launch(host.run_id)
     hour_later = launch.created_at + timedelta(hours=1)
     assert launch.cost_until(hour_later) <= launch.price_per_hour
+
+
+def test_forcing_a_guest_saves_the_up_run_that_it_waits_for(world, client):
+    host = world.spawn()
+    records = world.fleet.records(host.run_id)
+    records.write(replace(records.spec(), interactive=True))
+    client.down(guest_of(client, host), force=True)
+    run = world.status(host)
+    assert (run.outputs_complete, run.pod_state) == (True, "gone")
