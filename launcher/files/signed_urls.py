@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
 
 from agent.core.records import pod_env
@@ -41,6 +41,16 @@ def signed_urls_for(project: Project, spec: Spec) -> dict[str, str]:
                 f"It needs the signed URL of {url}, which {project.config_file} lacks."
             )
     return {name: known[name] for name in wanted}
+
+
+def require_in_config(project: Project, model: str, data: Sequence[DataInput]) -> None:
+    """For a run that a keeper may start. It would not know a URL that only `--data` gave."""
+    for item in filter(has_credentials, data):
+        if (url := item.source.strip()) not in signed_urls(project, model).values():
+            raise ConfigError(
+                f"The URL of {without_credentials(url)} is never stored, so a retry or a later "
+                f"stage would lack it. Move it from --data to [inputs] in {project.config_file}."
+            )
 
 
 def as_variable(model: str, urls: Mapping[str, str]) -> dict[str, str]:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Protocol
 
 from launcher.base.errors import ConfigError
+from launcher.files.signed_urls import require_in_config
 from launcher.files.store_space import SpaceProbe
 from launcher.launch.assign import deal_out, group_name
 from launcher.launch.costs import require_covered
@@ -80,6 +81,9 @@ class LaunchPlan:
         self.requests: dict[str, list[Request]] = {}  # by the pod's name, in the order of trying
         self.is_detached = False  # whether nobody will wait for the pods to start
         self.plan()
+        for run in (r for pod in self.pods if pod.awaited or pod.limits.retries for r in pod.runs):
+            if not run.queued:
+                require_in_config(fleet.project, run.model, run.settings.inputs.data)
         warn_of_failures(fleet.project, self.pods, self.requests)
 
     @cached_property

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from agent.core.errors import MayflyError
 from agent.core.records.model import Phase, PodState
 from launcher.base.errors import ConfigError
+from launcher.launch.payload import Payload
 from launcher.runs.start import await_saved, start_pod
 from launcher.runs.status import total_cost
 from launcher.views.one_run import print_run
@@ -202,3 +203,14 @@ def test_forcing_a_guest_saves_the_up_run_that_it_waits_for(world, client):
     client.down(guest_of(client, host), force=True)
     run = world.status(host)
     assert (run.outputs_complete, run.pod_state) == (True, "gone")
+
+
+def test_a_signed_url_that_no_keeper_could_find_again_is_refused(client, monkeypatch):
+    url = "https://example.invalid/d.bin?signature=s3cret"
+    monkeypatch.setattr(Payload, "__init__", lambda *_: None)  # so that no server is asked
+    monkeypatch.setattr(Payload, "check", lambda *_: None)
+    monkeypatch.setattr(Payload, "complete", lambda _, run: run)
+    client.plan("A", "train", data=[url])
+    with pytest.raises(ConfigError, match=r"d\.bin.*\[inputs\]") as refused:
+        client.plan("A", "train", data=[url], retries=1)
+    assert "s3cret" not in str(refused.value)
