@@ -121,6 +121,8 @@ def find_host(fleet: Fleet, name: str) -> Host:
         raise ConfigError(f"The pod of {run_id} cannot be seen from here. See `launcher doctor`.")
     if not run.has_live_pod:
         raise ConfigError(_no_pod(run_id))
+    if not run.is_over and fleet.is_anothers(run):
+        raise ConfigError(f"{run_id} is {run.owner}'s, who may be at work there. {_NEW_POD}")
     terms, moment = read_terms(fleet, run_id), fleet.clock.now()
     host = Host(run, terms, (moment - run.created_at).total_seconds())
     if terms.wishes.cancel or not run.liveness(moment).needs_pod:

@@ -60,6 +60,13 @@ def test_pods_that_cannot_take_a_run_are_refused(world, client):
     assert "has ended" in refusal(world, client, run)
 
 
+def test_a_pod_that_somebody_else_works_on_is_refused(world, client):
+    run = client.up()
+    records = world.fleet.records(run.run_id)
+    records.write(replace(records.launch(), owner="bo"))
+    assert "is bo's" in refusal(world, client, run)
+
+
 def test_a_secret_that_the_pod_lacks_is_refused(world, client, monkeypatch):
     run = held_run(world)
     monkeypatch.setenv("TOKEN", "a-long-s3cret")
