@@ -41,6 +41,7 @@ class Interleaving:
         self._real_sleep = self._clock.sleep
         patches = [
             mock.patch.object(ThreadPoolExecutor, "submit", at_once),
+            mock.patch.object(functools.cached_property, "__get__", _cached_without_lock),
             mock.patch.object(self._clock, "sleep", self._sleep),
             *(mock.patch.object(t, c, self._as_step(getattr(t, c))) for t, c in self._points),
         ]
@@ -125,3 +126,10 @@ def at_once(_pool, task, /, *args, **kwargs):
     except Exception as error:
         future.set_exception(error)
     return future
+
+
+def _cached_without_lock(self, instance, owner=None):
+    """Python 3.11 has one lock for all instances, which separate commands would not share."""
+    if instance is None:
+        return self
+    return vars(instance).setdefault(self.attrname, self.func(instance))
