@@ -19,8 +19,10 @@ from agent.core.transfer.progress import Progress, TransferCancelledError
 from agent.core.transfer.scan import Signature, Source
 from agent.core.transfer.sender import Sender
 from agent.core.transfer.workers import Workers
+from agent.sync import roll_call
 from agent.sync.lanes import DELETES, SAVES, Lanes, Task
 from agent.sync.ledger import Ledger
+from agent.sync.roll_call import RollCall
 from agent.sync.uploads import HoldsSecretError, UnsaveableError, Upload, Uploader, UploadResult
 
 FIRST_RETRY_S, MAX_RETRY_S = 2.0, 45.0
@@ -73,6 +75,7 @@ class Transfers:
         self.sent_files = self.sent_bytes = 0  # of uploads that have ended
         self._tasks: dict[str, Task] = {}
         self._moved: dict[tuple[str, str], Entry] = {}
+        self._roll_call = RollCall(uploader.store, lanes, clock)
 
     def is_stored(self, source: Source) -> bool:
         """Whether the store has exactly the state that is on the disk."""
@@ -98,8 +101,12 @@ class Transfers:
         group = "moves" if upload.is_move else "found" if is_found(entry.path) else "declared"
         work = partial(self._uploader.send, upload)
         lane = batch.lane if batch else f"{group} {size}"
+        # A file that replaces a stored one is recorded at once, since the old bytes are gone.
+        is_new = size == "small" and not (upload.earlier or upload.is_move)
+        upload.joins_roll_call = is_new and len(self._tasks) >= roll_call.FROM_UPLOADS
+        self._roll_call.expected += upload.joins_roll_call
         self._start(
-            entry.path, upload.plain_key, Task(lane, work, partial(self._sent, upload, batch))
+            entry.path, upload.plain_key, Task(lane, work, partial(self._arrived, upload, batch))
         )
 
     def send_batch(self, batch: Batch, uploads: Sequence[Upload]) -> None:
@@ -147,6 +154,7 @@ class Transfers:
 
     def collect(self, wait_s: float = 0) -> bool:
         has_ended = self._lanes.collect(wait_s)
+        self._roll_call.start_if_due()
         if self._moved:
             self._ledger.relocate(self._moved)
             self._moved = {}
@@ -163,6 +171,23 @@ class Transfers:
         self.writing.discard(plain_key)
         if not stays_busy:
             self.busy.discard(path)
+
+    def _arrived(self, upload: Upload, batch: Batch | None, task: Task) -> None:
+        self._roll_call.expected -= upload.joins_roll_call
+        upload.joins_roll_call, sent = False, task.result
+        if not (isinstance(sent, UploadResult) and sent.is_unseen):
+            self._sent(upload, batch, task)
+            return
+
+        def when_called(is_there: bool) -> None:
+            if is_there:
+                self._sent(upload, batch, task)
+            else:
+                work = partial(self._uploader.confirm, upload, sent)
+                again = Task(task.lane, work, partial(self._sent, upload, batch))
+                self._start(upload.source.entry.path, upload.plain_key, again)
+
+        self._roll_call.join(sent.entry, when_called)
 
     def _sent(self, upload: Upload, batch: Batch | None, task: Task) -> None:
         path = upload.source.entry.path

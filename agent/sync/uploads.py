@@ -74,6 +74,7 @@ class Upload:
     copy_first: bool = False
     may_append: bool = True
     is_move: bool = False  # the store has these bytes already, and only the plain key will do
+    joins_roll_call: bool = False  # a listing is to confirm it, with many others
 
 
 @dataclass
@@ -82,6 +83,7 @@ class UploadResult:
     torn: bool
     is_exact: bool  # the stored bytes are those of the scanned state, which held still
     was_rewritten: bool = False
+    is_unseen: bool = False  # the store has proven its bytes, but has yet to show it
 
 
 @dataclass
@@ -94,6 +96,7 @@ class Uploader:
     def send(self, upload: Upload, workers: Workers, progress: Progress) -> UploadResult:
         """Raises UnsaveableError if no retry can help. It runs in one of the lanes' threads."""
         sender = Sender(self.store, workers, self.journal, progress, read_back=True)
+        sender.may_skip_look = upload.joins_roll_call
         try:
             chunk_spans(upload.source.entry.size)
         except TransferError as error:
@@ -144,9 +147,18 @@ class Uploader:
                 entry = self._put(
                     upload, source, "" if spares_plain_key else upload.plain_key, sender
                 )
-        return UploadResult(
-            entry, torn, is_exact, was_rewritten=bool(old and not is_longer and is_exact)
-        )
+        was_rewritten = bool(old and not is_longer and is_exact)
+        return UploadResult(entry, torn, is_exact, was_rewritten, entry.key in sender.unseen)
+
+    def confirm(
+        self, upload: Upload, sent: UploadResult, workers: Workers, progress: Progress
+    ) -> UploadResult:
+        """For an upload that a listing has not shown. If it is lost, it is sent again."""
+        found = self.store.stat(sent.entry.key)
+        if found and (found.size, found.version) == (sent.entry.size, sent.entry.version):
+            sent.is_unseen = False
+            return sent
+        return self.send(upload, workers, progress)
 
     @contextlib.contextmanager
     def _steady(

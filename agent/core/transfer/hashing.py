@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Sequence
 
 from blake3 import blake3
@@ -42,3 +43,14 @@ def combine(chunks: Sequence[str]) -> str:
         return chunks[0]
     joined = bytes.fromhex("".join(chunks))
     return blake3(joined, derive_key_context="mayfly chunks").hexdigest(DIGEST_BYTES)
+
+
+def new_md5() -> hashlib._Hash:
+    return hashlib.md5(usedforsecurity=False)
+
+
+def etag_of_parts(etags: Sequence[str]) -> str:
+    """What S3 calls an object that it has made of parts with these MD5s."""
+    whole = new_md5()
+    whole.update(bytes.fromhex("".join(etag.strip('"') for etag in etags)))
+    return f"{whole.hexdigest()}-{len(etags)}"

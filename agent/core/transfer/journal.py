@@ -28,6 +28,7 @@ class Part(msgspec.Struct, tag=True):
     number: int
     receipt: str
     hash: str
+    is_proven: bool = False  # the receipt is the MD5 of the part
 
 
 _Line = Union[Sent, Begun, Part]

@@ -10,7 +10,7 @@ from blake3 import blake3
 
 from agent.core.errors import FileChangedError, UnreadableError
 from agent.core.store.base import BLOCK_BYTES
-from agent.core.transfer.hashing import DIGEST_BYTES, chunk_spans, combine, hash_blocks
+from agent.core.transfer.hashing import DIGEST_BYTES, chunk_spans, combine, hash_blocks, new_md5
 from agent.core.transfer.manifest import Entry, chunks_of
 from agent.core.transfer.progress import Progress
 from agent.core.transfer.scan import Source, signature_of
@@ -23,13 +23,19 @@ class ChunkBody:
     """One chunk of a file as a request body, hashed and counted as it is sent."""
 
     def __init__(
-        self, source: Source, descriptor: int, span: tuple[int, int], progress: Progress
+        self,
+        source: Source,
+        descriptor: int,
+        span: tuple[int, int],
+        progress: Progress,
+        with_md5: bool = False,
     ) -> None:
         self._source, self._descriptor = source, descriptor
         self._offset, self._size = span
         self._progress = progress
         self._position = 0
         self._hasher = blake3()
+        self._md5 = new_md5() if with_md5 else None
 
     def read(self, size: int = -1) -> bytes:
         left = self._size - self._position
@@ -43,6 +49,8 @@ class ChunkBody:
             require_unchanged(self._source, self._descriptor)
         self._position += wanted
         self._hasher.update(block)
+        if self._md5:
+            self._md5.update(block)
         self._progress.advance(wanted)
         return block
 
@@ -51,7 +59,12 @@ class ChunkBody:
             raise io.UnsupportedOperation("a chunk can only be rewound")
         self._progress.advance(-self._position)
         self._position, self._hasher = 0, blake3()
+        self._md5 = self._md5 and new_md5()
         return 0
+
+    def is_proven_by(self, etag: str) -> bool:
+        """Most stores answer with the MD5 of the bytes that they have received."""
+        return self._md5 is not None and etag.strip('"') == self._md5.hexdigest()
 
     @property
     def hash(self) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,7 +18,7 @@ from agent.core.errors import (
     UploadGoneError,
 )
 from agent.core.store.base import SEND_ATTEMPTS, Store, put_bytes
-from agent.core.transfer.hashing import chunk_spans, combine, hash_blocks
+from agent.core.transfer.hashing import chunk_spans, combine, etag_of_parts, hash_blocks
 from agent.core.transfer.journal import Begun, Journal, Part
 from agent.core.transfer.local_files import ChunkBody, require_unchanged
 from agent.core.transfer.manifest import Entry
@@ -28,16 +29,26 @@ from agent.core.transfer.workers import Workers
 ABANDONED_AFTER_S = 24 * 3600
 CONFIRM_PAUSE_S = 0.5
 
-# The version that the store claimed ("" if it did not say), and the hash of each chunk sent.
-_Claim = tuple[str, Sequence[str]]
+
+class _Claim(NamedTuple):
+    version: str  # what the store says that the object now has, or "" if it did not say
+    chunks: Sequence[str]  # the hash of each that was sent
+    is_proven: bool = False  # that version follows from the MD5 of the bytes
 
 
 class Sender:
+    """With `read_back`, an object whose bytes the store does not prove is read and hashed.
+
+    A caller that sets `may_skip_look` must itself see that the keys in `unseen` are there.
+    """
+
     def __init__(
         self, store: Store, workers: Workers, journal: Journal, progress: Progress, read_back: bool
     ) -> None:
         self._store, self._workers, self._journal = store, workers, journal
         self._progress, self._read_back = progress, read_back
+        self.may_skip_look = False
+        self.unseen: set[str] = set()
 
     def send_file(self, source: Source, key: str) -> Entry:
         size = source.entry.size
@@ -56,7 +67,7 @@ class Sender:
         def send() -> _Claim:
             claimed = put_bytes(self._store, key, data)
             self._progress.advance(len(data))
-            return claimed, [digest]
+            return _Claim(claimed, [digest])
 
         return self._until_confirmed(key, len(data), send)[0]
 
@@ -64,7 +75,7 @@ class Sender:
         """Copies an object within the store, and confirms the copy."""
         self._store.copy(entry.key, key)
         chunks = list(entry.chunks or (entry.hash,))
-        if (version := self._confirm(key, entry.size, "", chunks)) is None:
+        if (version := self._confirm(key, entry.size, _Claim("", chunks))) is None:
             raise CorruptObjectError(f"{self._store.name} did not copy {entry.key} whole.")
         return located(entry, key, version, chunks)
 
@@ -80,14 +91,17 @@ class Sender:
             return self._workers.each_chunk(lambda s: hash_blocks(blocks(s)), chunk_spans(size))
         return []
 
-    def _until_confirmed(self, key: str, size: int, send: Callable[[], _Claim]) -> _Claim:
+    def _until_confirmed(
+        self, key: str, size: int, send: Callable[[], _Claim]
+    ) -> tuple[str, Sequence[str]]:
+        """Returns the object's version and the hashes of its chunks."""
         for _ in range(SEND_ATTEMPTS):
             with contextlib.suppress(UploadGoneError):
-                claimed, chunks = send()
-                version = self._confirm(key, size, claimed, chunks)
-                self._end_upload(key, abort=version is None or not claimed)
+                claim = send()
+                version = self._confirm(key, size, claim)
+                self._end_upload(key, abort=version is None or not claim.version)
                 if version is not None:
-                    return version, chunks
+                    return version, claim.chunks
                 self._progress.advance(-size)
             self._end_upload(key, abort=True)
         raise StoreError(
@@ -95,8 +109,12 @@ class Sender:
             "Check that the volume has room, then try again."
         )
 
-    def _confirm(self, key: str, size: int, claimed: str, chunks: Sequence[str]) -> str | None:
+    def _confirm(self, key: str, size: int, claim: _Claim) -> str | None:
         """Returns the object's version if the store holds what was sent, and otherwise None."""
+        claimed, chunks, is_proven = claim
+        if is_proven and self.may_skip_look and len(chunks) == 1:
+            self.unseen.add(key)
+            return claimed
         found = self._store.stat(key)
         if found is None:
             time.sleep(CONFIRM_PAUSE_S)  # cheaper than sending again if it is merely late
@@ -104,12 +122,15 @@ class Sender:
         if found is None or found.size != size:
             return None
         # The right size under another version may be the object that this one was to replace.
-        trusted = claimed and claimed == found.version and not self._read_back
+        trusted = claimed and claimed == found.version and (is_proven or not self._read_back)
         return found.version if trusted or self.stored_chunks(key, size) == chunks else None
 
     def _send_whole(self, source: Source, key: str, descriptor: int) -> _Claim:
-        body = ChunkBody(source, descriptor, (0, source.entry.size), self._progress)
-        return self._store.put(key, body, source.entry.size), [body.hash]
+        body = ChunkBody(
+            source, descriptor, (0, source.entry.size), self._progress, self._read_back
+        )
+        claimed = self._store.put(key, body, source.entry.size)
+        return _Claim(claimed, [body.hash], body.is_proven_by(claimed))
 
     def _send_parts(self, source: Source, key: str, descriptor: int) -> _Claim:
         begun = self._journal.uploads.get(key)
@@ -124,19 +145,22 @@ class Sender:
             if part := self._journal.parts.get((upload_id, number)):
                 self._progress.advance(skipped_bytes=size)
                 return part
-            body = ChunkBody(source, descriptor, (offset, size), self._progress)
+            body = ChunkBody(source, descriptor, (offset, size), self._progress, self._read_back)
             receipt = self._store.put_part(key, upload_id, number, offset, body, size)
-            part = Part(upload_id, number, receipt, body.hash)
+            part = Part(upload_id, number, receipt, body.hash, body.is_proven_by(receipt))
             self._journal.note(part)
             return part
 
         parts = self._workers.each_chunk(send_part, enumerate(chunk_spans(source.entry.size), 1))
         require_unchanged(source, descriptor)
-        claimed = ""
+        claimed, receipts = "", [part.receipt for part in parts]
         # When the first reply is lost, the retry is told that there is no such upload.
         with contextlib.suppress(UploadGoneError):
-            claimed = self._store.finish_parts(key, upload_id, [part.receipt for part in parts])
-        return claimed, [part.hash for part in parts]
+            claimed = self._store.finish_parts(key, upload_id, receipts)
+        is_proven = all(p.is_proven for p in parts) and claimed.strip('"') == etag_of_parts(
+            receipts
+        )
+        return _Claim(claimed, [part.hash for part in parts], is_proven)
 
     def _end_upload(self, key: str, abort: bool) -> None:
         if begun := self._journal.uploads.get(key):
