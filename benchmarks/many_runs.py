@@ -1,13 +1,11 @@
 """Commands on a store of 10,000 runs, through the WAN proxy: python -m benchmarks.many_runs"""
 
 import argparse
-import contextlib
 import io
 import json
 import re
 import resource
 import statistics
-import sys
 import tarfile
 import tempfile
 import time
@@ -16,12 +14,11 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
-from benchmarks.account import account
+from benchmarks.account import WAN, account, far_away
 from benchmarks.scale import like_runpod
 from launcher.runs.catalogue import week_folder
 from launcher.runs.lineage import ID_TIME
 from tests.support import stand_in
-from tests.support.processes import free_port, listens, running, until
 from tests.support.s3_server import s3_server
 
 GOAL_S = 3.0
@@ -108,16 +105,6 @@ def fill(server, user, runpod, count):
     return {"run": run_id, "part": run_id[-8:], "group": "earlier-0"}
 
 
-@contextlib.contextmanager
-def far_away(server, user, script):
-    port = free_port()
-    argv = [sys.executable, script, str(port), str(server.port), "--rtt-ms", "30", "--mbps", "40"]
-    with running(argv, user.scratch / "proxy.log"):
-        until(lambda: listens(port))
-        user.env["RUNPOD_S3_ENDPOINT"] = f"http://127.0.0.1:{port}"
-        yield
-
-
 def measured(user, command):
     """The seconds that it took, and those of CPU in the launcher."""
 
@@ -135,9 +122,7 @@ def main():
     parser.add_argument("--runs", type=int, default=10_000)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="", help="the commands that begin so")
-    parser.add_argument(
-        "--proxy", default=Path(__file__).with_name("wan.py"), help="another wan.py"
-    )
+    parser.add_argument("--proxy", default=WAN, help="another wan.py")
     args = parser.parse_args()
     stand_in.PAGE_SIZE = 100  # the tests' is tiny, to make every list take several pages
     with (
@@ -149,7 +134,8 @@ def main():
         user.env["MAYFLY_OWNER"] = "ada"
         user.run("spawn", "--models", "B", "C", "D", "--", "sleep 3600")
         like_runpod(runpod)
-        with far_away(server, user, args.proxy):
+        with far_away(server.port, args.proxy) as endpoint:
+            user.env["RUNPOD_S3_ENDPOINT"] = endpoint
             for first in ("status", "cost --since all", "ls --by run", "rm --unused --dry-run"):
                 print(f"The first `{first}`: {measured(user, first)[0]:.1f} s", flush=True)
             assert len(user.json("status")) == args.runs

@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.account import account
+from benchmarks.account import account, start
 from tests.support.processes import until
 from tests.support.s3_server import s3_server
 
@@ -26,16 +26,6 @@ UNCHANGED_JOB = (
     """printf '\\r 1%%|#  | %d/99999 [00:01<00:09, 9it/s]\\r' $n;"""
     "if ((n % 300 == 0)); then head -c 1M /dev/urandom > last.bin; fi; done"
 )
-
-
-def start(user, runpod, job):
-    """The pod, and when its entrypoint was started. The launcher is gone by then."""
-    for mark in user.scratch.iterdir():
-        mark.unlink()
-    pod = runpod.pods[user.spawn(job, "--detach")["pod_id"]]
-    started_at = time.time()
-    pod.start()
-    return pod, started_at
 
 
 def edges(user, runpod):

@@ -9,9 +9,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.account import account
+from benchmarks.account import WAN, account, far_away
 from tests.support import stand_in
-from tests.support.processes import free_port, listens, running, until
+from tests.support.processes import until
 from tests.support.s3_server import s3_server
 
 LATENCY_S, CALLS_A_MINUTE = 0.3, 60
@@ -79,20 +79,8 @@ def thousand_runs(server, args):
             list(pool.map(copy, range(996)))
         user.run("spawn", "--models", "B", "C", "D", "--", "sleep 600")
         like_runpod(runpod)
-        port = free_port()
-        proxy = [
-            sys.executable,
-            args.proxy,
-            str(port),
-            str(server.port),
-            "--rtt-ms",
-            "30",
-            "--mbps",
-            "40",
-        ]
-        with running(proxy, user.scratch / "proxy.log"):
-            until(lambda: listens(port))
-            user.env["RUNPOD_S3_ENDPOINT"] = f"http://127.0.0.1:{port}"
+        with far_away(server.port, args.proxy) as endpoint:
+            user.env["RUNPOD_S3_ENDPOINT"] = endpoint
             first_s, *later = (
                 timed(lambda: user.run("status")) for _ in range(1 + 2 * args.rounds)
             )
@@ -127,9 +115,7 @@ def main():
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--setup", type=int, default=10, help="seconds")
-    parser.add_argument(
-        "--proxy", default=Path(__file__).with_name("wan.py"), help="another wan.py"
-    )
+    parser.add_argument("--proxy", default=WAN, help="another wan.py")
     args = parser.parse_args()
     stand_in.PAGE_SIZE = 100  # the tests' is tiny, to make every list take several pages
     with tempfile.TemporaryDirectory() as name, s3_server(Path(name)) as server:

@@ -1,5 +1,6 @@
 """How each tool is called, with the options under which it is fastest here."""
 
+import shlex
 import sys
 from pathlib import Path
 
@@ -15,6 +16,13 @@ s3 =
   multipart_chunksize = 16MB
   payload_signing_enabled = false
 """
+RCLONE_OPTIONS = shlex.split(
+    "--transfers 64 --checkers 64 --fast-list --s3-no-check-bucket --s3-no-head "
+    "--s3-upload-cutoff 16M --s3-chunk-size 16M "
+    "--s3-upload-concurrency 16 --multi-thread-streams 16 --multi-thread-chunk-size 16M "
+    # It compares by the listing alone and hashes nothing, which is less than we do.
+    "--update --use-server-modtime --s3-disable-checksum --ignore-checksum"
+)
 
 
 def environment(home, endpoint, small_files):
@@ -45,14 +53,7 @@ def mayfly(direction, local, bucket):
 
 
 def rclone(direction, local, bucket):
-    options = (
-        "--transfers 64 --checkers 64 --fast-list --s3-no-check-bucket --s3-no-head "
-        "--s3-upload-cutoff 16M --s3-chunk-size 16M "
-        "--s3-upload-concurrency 16 --multi-thread-streams 16 --multi-thread-chunk-size 16M "
-        # It compares by the listing alone and hashes nothing, which is less than we do.
-        "--update --use-server-modtime --s3-disable-checksum --ignore-checksum"
-    )
-    return ["rclone", "copy", *options.split(), *_ends(direction, local, f":s3:{bucket}/tree")]
+    return ["rclone", "copy", *RCLONE_OPTIONS, *_ends(direction, local, f":s3:{bucket}/tree")]
 
 
 def s5cmd(direction, local, bucket):

@@ -17,8 +17,8 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+from benchmarks.account import WAN, far_away
 from benchmarks.tools import TOOLS, environment
-from tests.support.processes import free_port, listens, running, until
 from tests.support.s3_server import s3_server
 
 KIB, MIB = 2**10, 2**20
@@ -42,18 +42,19 @@ def make_files(root, number, size):
 
 
 def measure(argv, env, limit_s):
-    """Whole-process seconds (infinite if cut off) and peak megabytes."""
+    """Whole-process seconds (infinite if cut off), peak megabytes and CPU seconds."""
     os.sync()
     memory = Path(env["HOME"], "memory")
-    argv = ["time", "-f", "%M", "-o", memory, "timeout", "-s", "KILL", str(limit_s), *argv]
+    argv = ["time", "-f", "%M %U %S", "-o", memory, "timeout", "-s", "KILL", str(limit_s), *argv]
     started = time.perf_counter()
     done = subprocess.run(argv, env=env, cwd=env["HOME"], capture_output=True, text=True)
     seconds = time.perf_counter() - started
     if seconds >= limit_s:
-        return math.inf, 0
+        return math.inf, 0, math.inf
     if done.returncode:
         sys.exit(f"{argv} failed: {done.stderr}")
-    return seconds, int(memory.read_text().split()[-1]) * KIB / 1e6
+    kilobytes, user_s, system_s = map(float, memory.read_text().split()[-3:])
+    return seconds, kilobytes * KIB / 1e6, user_s + system_s
 
 
 def one_round(tool, workload, source, server, endpoint, limit_s):
@@ -64,8 +65,8 @@ def one_round(tool, workload, source, server, endpoint, limit_s):
     env = environment(home, endpoint, is_small) | {"PATH": os.environ["PATH"]}
     for direction, local in (("up", source), ("down", target)):
         argv = TOOLS[tool](direction, local, bucket)
-        seconds, megabytes = measure(argv, env, limit_s)
-        yield direction, seconds, megabytes
+        seconds, *used = measure(argv, env, limit_s)
+        yield direction, seconds, *used
         if seconds == math.inf:
             break
         if is_small and tool != "boto3":
@@ -103,41 +104,41 @@ def main():
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--limit", type=int, default=120, help="seconds before a tool is cut off")
-    parser.add_argument(
-        "--proxy", default=Path(__file__).with_name("wan.py"), help="another wan.py"
-    )
+    parser.add_argument("--proxy", default=WAN, help="another wan.py")
     args = parser.parse_args()
     programs = {"minio", "time", *args.tools} - {"mayfly", "boto3"}
     if missing := [program for program in programs if not shutil.which(program)]:
         parser.error(f"not on PATH: {', '.join(missing)}")
 
-    times, memory, port = defaultdict(lambda: defaultdict(list)), defaultdict(float), free_port()
-    with tempfile.TemporaryDirectory() as name, s3_server(Path(name)) as server:
-        proxy = [sys.executable, args.proxy, str(port), str(server.port)]
-        with running([*proxy, "--rtt-ms", "30", "--mbps", "40"], Path(name, "proxy.log")):
-            until(lambda: listens(port))
-            for workload in args.workloads:
-                title, number, size = WORKLOADS[workload]
-                make_files(source := Path(name, "source"), number, size)
-                tools = list(args.tools)
-                for tool in args.tools * args.rounds:  # in turns, so that noise hits all alike
-                    if tool not in tools:
-                        continue
-                    steps = list(
-                        one_round(
-                            tool, workload, source, server, f"http://127.0.0.1:{port}", args.limit
-                        )
-                    )
-                    for step, seconds, megabytes in steps:
-                        row = f"{title}, {step}"
-                        print(f"{row}: {tool} {seconds:.2f} s", file=sys.stderr)
-                        times[row][tool].append(seconds)
-                        memory[row] = max(memory[row], megabytes * (tool == "mayfly"))
-                    slowest = max(seconds for _, seconds, _ in steps)
-                    if tool not in ("mayfly", "rclone") and slowest > REPEAT_BELOW_S:
-                        tools.remove(tool)
-                shutil.rmtree(source)
+    times, cpu = defaultdict(lambda: defaultdict(list)), defaultdict(lambda: defaultdict(list))
+    memory = defaultdict(float)
+    with (
+        tempfile.TemporaryDirectory() as name,
+        s3_server(Path(name)) as server,
+        far_away(server.port, args.proxy) as endpoint,
+    ):
+        for workload in args.workloads:
+            title, number, size = WORKLOADS[workload]
+            make_files(source := Path(name, "source"), number, size)
+            tools = list(args.tools)
+            for tool in args.tools * args.rounds:  # in turns, so that noise hits all alike
+                if tool not in tools:
+                    continue
+                steps = list(one_round(tool, workload, source, server, endpoint, args.limit))
+                for step, seconds, megabytes, cpu_s in steps:
+                    row = f"{title}, {step}"
+                    print(f"{row}: {tool} {seconds:.2f} s, {cpu_s:.2f} s of CPU", file=sys.stderr)
+                    times[row][tool].append(seconds)
+                    memory[row] = max(memory[row], megabytes * (tool == "mayfly"))
+                    if "unchanged" not in step:
+                        cpu[row][tool].append(cpu_s / (number * size / 2**30))
+                slowest = max(seconds for _, seconds, *_ in steps)
+                if tool not in ("mayfly", "rclone") and slowest > REPEAT_BELOW_S:
+                    tools.remove(tool)
+            shutil.rmtree(source)
     print_table(times, memory, args.tools, args.limit)
+    print("\nCPU seconds a GiB:")
+    print_table(cpu, memory, args.tools, args.limit)
 
 
 if __name__ == "__main__":

@@ -27,13 +27,16 @@ give_up() {
   exit $NO_AGENT
 }
 
-python_with_pip() {
-  local python
-  for python in ${own_python:+"$own_python"} python3 python /opt/conda/bin/python /usr/bin/python3; do
-    if "$python" -E -c 'import pip, ssl, sys; sys.exit(sys.version_info < (3, 9))' 2>/dev/null; then
-      command -v "$python"
-      return
-    fi
+# One with pip comes first, for the case that the store lacks the agent's packages.
+python_for_agent() {
+  local python needs
+  for needs in pip sys; do
+    for python in ${own_python:+"$own_python"} python3 python /opt/conda/bin/python /usr/bin/python3; do
+      if "$python" -E -c "import $needs, _ssl, sys; sys.exit(sys.version_info < (3, 9))" 2>/dev/null; then
+        command -v "$python"
+        return
+      fi
+    done
   done
   return 1
 }
@@ -69,8 +72,8 @@ fi
 # A stock image: the start command has unpacked only this directory.
 if [ -n "${MAYFLY_BOOTSTRAP:-}" ] && [ -z "${MAYFLY_PYTHON:-}" ]; then
   home=$(dirname "${BASH_SOURCE[0]}")/agent-$MAYFLY_AGENT_SHA256
-  python=$(python_with_pip) ||
-    give_up image "The image has no Python 3.9 or later with pip. Choose one that has, or run \`launcher build-push\`."
+  python=$(python_for_agent) ||
+    give_up image "The image has no Python 3.9 or later. Choose one that has, or run \`launcher build-push\`."
   if [ ! -d "$home" ]; then
     take_keys
     offer_keys

@@ -21,16 +21,21 @@ from urllib.parse import quote, urlsplit
 TIMEOUT_S = 15
 
 
-def send(method: str, url: str, headers: "dict[str, str]", data: "bytes | None") -> bytes:
+@functools.lru_cache(maxsize=None)
+def _tls_context() -> ssl.SSLContext:
     context = ssl.create_default_context()
     with contextlib.suppress(ImportError, OSError):  # a slim image has no CA bundle but pip's
         from pip._vendor import certifi
 
         context.load_verify_locations(certifi.where())
+    return context
+
+
+def send(method: str, url: str, headers: "dict[str, str]", data: "bytes | None") -> bytes:
     # RunPod refuses urllib's own name.
     headers = {"User-Agent": "mayfly-entrypoint", "Content-Type": "application/json", **headers}
     request = urllib.request.Request(url, data, headers, method=method)
-    with urllib.request.urlopen(request, timeout=TIMEOUT_S, context=context) as reply:
+    with urllib.request.urlopen(request, timeout=TIMEOUT_S, context=_tls_context()) as reply:
         return bytes(reply.read())
 
 

@@ -12,6 +12,7 @@ from agent import __version__
 from agent.core.errors import RecordError
 
 FORMAT = 1
+GZIP_LEVEL, GZIP_WBITS = 1, 31  # with these bits, zlib reads and writes gzip
 
 
 class Record(msgspec.Struct, kw_only=True):
@@ -28,7 +29,7 @@ R = TypeVar("R", bound=Record)
 def encode(record: Record, key: str) -> bytes:
     data = msgspec.json.encode(record)
     if key.endswith(".gz"):
-        return gzip.compress(data, compresslevel=1, mtime=0)
+        return gzip.compress(data, compresslevel=GZIP_LEVEL, mtime=0)
     return msgspec.json.format(data) + b"\n"
 
 

@@ -55,6 +55,10 @@ def agent_bundle(sha256: str) -> str:
     return f"{INTERNAL}/agents/{sha256}.zip"
 
 
+def agent_wheel(file_name: str) -> str:
+    return f"{INTERNAL}/agents/wheels/{file_name}"
+
+
 def outputs(model: str, run_id: str) -> str:
     return f"{MODELS}/{component(model)}/{run_id}"
 

@@ -52,7 +52,7 @@ _SYMPTOMS = (
     (
         Reason.MISSING_MODULE,
         r"No module named '?([\w.]+)",
-        "The Python module {} is missing. Install it in `setup` or in the base image.",
+        "The Python module {} is missing. Add it to `requirements`, `setup` or the base image.",
     ),
     (
         Reason.SETUP_FAILED,
@@ -71,7 +71,7 @@ class Evidence(NamedTuple):
 
 
 def diagnose(step: str, exit_code: int, evidence: Evidence) -> Outcome:
-    """`step` is "setup" or "command"."""
+    """`step` is "command", or names a step before it."""
     if exit_code == 0:
         return Outcome(Status.SUCCEEDED, exit_code=0)
     reason, detail = _known_cause(exit_code, evidence) or _plain_cause(step, exit_code)
@@ -119,4 +119,4 @@ def _plain_cause(step: str, exit_code: int) -> tuple[Reason, str]:
         reason, what = Reason.CANNOT_EXECUTE, "names a file that cannot be run. Check its mode."
     else:
         reason, what = Reason.EXIT_CODE, f"exited with code {exit_code}. The log says why."
-    return Reason.SETUP_FAILED if step == "setup" else reason, f"The {step} {what}"
+    return reason if step == "command" else Reason.SETUP_FAILED, f"The {step} {what}"

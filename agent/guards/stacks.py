@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
 import subprocess
-import sysconfig
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
+
+from agent.core.own_programs import own_program
 
 MAX_PROCESSES = 16
 TIMEOUT_S = 10
@@ -29,9 +29,7 @@ def _describe(process: psutil.Process) -> str:
         text = f"--- process {process.pid} ({process.name()}) is {process.status()}"
         text += f" in {Path(f'/proc/{process.pid}/wchan').read_text()}"
     # py-spy reads a Python process's stack from outside, if the container allows that.
-    bootstrapped = Path(__file__).parents[2] / "bin"
-    places = [sysconfig.get_path("scripts"), str(bootstrapped), *os.get_exec_path()]
-    if spy := shutil.which("py-spy", path=os.pathsep.join(places)):
+    if spy := own_program("py-spy") or shutil.which("py-spy"):
         with contextlib.suppress(subprocess.SubprocessError, OSError):
             argv = [spy, "dump", "--nonblocking", "--pid", str(process.pid)]
             dump = subprocess.run(argv, capture_output=True, timeout=TIMEOUT_S, check=True).stdout

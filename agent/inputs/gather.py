@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from agent.core.records.pod_env import PodEnv
@@ -14,6 +15,9 @@ from agent.core.transfer.manifest import Entry, read_entries
 from agent.core.transfer.progress import Progress
 from agent.core.transfer.pull import Pull
 
+# An input of this kind may be among the requirements, which must not see only a part of it.
+_INSTALLABLE = (".whl", "/pyproject.toml", "/setup.py")
+
 
 def gather(
     store: Store,
@@ -23,9 +27,31 @@ def gather(
     progress: Progress,
     run_inputs: Iterable[RunInput] = (),
 ) -> None:
-    Pull(store, project, progress).run(list(entries_in(store, files, run_inputs).values()))
-    progress.raise_if_failed()
+    _pull(store, entries_in(store, files, run_inputs).values(), project, progress)
     download_and_unpack(files, pod, project, progress)
+
+
+def gather_code_first(
+    store: Store,
+    spec: Spec,
+    pod: PodEnv,
+    project: Path,
+    progress: Progress,
+    may_install: Callable[[], None],
+) -> None:
+    code = {entry.path: entry for entry in read_entries(store, spec.manifests[0])}
+    inputs = entries_in(store, OwnInputs(spec.manifests[1:], [], []))
+    _pull(store, (entry for path, entry in code.items() if path not in inputs), project, progress)
+    later = itertools.chain(inputs, (each.path for each in spec.downloads))
+    if spec.requirements in code and not any(path.endswith(_INSTALLABLE) for path in later):
+        may_install()
+    _pull(store, inputs.values(), project, progress)
+    download_and_unpack(spec, pod, project, progress)
+
+
+def _pull(store: Store, entries: Iterable[Entry], project: Path, progress: Progress) -> None:
+    Pull(store, project, progress).run(list(entries))
+    progress.raise_if_failed()
 
 
 def entries_in(

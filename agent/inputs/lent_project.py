@@ -71,7 +71,8 @@ class LentProject:
     def note_setup(self, is_lasting: bool) -> None:
         """Call it after `setup`. One that failed, or left a service running, does not last."""
         note, before = self._note, self._note.files
-        note.files = _listing(note.roots) if self._spec.setup else before
+        has_run = self._spec.setup or self._spec.requirements
+        note.files = _listing(note.roots) if has_run else before
         # Bytecode is rewritten by any run, and must not outlive the source that it was made from.
         note.files = {p: mark for p, mark in note.files.items() if _BYTECODE not in p}
         note.of_setup = {p for p, _ in before.items() ^ note.files.items() if _BYTECODE not in p}

@@ -93,23 +93,30 @@ class RunLog:
             if has_open_line and self._clock.monotonic() - self._line_at > SHOW_OPEN_LINE_S:
                 self._take(f"{self.progress}\n".encode())
 
-    def upload(self, store: Store, run_id: str, final: bool = False) -> None:
-        """Send what is new. Only one thread may call this at a time."""
+    def upload(
+        self, store: Store, run_id: str, final: bool = False, may_wait: bool = False
+    ) -> bool:
+        """Send what is new, and return whether any was. Only one thread may call this at a time.
+
+        With `may_wait`, only full segments are sent.
+        """
+        has_sent = False
         if self._stored_before is None:
             self._stored_before = self._find_numbering(store, run_id)
         self.tick()
         for segment in self._waiting():
             is_closed = int(segment.name) < self._number
             is_last_time = is_closed or final
-            if is_last_time or segment.stat().st_size != self._sent_size:
+            if is_last_time or (not may_wait and segment.stat().st_size != self._sent_size):
                 data = segment.read_bytes()
                 key = layout.log_segment(run_id, self._stored_before + int(segment.name))
                 (put_confirmed if is_last_time else put_bytes)(store, key, data)
-                self._sent_size = len(data)
+                self._sent_size, has_sent = len(data), True
             if not is_closed:
-                return
+                break
             segment.unlink()
             self._sent_size = 0
+        return has_sent
 
     def _find_numbering(self, store: Store, run_id: str) -> int:
         """Count the segments that were stored before a restart wiped the disk."""

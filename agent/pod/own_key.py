@@ -30,7 +30,8 @@ from agent.core.store.base import Store, save
 from agent.pod.services import PodServices
 from agent.runtime.stop import RESUME_ADVICE
 
-LOOK_EVERY_S = 20.0
+LOOK_EVERY_S, NEAR_EXPIRY_LOOK_S = 600.0, 20.0
+NEAR_EXPIRY = timedelta(hours=1)
 URL_TIMEOUT_S = 15
 # The launcher leaves more than this beyond a run's limit, so only a surprise gets this far.
 LAST_SAVE = timedelta(minutes=20)
@@ -43,7 +44,7 @@ def open_pod_store(pod: PodServices) -> Store:
     own = OwnKeys(pod)
     pod.refresh_keys = own.refresh
     pod.stop.guard(own.check_expiry)
-    pod.scheduler.repeat("store_key", own.refresh, LOOK_EVERY_S, threading.Event())
+    pod.scheduler.repeat("store_key", own.refresh, iter(own.pause_s, None), threading.Event())
     return own.store
 
 
@@ -74,6 +75,12 @@ class OwnKeys:
             if is_renewed and ring == self._ring != self._reported and not self._env.is_member:
                 with contextlib.suppress(OSError, StoreError):  # the next look tries again
                     self._keep(record.sealed, ring)
+
+    def pause_s(self) -> float:
+        """A new key is urgent only when the old one, or the way to the new one, is running out."""
+        until = self._ring and min(self._ring.expires_at, self._ring.reachable_until)
+        is_urgent = not until or until - self._clock.now() < NEAR_EXPIRY
+        return NEAR_EXPIRY_LOOK_S if is_urgent else LOOK_EVERY_S
 
     def check_expiry(self) -> Outcome | None:
         ring = self._ring if self._has_looked else None

@@ -7,7 +7,6 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -17,6 +16,7 @@ import structlog
 
 from agent.core import handover
 from agent.core.errors import StoreError
+from agent.core.own_programs import agent_command
 from agent.core.records import pod_env
 from agent.core.records.model import Reason, Status
 from agent.core.records.pod_env import EXIT_DONE
@@ -170,8 +170,6 @@ class MemberAgents:
             "MAYFLY_OUTPUT_DIR": str(self._workspace.output),
             **env,
         }
-        no_site = ["-S"] if sys.flags.no_site else []
-        argv = [sys.executable, "-E", *no_site, "-u", "-m", "agent"]
         with open(pulse, "rb", buffering=0) as signs_of_life:
             with open(pulse_to, "wb"), self._lock:
                 if self._halt and pod_env.AGENT_EXIT not in env:
@@ -179,7 +177,7 @@ class MemberAgents:
                 with handover.pipe_of(self._env.key_variables) as keys:
                     variables[handover.VARIABLE] = str(keys)
                     agent = subprocess.Popen(
-                        argv,
+                        agent_command(),
                         env=variables,
                         stdin=subprocess.PIPE,
                         bufsize=0,

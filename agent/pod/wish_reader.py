@@ -8,7 +8,7 @@ from agent.core.errors import StoreError
 from agent.core.records.run import RunRecords
 from agent.core.records.wishes import StatedWishes, Wish, copied_wishes, merged
 
-LIST_EVERY = 24  # looks, which makes a minute at most
+LIST_EVERY = 15  # looks, which makes a minute at most
 LOOK_FOR_GUESTS_S = 0.5  # somebody waits at a terminal
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import structlog
 
 from agent.core.records.run import Spec
@@ -21,12 +23,15 @@ STALE_BUILD = (
 class GuestRole(MemberRole):
     """A member that brings its own code, and has the pod's project to itself."""
 
+    installs = True  # it takes a moment if nothing has changed, which only uv can tell
     _warnings: tuple[str, ...] = ()
 
     def warnings_of_others(self) -> list[str]:
         return list(self._warnings)
 
-    def fill_project(self, store: Store, spec: Spec, progress: Progress) -> None:
+    def fill_project(
+        self, store: Store, spec: Spec, progress: Progress, may_install: Callable[[], None]
+    ) -> None:
         lent = self._lent = self._project_to_lend(spec)
         lent.take_over(store, self._pod.env, progress)
         self.runs_setup = not lent.is_set_up

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from agent.core.records.model import is_as_intended
 from agent.core.records.run import RunRecords, Spec, State
 from agent.core.results.as_input import stage_failed
@@ -19,7 +21,7 @@ from agent.runtime.stop import RunStoppedError
 class MemberRole(Role):
     """The pod's own agent has pulled and set up already, and it holds and ends the pod."""
 
-    runs_setup = False
+    installs = runs_setup = False
     decides_hold = False
 
     def start(self) -> None:
@@ -32,7 +34,9 @@ class MemberRole(Role):
     def warnings_of_others(self) -> list[str]:
         return self._pod.workspace.setup_warnings()
 
-    def fill_project(self, store: Store, spec: Spec, progress: Progress) -> None:
+    def fill_project(
+        self, store: Store, spec: Spec, progress: Progress, may_install: Callable[[], None]
+    ) -> None:
         for run_id in spec.after:
             result = RunRecords(store, run_id).result()
             if not (result and is_as_intended(result.status, result.reason)):

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 
 from agent.core.placeholders import LAST_SAVE, variable_of
-from agent.core.records.pod_env import PodEnv
+from agent.core.records.pod_env import PROVIDER, PodEnv
 from agent.core.records.pod_layout import BIN
 from agent.core.records.run import Spec
+from agent.requirements.own_package import import_root, is_package
 from agent.run import image_defaults, torchrun
 from agent.runtime.workspace import Workspace
 
@@ -26,6 +27,14 @@ def job_environment(
     distributed = torchrun.variables(pod, spec.processes) if spec.processes else {}
     mended = {n: v for n, v in image_defaults.mended(pod).items() if n not in spec.secrets}
     env = {"PYTHONUNBUFFERED": "1", **distributed, **inherited, **mended, **spec.env}
+    # There the job's Python has no install of the project, or has that of another copy.
+    is_apart = pod.get(PROVIDER) == "local" or workspace.shared_project not in (
+        None,
+        workspace.project,
+    )
+    if is_apart and spec.requirements and is_package(file := workspace.project / spec.requirements):
+        roots = str(import_root(file)), env.get("PYTHONPATH")
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, roots))
     return {
         **env,
         "PATH": f"{workspace.project / BIN}{os.pathsep}{env.get('PATH', os.defpath)}",

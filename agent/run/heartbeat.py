@@ -10,9 +10,12 @@ from collections.abc import Callable, Iterable
 import structlog
 from msgspec.structs import replace
 
+from agent.core import codec
+from agent.core.records.log import PROMPT_UPLOADS
 from agent.core.records.model import Phase
 from agent.core.records.run import Outcome, PhaseStart, RunRecords, SshRequest, State
 from agent.core.records.wishes import Wish
+from agent.core.store.base import put_bytes
 from agent.metrics.recorder import Recorder
 from agent.pod.services import PodServices
 from agent.pod.wish_reader import LOOK_FOR_GUESTS_S, WishReader
@@ -23,8 +26,11 @@ from agent.runtime.stop import CANCELLED, RESUME_ADVICE
 
 log = structlog.get_logger()
 
-TICK_S = 2.5
-HEARTBEAT_S = 9.0
+# A week is long, and each of these is a request. docs/performance.md adds them up.
+WATCHED_TICK_S = 2.5  # while the run is new, or somebody follows its log
+TICK_S, LOOK_S = 4.25, 4.0
+HEARTBEAT_S = 9.0  # or a tick later, which must be sooner than a keeper takes a pod for lost
+UNWATCHED_LOG_S = 60.0  # for a job that keeps printing
 NEW_FOR_S = 10.0
 LAST_UPLOAD_S = 15.0
 
@@ -51,6 +57,7 @@ class Heartbeat:
         self.control, self._wishes = Wish(), WishReader(records)
         self._beat_due = -math.inf
         self._is_started = False
+        self._new_until = self._log_due = -math.inf
         self._hurry, self._closed = threading.Event(), threading.Event()
         self._writing = threading.Lock()
 
@@ -61,7 +68,7 @@ class Heartbeat:
         self._is_started = True
         clock, scheduler = self._pod.clock, self._pod.scheduler
         beat, send_log = Tolerant("heartbeat", self.beat), Tolerant("log", self._send_log)
-        began = clock.monotonic()
+        self._new_until = clock.monotonic() + NEW_FOR_S
 
         def tick() -> None:
             with self._writing:
@@ -70,15 +77,14 @@ class Heartbeat:
                         beat()
                     send_log()
 
-        def next_pause_s() -> float:
-            # Each request costs CPU, and people watch a log closely only while the run is new.
-            return TICK_S if clock.monotonic() - began < NEW_FOR_S else 2 * TICK_S
+        def pauses_s(unwatched_s: float) -> Iterable[float]:
+            return iter(lambda: WATCHED_TICK_S if self._is_watched else unwatched_s, None)
 
-        pauses_s = itertools.chain([0], iter(next_pause_s, None))
-        scheduler.repeat("heartbeat", tick, pauses_s, self._closed, self._hurry)
-        look_s = LOOK_FOR_GUESTS_S if is_awaiting_guests else TICK_S
-        scheduler.repeat("control", self.read_control, look_s, self._closed)
-        scheduler.repeat("price", self.meter.learn_price, TICK_S, self._closed)
+        ticks_s = itertools.chain([0], pauses_s(TICK_S))
+        scheduler.repeat("heartbeat", tick, ticks_s, self._closed, self._hurry)
+        looks_s = LOOK_FOR_GUESTS_S if is_awaiting_guests else pauses_s(LOOK_S)
+        scheduler.repeat("control", self.read_control, looks_s, self._closed)
+        scheduler.repeat("price", self.meter.learn_price, WATCHED_TICK_S, self._closed)
 
     def enter(self, phase: Phase, outcome: Outcome | None = None) -> None:
         log.info("phase", name=phase)
@@ -89,20 +95,26 @@ class Heartbeat:
     def beat(self) -> None:
         """Write the state now. If that fails, the next tick tries again."""
         state, clock = self.state, self._pod.clock
-        self._beat_due = clock.monotonic() + HEARTBEAT_S
+        has_news, self._beat_due = self._beat_due == -math.inf, clock.monotonic() + HEARTBEAT_S
         state.heartbeat_at, state.cost = clock.now(), self.meter.cost()
         state.progress = self._pod.log.masker.mask(self.metrics.progress(self._pod.log.progress))
         state.metrics = self.metrics.summary or state.metrics
         state.warnings, state.passing_warnings = self.warnings.sentences, self.warnings.passing
         try:
-            self._records.write(state)
+            if has_news:
+                self._records.write(state)
+            else:  # it is not read back, since the next beat mends a loss
+                key = self._records.key("state")
+                put_bytes(self._records.store, key, codec.encode(state, key))
         except BaseException:
             self._beat_due = -math.inf
             raise
 
     def read_control(self) -> None:
         """Act on what `launcher down`, `extend` and `ssh` have asked for."""
-        self.control = self._wishes.read()
+        was_watched, self.control = self._is_watched, self._wishes.read()
+        if self._is_watched and not was_watched:
+            self._hurry.set()
         if self.control.cancel:
             self._pod.stop.request(_cancellation(self.control))
         self._on_ssh_request(self.control.ssh)
@@ -127,12 +139,22 @@ class Heartbeat:
         scheduler = self._pod.scheduler
         scheduler.wait(scheduler.submit(Tolerant("log", finish)), LAST_UPLOAD_S)
 
+    @property
+    def _is_watched(self) -> bool:
+        clock, until = self._pod.clock, self.control.followed_until
+        return clock.monotonic() < self._new_until or bool(until and clock.now() < until)
+
     def _beat_soon(self) -> None:
         self._beat_due = -math.inf
         self._hurry.set()
 
     def _send_log(self, final: bool = False) -> None:
-        self._pod.log.upload(self._records.store, self._records.run_id, final)
+        """Unwatched, it earns one upload each UNWATCHED_LOG_S, and can save some up."""
+        now_s, records = self._pod.clock.monotonic(), self._records
+        self._log_due = max(self._log_due, now_s - PROMPT_UPLOADS * UNWATCHED_LOG_S)
+        may_wait = now_s < self._log_due and not self._is_watched
+        if self._pod.log.upload(records.store, records.run_id, final, may_wait):
+            self._log_due = min(self._log_due, now_s) + UNWATCHED_LOG_S
 
 
 def _cancellation(wishes: Wish) -> Outcome:

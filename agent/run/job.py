@@ -26,6 +26,7 @@ from agent.guards.diagnosis import FULL_BELOW_BYTES, Evidence
 from agent.guards.gpu import GpuMeter, visible_gpus
 from agent.guards.stacks import dump_stacks
 from agent.guards.stall import StallWatch, total_usage
+from agent.logs.run_log import RunLog
 from agent.pod.services import PodServices
 from agent.provenance.survey import Survey
 from agent.run import torchrun
@@ -83,8 +84,8 @@ class Job:
         self._shell: ShellWatch | None = None
         self._services: set[psutil.Process] = set()
         process_tree.adopt_orphans()
-        self._output_read, self._output_write = os.pipe()
-        self._pump = threading.Thread(target=self._copy_output, daemon=True)
+        output_read, self._output_write = os.pipe()
+        self._pump = threading.Thread(target=copy_to_log, args=(output_read, pod.log), daemon=True)
         self._pump.start()
         self._was_stopped = False
         self._oom_kills_before = read_memory().oom_kills
@@ -235,12 +236,13 @@ class Job:
             self._scheduler.wait(look, LOOK_S)
         end_job_processes(self._pod, self._limits.stop_grace_s)
 
-    def _copy_output(self) -> None:
-        data = b""
-        # Whatever becomes of the log, the pipe is drained, or the job would block on it.
-        write = Tolerant("log", lambda: self._log.write(data))
-        while data := os.read(self._output_read, 64 * 1024):
-            write()
+
+def copy_to_log(pipe: int, run_log: RunLog) -> None:
+    data = b""
+    # Whatever becomes of the log, the pipe is drained, or its writer would block.
+    write = Tolerant("log", lambda: run_log.write(data))
+    while data := os.read(pipe, 64 * 1024):
+        write()
 
 
 def _leftovers_warning(processes: Collection[psutil.Process], masker: Masker) -> str:

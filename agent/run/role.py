@@ -11,7 +11,7 @@ from agent.core.hidden_secrets import revealed
 from agent.core.records.run import Outcome, Result, RunRecords, Spec, State
 from agent.core.store.base import Store
 from agent.core.transfer.progress import Progress
-from agent.inputs.gather import gather
+from agent.inputs.gather import gather, gather_code_first
 from agent.inputs.lent_project import LentProject
 from agent.pod.ending import end_pod
 from agent.pod.guest_agent import guest_workspace
@@ -25,7 +25,7 @@ from agent.run.heartbeat import Heartbeat
 class Role:
     """The hooks, in the order in which they are first called. Each default suits a single pod."""
 
-    runs_setup = True
+    installs = runs_setup = True
     decides_hold = True  # whether this agent's result can keep the pod up after a failure
 
     def __init__(self, pod: PodServices) -> None:
@@ -68,9 +68,18 @@ class Role:
         """A guard that stops this run for another agent's failure."""
         return None
 
-    def fill_project(self, store: Store, spec: Spec, progress: Progress) -> None:
-        """Put the code and the inputs in the project directory. Repeatable."""
-        gather(store, spec, self._pod.env, self._pod.workspace.project, progress)
+    def fill_project(
+        self, store: Store, spec: Spec, progress: Progress, may_install: Callable[[], None]
+    ) -> None:
+        """Put the code and the inputs in the project directory. Repeatable.
+
+        It may call `may_install` as soon as the requirements can be installed.
+        """
+        project = self._pod.workspace.project
+        if spec.requirements:
+            gather_code_first(store, spec, self._pod.env, project, progress, may_install)
+        else:
+            gather(store, spec, self._pod.env, project, progress)
         # After a restart the first note stands, as the project now holds the job's files too.
         if spec.may_take_guests and not (lent := self._project_to_lend(spec)).is_noted:
             lent.note_pull(store)

@@ -31,6 +31,7 @@ from agent.provenance.survey import Survey
 from agent.run.command import command_to_record
 from agent.run.environment import job_environment
 from agent.run.heartbeat import Heartbeat
+from agent.run.installation import Installation
 from agent.run.job import Job
 from agent.run.role import Role
 from agent.run.save import Saver
@@ -72,6 +73,7 @@ class Run:
         self._warn = self._heartbeat.warnings.set
         env = job_environment(pod.env, spec, pod.workspace)
         self._assembly = Assembly(records, spec, pod.env, pod.workspace, env, self._warn)
+        self._installation = Installation(pod, spec.requirements, env)
         self._syncer = Syncer(self._assembly)
         self._spending = Spending(pod, spec, self._heartbeat, lambda: self._syncer.backlog)
         self._survey = Survey(records, pod.scheduler, pod.log.masker, pod.workspace.project)
@@ -130,6 +132,7 @@ class Run:
             log.exception("agent_error")
             return Outcome.failed(Reason.AGENT_CRASHED, f"A bug in Mayfly: {type(error).__name__}.")
         finally:
+            self._installation.close()
             self._syncer.halt()
 
     def _begin(self) -> None:
@@ -164,7 +167,8 @@ class Run:
         def pull(progress: Progress) -> Restored:
             self._workspace.create()
             self._syncer.prepare(progress)
-            self._role.fill_project(self._history.records.store, self._spec, progress)
+            store, start_installing = self._history.records.store, self._installation.start_early
+            self._role.fill_project(store, self._spec, progress, start_installing)
             restored = self._syncer.restore_declared(progress)
             log.info("pulled", files=len(progress.moved), size_bytes=progress.total_bytes)
             return restored
@@ -203,7 +207,7 @@ class Run:
         self._heartbeat.state.job_started = True
         env = job_environment(self._pod.env, spec, workspace, restored.has_checkpoints)
         with Job(self._pod, spec, env, lambda: self._ssh.active_at, self._warn) as job:
-            step, exit_code = "setup", self._set_up(job)
+            step, exit_code = self._set_up(job)
             if exit_code == 0:
                 if outcome := self._role.work_in_place_of_command(self._heartbeat):
                     return outcome
@@ -215,21 +219,27 @@ class Run:
             return replace(outcome, detail=f"{outcome.detail} {hint}")
         return outcome
 
-    def _set_up(self, job: Job) -> int:
-        """Return the exit code that ends the run, or 0 if the run goes on."""
-        exit_code, limit_s, clock = 0, self._limits.setup_timeout_s, self._pod.clock
-        if self._spec.setup and self._role.runs_setup:
+    def _set_up(self, job: Job) -> tuple[str, int]:
+        """Return the last step, and the exit code that ends the run or 0 if the run goes on."""
+        spec, limit_s, clock = self._spec, self._limits.setup_timeout_s, self._pod.clock
+        step, exit_code = f"install of {spec.requirements}", 0
+        installs = bool(spec.requirements) and self._role.installs
+        setup = spec.setup if self._role.runs_setup else None
+        if installs or setup:
             self._heartbeat.enter(Phase.SETUP)
             with self._stop.guarded(time_limit("setup", limit_s, Reason.SETUP_TIMEOUT, clock)):
-                exit_code = job.set_up(self._spec.setup)
+                if installs:
+                    exit_code = self._stop.unless_stopped(self._installation.finish)
+                if setup and exit_code == 0:
+                    step, exit_code = "setup", job.set_up(setup)
         with contextlib.suppress(OSError):  # a guest then only has more to do
             self._stop.unless_stopped(
                 lambda: self._role.after_setup(exit_code == 0, self._assembly.own_paths)
             )
         if exit_code and self._spec.interactive:
             log.warning("setup_failed", exit_code=exit_code, going_on="so that it can be seen")
-            return 0
-        return exit_code
+            return step, 0
+        return step, exit_code
 
     def _train(self, job: Job) -> int:
         spec, workspace, stop, syncer = self._spec, self._workspace, self._stop, self._syncer

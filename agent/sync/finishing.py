@@ -10,7 +10,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from agent.core.errors import StoreError, StoreFullError, TransferError, is_outage
-from agent.core.records.model import Status
+from agent.core.records.model import Reason, Status
 from agent.core.records.run import Outcome
 from agent.core.results.formats import Verdict
 from agent.core.results.inventory import is_same_state
@@ -54,6 +54,8 @@ class Finish:
         """
         engine, transfers = self._engine, self._transfers
         transfers.cancel_all_but_the_newest_saves()
+        if self._outcome and self._outcome.reason == Reason.INTERRUPTED:
+            transfers.confirm_each_at_once()
         transfers.collect()
         transfers.failures.clear()
         older_keys, is_new_agent = self._ledger.inventory().keys, not engine.scan.trees

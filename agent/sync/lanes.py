@@ -14,7 +14,8 @@ from agent.core.transfer.progress import Progress
 from agent.core.transfer.workers import MAX_STORE_FAILURES_IN_A_ROW, Workers
 
 SAVES, BACKLOG, DELETES = "saves", "backlog", "deletes"
-WIDTHS = {SAVES: 16, BACKLOG: 16, DELETES: 32, "small": 24, "large": 4}
+WIDTHS = {SAVES: 16, BACKLOG: 16, DELETES: 32, "small": 56, "large": 4}
+JUST_NOW_S = 0.2
 
 NewExecutor = Callable[[int], Executor]
 
@@ -65,6 +66,8 @@ class Lanes:
     @property
     def active_at(self) -> float:
         """When a task last made progress or ended, by the machine's own monotonic clock."""
+        if time.monotonic() - self._ended_at < JUST_NOW_S:  # asking thousands of tasks takes long
+            return self._ended_at
         return max([self._ended_at, *(task.progress.last_activity for task in self.running)])
 
     def _ended(self, wait_s: float) -> Iterator[Task]:

@@ -103,7 +103,10 @@ class Transfers:
         lane = batch.lane if batch else f"{group} {size}"
         # A file that replaces a stored one is recorded at once, since the old bytes are gone.
         is_new = size == "small" and not (upload.earlier or upload.is_move)
-        upload.joins_roll_call = is_new and len(self._tasks) >= roll_call.FROM_UPLOADS
+        is_of_many = len(self._tasks) >= roll_call.FROM_UPLOADS and (
+            not batch or batch.waiting >= roll_call.FROM_FILES_OF_A_SAVE
+        )
+        upload.joins_roll_call = is_new and is_of_many and self._roll_call.is_open
         self._roll_call.expected += upload.joins_roll_call
         self._start(
             entry.path, upload.plain_key, Task(lane, work, partial(self._arrived, upload, batch))
@@ -148,6 +151,10 @@ class Transfers:
     def cancel(self, paths: Collection[str]) -> None:
         for path in self._tasks.keys() & paths:
             self._tasks[path].progress.cancel()
+
+    def confirm_each_at_once(self) -> None:
+        """For a pod that may be gone in seconds."""
+        self._roll_call.is_open = False
 
     def cancel_all_but_the_newest_saves(self) -> None:
         self.cancel([path for path, task in self._tasks.items() if task.lane != SAVES])

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from agent.core import layout
 from agent.core.errors import MissingObjectError, StoreError
 from agent.core.store.base import Store
+from agent.core.store.s3 import S3Store
 from launcher.doctor.findings import Finding
 
 NAME = "live missing key"
@@ -45,8 +46,6 @@ def _misreading(ask: Callable[[], object]) -> str:
 
 
 def _answers(store: Store, key: str) -> str:
-    from agent.core.store.s3 import S3Store  # boto3 is slow to import
-
     if not isinstance(store, S3Store):
         return ""
     answers = ", ".join(f"{answer} to {name}" for name, answer in store.answers_for(key).items())

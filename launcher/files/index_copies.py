@@ -14,13 +14,14 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from operator import itemgetter
 from urllib.parse import quote, unquote
 
 from agent.core import codec, layout
 from agent.core.errors import RecordError, StoreError
 from agent.core.store.base import Store, put_bytes, put_confirmed
 from agent.core.transfer.hashing import hash_bytes
-from agent.core.transfer.manifest import Entry, Manifest
+from agent.core.transfer.manifest import Entry, Manifest, compressed
 
 COPIES = f"{layout.INTERNAL}/index-copies"
 READ_ATTEMPTS, WRITE_ROUNDS = 20, 3
@@ -50,10 +51,10 @@ class Index:
     @property
     def entries(self) -> list[Entry]:
         """One for each path."""
-        return list({path: entry for (_, path), entry in self.in_order()}.values())
+        return list({at[1]: self.added[at] for at in self.in_order()}.values())
 
-    def in_order(self) -> list[tuple[tuple[str, str], Entry]]:
-        return sorted(self.added.items(), key=lambda item: item[0][0])
+    def in_order(self) -> list[tuple[str, str]]:
+        return sorted(self.added, key=itemgetter(0))
 
     def changed(
         self, write: str, new: Iterable[Entry], drops: Callable[[Entry], bool], pins: Iterable[str]
@@ -64,9 +65,13 @@ class Index:
             for at, entry in self.added.items()
             if (write, entry.path) not in added and not drops(entry)
         }
-        return Index(kept | added, self.writes | {write}, self.pinned.union(pins))
+        kept.update(added)
+        return Index(kept, self.writes | {write}, self.pinned.union(pins))
 
     def merged(self, other: "Index") -> "Index":
+        if not (self.writes and other.writes):  # this spares a copy of what may be vast
+            one = self if self.writes else other
+            return Index(one.added, one.writes, self.pinned | other.pinned)
         added = {
             at: entry
             for one, another in ((self, other), (other, self))
@@ -127,12 +132,12 @@ class IndexCopies:
         places = {write: place for place, write in enumerate(sorted(index.writes))}
         added = index.in_order()
         record = IndexRecord(
-            entries=[entry for _, entry in added],
-            pinned=index.pinned & {entry.hash for _, entry in added},
+            entries=[],
+            pinned=index.pinned.intersection(entry.hash for entry in index.added.values()),
             writes=list(places),
-            origins=[places[write] for (write, _), _ in added],
+            origins=[places[write] for write, _ in added],
         )
-        data = codec.encode(record, self._mirror)
+        data = compressed(record, (index.added[at] for at in added))
         put_bytes(self._store, self._mirror, data)  # first, as the indexes are found by these keys
         put_confirmed(self._store, key := self._key_of(data), data)
         for old in outdated:

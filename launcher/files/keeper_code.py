@@ -13,7 +13,7 @@ from agent.core.transfer.progress import Progress
 from agent.core.transfer.scan import scan
 from launcher.base.assets import asset
 from launcher.files.folder_index import FolderIndex, UploadOptions
-from launcher.image import record
+from launcher.image import record, wheels
 from launcher.project.project import CONFIG_FILE, STATE_DIRECTORY, Project
 
 KEEP = ["python3", "-m", "launcher", "keep"]
@@ -28,9 +28,11 @@ _NOT_FOR_KEEPING = {
     "jinja2",
     "nvidia-ml-py",
     "plotly",
+    "pip",
     "py-spy",
     "pyyaml",
     "runpod",
+    "uv",
 }
 
 
@@ -54,7 +56,7 @@ def _files(project: Project) -> dict[str, bytes]:
     # What a stock image is started with.
     context = record.agent_files("entrypoint") | {
         path: asset(path).read_bytes()
-        for path in ("docker/requirements.lock", "docker/requirements.txt")
+        for path in ("docker/requirements.lock", "docker/requirements.txt", wheels.LOCK)
     }
     files |= {f"launcher/_context/{path}": data for path, data in context.items()}
     if (built := project.root / STATE_DIRECTORY / record.FILE).exists():

@@ -97,7 +97,7 @@ def find_binaries(
 def find_data(project: Project, wanted: Iterable[DataInput], plain: bool) -> list[LocalInput]:
     inputs: dict[str, LocalInput] = {}
     for item in wanted:
-        matches = _matches(project.root, item.source)
+        matches = matching_paths(project.root, item.source)
         if not matches:
             raise MissingInputError(
                 f"The input {item.source} is not in {project.root}. Correct [inputs] data."
@@ -193,7 +193,7 @@ def choose_packing(sources: Sequence[Source], plain: bool) -> None:
         entry.key = "" if pack and entry.size < SMALL_FILE_BYTES else plain_key(entry.path)
 
 
-def _matches(root: Path, pattern: str) -> list[Path]:
+def matching_paths(root: Path, pattern: str) -> list[Path]:
     pattern = os.path.expanduser(pattern.strip())
     names = (
         [pattern]
@@ -207,8 +207,8 @@ def _programs(root: Path, pattern: str) -> list[Path]:
     """A file that is named outright, or the programs among a pattern's or a folder's files."""
     named = root / os.path.expanduser(pattern.strip())
     if named.is_file():
-        return _matches(root, pattern)
-    candidates = sorted(named.iterdir()) if named.is_dir() else _matches(root, pattern)
+        return matching_paths(root, pattern)
+    candidates = sorted(named.iterdir()) if named.is_dir() else matching_paths(root, pattern)
     programs = [file for file in candidates if file.is_file() and _is_program(file)]
     names = {program.name for program in programs}
     return [

@@ -4,16 +4,18 @@ import base64
 import hashlib
 import io
 import zipfile
-from collections.abc import Mapping
 from functools import cache
 from gzip import compress
 
 from agent.core import layout
 from agent.core.records import pod_env
-from agent.core.store.base import Store, put_confirmed
+from agent.core.store.base import put_confirmed
 from launcher.base.assets import asset
+from launcher.image import wheels
 from launcher.image.context import as_tar
-from launcher.image.record import agent_files
+from launcher.image.record import agent_files, read_source
+from launcher.project.project import Project
+from launcher.project.schema import Config
 
 # This holds no quotes, since a provider may pass this through a shell or a splitter of its own.
 START = [
@@ -25,26 +27,29 @@ START = [
 ]
 
 
-def variables(job_env: Mapping[str, str], piece_characters: int = 30_000) -> dict[str, str]:
+def variables(settings: Config, piece_characters: int = 30_000) -> dict[str, str]:
     text = base64.b64encode(_entrypoint()).decode()
     starts = range(0, len(text), piece_characters)
     return {
         pod_env.AGENT_SHA256: hashlib.sha256(_agent()).hexdigest(),
-        **{name: value for name, value in job_env.items() if name.startswith("PIP_")},
+        **({pod_env.WANTS_UV: "1"} if settings.requirements else {}),
+        **{name: value for name, value in settings.env.items() if name.startswith("PIP_")},
         **{f"{pod_env.BOOT}{n:03d}": text[s : s + piece_characters] for n, s in enumerate(starts)},
     }
 
 
-def put_agent(store: Store) -> None:
+def put_agent(project: Project, settings: Config) -> None:
     key = layout.agent_bundle(hashlib.sha256(_agent()).hexdigest())
-    if store.get(key) != _agent():
-        put_confirmed(store, key, _agent())
+    if project.store.get(key) != _agent():
+        put_confirmed(project.store, key, _agent())
+    wheels.put_wheels(project.store, bool(settings.requirements), project.reporter)
 
 
 @cache
 def _agent() -> bytes:
     files = agent_files("agent") | {
         "requirements.txt": asset("docker/requirements.lock").read_bytes(),
+        "wheels.lock": read_source(asset(wheels.LOCK)),
         "bounds.txt": asset("docker/requirements.txt").read_bytes(),
     }
     archive = io.BytesIO()

@@ -17,8 +17,9 @@ from launcher.image.context import DOCKERFILE, build_context, pip_passwords
 from launcher.image.daemon import PLATFORM
 from launcher.image.pulling import pull, without_logins
 
+ENTRYPOINT = ["bash", "/opt/mayfly/entrypoint/entrypoint-generic.sh"]
 CHECK_TIMEOUT_S = 300  # an ARM Mac runs the image under emulation, which is slow
-_PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")  # Docker keeps these out of images
+PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")  # Docker keeps these out of images
 _REPOSITORY = re.compile(
     r"([\w.-]+(:\d+)?/)?[a-z0-9]+([._-]+[a-z0-9]+)*(/[a-z0-9]+([._-]+[a-z0-9]+)*)*"
 )
@@ -36,7 +37,7 @@ def split_repository(text: str) -> tuple[str, str | None]:
 def build(client: DockerClient, base: str, renew: bool, reporter: Reporter) -> str:
     """Returns the image's id. With `renew`, the base is pulled even if the daemon has it."""
     arguments = {"BASE_IMAGE": base, "BASE_USER": _user_of_base(client, base, renew, reporter)}
-    arguments |= {n: v for n, v in os.environ.items() if n.lower() in _PROXY_VARIABLES}
+    arguments |= {n: v for n, v in os.environ.items() if n.lower() in PROXY_VARIABLES}
     with without_logins(client):  # the base is here by now
         events = client.api.build(
             fileobj=build_context(),
@@ -59,7 +60,7 @@ def prove(client: DockerClient, image_id: str, reporter: Reporter) -> None:
     """Start the agent once, so that a broken image fails here and not on a paid GPU."""
     container = client.containers.create(
         image_id,
-        entrypoint=["bash", "/opt/mayfly/entrypoint/entrypoint-generic.sh", "--check"],
+        entrypoint=[*ENTRYPOINT, "--check"],
         network_mode="none",
     )
     try:

@@ -11,7 +11,7 @@ from launcher.base.assets import asset
 from launcher.image.record import agent_files, read_source
 
 DOCKERFILE = "docker/Dockerfile.runpod"
-_PIP_SETTINGS = ("index-url", "extra-index-url", "trusted-host", "proxy")
+_PIP_VARIABLES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "PIP_PROXY")
 
 
 def build_context() -> io.BytesIO:
@@ -31,20 +31,18 @@ def as_tar(files: Mapping[str, bytes]) -> bytes:
 
 
 def pip_passwords() -> list[str]:
-    urls = " ".join(_pip_settings().values()).split()
+    urls = " ".join(pip_variables().values()).split()
     return [password for url in urls if (password := urlsplit(url).password)]
 
 
-def _pip_settings() -> dict[str, str]:
-    values = {
-        name: os.environ.get(f"PIP_{name.upper().replace('-', '_')}") for name in _PIP_SETTINGS
-    }
-    return {name: value for name, value in values.items() if value}
+def pip_variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in _PIP_VARIABLES if os.environ.get(name)}
 
 
 def _pip_files() -> dict[str, bytes]:
     """This machine's PIP_* settings, for a build behind a mirror or an inspecting proxy."""
-    settings, files = _pip_settings(), {}
+    settings = {n[len("PIP_") :].lower().replace("_", "-"): v for n, v in pip_variables().items()}
+    files = {}
     if certificate := os.environ.get("PIP_CERT"):
         files["docker/pip.pem"] = Path(certificate).read_bytes()
         settings["cert"] = "/build/pip.pem"

@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from launcher.image.cuda import GpuNeeds, cuda_in_name, newest_cuda
 from launcher.image.inspection import ImageFacts
-from launcher.image.installs import torch_after
+from launcher.image.installs import torch_after, torch_after_requirements
 from launcher.image.shell_steps import steps_of
 from launcher.image.torch_builds import torch_in_image
 from launcher.project.project import Project
@@ -31,7 +31,10 @@ def gpu_needs(project: Project, settings: Config, image: str, facts: ImageFacts)
     held = torch_in_image(name, facts.torch, of_image)
     commands = filter(None, (settings.setup, settings.command))
     steps = (steps_of(command, project.root, settings.env) for command in commands)
-    torch = torch_after(itertools.chain.from_iterable(steps), held)
+    torch = held
+    if settings.requirements:
+        torch = torch_after_requirements(project.root, settings.requirements, settings.env, held)
+    torch = torch_after(itertools.chain.from_iterable(steps), torch)
     if not (cuda := torch.cuda if torch else of_image):
         return GpuNeeds(newest_cuda([certain, of_image]))
     source = f"the image {name.partition('@')[0]}"

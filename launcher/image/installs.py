@@ -5,7 +5,7 @@ import posixpath
 import re
 import shlex
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from launcher.base.tables import at
 from launcher.image.shell_steps import MAX_DEPTH, Step, read_text, without_comments
 from launcher.image.torch_builds import Torch, torch_to_install
 
@@ -34,6 +35,23 @@ _WITH_A_VALUE = re.compile(
     r"(-[rcefi]|--(?:requirements?|constraints?|editable|find-links|(?:extra-)?index-url"
     r"|(?:default-)?index|torch-backend)(?==|$))=?(.*)"
 )
+
+
+def torch_after_requirements(
+    project: Path, requirements: str, variables: Mapping[str, str], torch: Torch | None
+) -> Torch | None:
+    """Like `torch_after`, for what agent/requirements/installer.py does."""
+    file = project / requirements
+    step = Step([], file.parent, variables)
+    if file.name == "uv.lock":
+        locked = _torch_of_uv_project(step)
+        is_held = torch and locked and torch.version and torch.version == locked.version
+        return torch if is_held else locked or torch
+    if file.name == "pyproject.toml":
+        return _install_of_uv_project(step).apply(torch)
+    install = Install.of(step, by_uv=False)
+    install.read_arguments(["-r", requirements], project)
+    return install.apply(torch)
 
 
 def torch_after(steps: Iterable[Step], torch: Torch | None) -> Torch | None:
@@ -111,9 +129,9 @@ class Install:
                 self.extra_indexes.append(value)
 
     def read_project(self, directory: Path, extras: Iterable[str] = ()) -> None:
-        project = _at(_toml(directory / "pyproject.toml"), "project")
-        optional = (_at(project, "optional-dependencies", extra.strip()) for extra in extras)
-        for listed in (_at(project, "dependencies"), *optional):
+        project = at(_toml(directory / "pyproject.toml"), "project")
+        optional = (at(project, "optional-dependencies", extra.strip()) for extra in extras)
+        for listed in (at(project, "dependencies"), *optional):
             for item in listed if isinstance(listed, list) else ():
                 self._read_requirement(str(item), asks=True)
 
@@ -167,14 +185,18 @@ def _pin_on_torch(name: str, wanted: SpecifierSet) -> SpecifierSet:
     return SpecifierSet()
 
 
+def _install_of_uv_project(step: Step) -> Install:
+    install = Install.of(step, by_uv=True)
+    install.read_project(step.directory)
+    indexes = _tables(at(_toml(step.directory / "pyproject.toml"), "tool", "uv", "index"))
+    install.extra_indexes += [str(index.get("url")) for index in indexes]
+    return install
+
+
 def _torch_of_uv_project(step: Step) -> Torch | None:
     """The project gets an environment of its own, so the image's torch does not count."""
     if not (lock := _toml(step.directory / "uv.lock")):
-        install = Install.of(step, by_uv=True)
-        install.read_project(step.directory)
-        indexes = _tables(_at(_toml(step.directory / "pyproject.toml"), "tool", "uv", "index"))
-        install.extra_indexes += [str(index.get("url")) for index in indexes]
-        return install.apply(None)
+        return _install_of_uv_project(step).apply(None)
     builds = []
     for package in _tables(lock.get("package")):
         wheels = [str(wheel.get("url")) for wheel in _tables(package.get("wheels"))]
@@ -182,7 +204,7 @@ def _torch_of_uv_project(step: Step) -> Torch | None:
         if package.get("name") == "torch" and is_for_pods:
             with contextlib.suppress(ValueError):
                 pin = SpecifierSet(f"=={package.get('version')}")
-                builds.append(torch_to_install(pin, str(_at(package, "source", "registry")), ()))
+                builds.append(torch_to_install(pin, str(at(package, "source", "registry")), ()))
     # A lock can hold several builds, among which extras and the Python choose.
     return builds[0] if len({build.cuda for build in builds}) == 1 else Torch() if builds else None
 
@@ -191,12 +213,6 @@ def _toml(file: Path) -> dict[str, Any]:
     with contextlib.suppress(tomllib.TOMLDecodeError):
         return tomllib.loads(read_text(file))
     return {}
-
-
-def _at(table: object, *keys: str) -> object:
-    for key in keys:
-        table = table.get(key) if isinstance(table, dict) else None
-    return table
 
 
 def _tables(listed: object) -> Iterator[dict[str, Any]]:

@@ -7,6 +7,7 @@ import msgspec
 
 from launcher.base.errors import ConfigError
 from launcher.image import builder
+from launcher.image.baking import Requirements, bake
 from launcher.image.cuda import cuda_in_environment
 from launcher.image.daemon import connect, daemon_errors
 from launcher.image.record import remember
@@ -21,7 +22,12 @@ class PublishedImage(msgspec.Struct):
 
 
 def publish_image(
-    project: Project, flags: Mapping[str, object], tag: str | None, pull: bool, push: bool
+    project: Project,
+    flags: Mapping[str, object],
+    tag: str | None,
+    pull: bool,
+    push: bool,
+    requirements: Requirements | None = None,
 ) -> PublishedImage:
     """`flags` override [image]. With `pull`, the base is fetched even if the daemon has it."""
     settings, reporter = project.settings(flags).image, project.reporter
@@ -38,6 +44,8 @@ def publish_image(
     client = connect()
     with daemon_errors():
         image_id = builder.build(client, settings.base.strip(), pull, reporter)
+        if requirements:
+            image_id = bake(client, image_id, requirements, reporter)
         builder.prove(client, image_id, reporter)
         # Each build gets its own tag: registries discard untagged images that runs still name.
         tag = tag or f"mayfly-{image_id.removeprefix('sha256:')[:12]}"

@@ -63,7 +63,7 @@ def image_for(project: Project, settings: Image, pushed: bool) -> str:
     if not built:
         raise ConfigError(
             "No image has been built here. Run `launcher build-push`, or give --image: any image "
-            "with Python and pip will do."
+            "with Python will do."
         )
     if built.configured != _configured(project):
         raise ConfigError("[image] has changed since the last build. Run `launcher build-push`.")

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from launcher.base.tables import at
 from launcher.init.guess import (
     PLAIN_IMAGE,
     TORCH_IMAGE,
     FileReader,
     Guess,
-    at,
     shell_word,
 )
 

@@ -23,7 +23,9 @@ _TEMPLATE = """\
 {resume_args}
 # The command stops at its first error.
 strict = true
-# Runs before the command wherever the job runs, on this machine too.
+# Installed into the job's Python while the data arrives. On this machine, that is the active one.
+{requirements}
+# Runs after that and before the command wherever the job runs, on this machine too.
 {setup}
 
 # Where code, data and results go. Default: the RunPod volume of .env.runpod, else .mayfly/store.
@@ -37,9 +39,9 @@ strict = true
 # WANDB_MODE = "offline"
 
 [image]
-# Runs as it is, with no Docker here. It needs Python 3.9+, pip and bash.
+# Runs as it is, with no Docker here. It needs Python 3.9+ and bash.
 {base}
-# With this, `launcher build-push` adds the agent to the base, and pods install nothing for it.
+# With this, `launcher build-push` adds the agent and the requirements to the base.
 # repository = "ghcr.io/me/my-job"
 
 [pod]
@@ -100,7 +102,8 @@ def config_text(root: Path, guess: Guess) -> str:
         command=_line("command", None if guess.models else guess.command, guess.command),
         resume_args=_line("resume_args", guess.resume_args, "--resume {last_save}"),
         models=_models(guess),
-        setup=_line("setup", guess.setup, "pip install -r requirements.txt"),
+        requirements=_line("requirements", guess.requirements, "requirements.txt"),
+        setup=_line("setup", guess.setup, "python prepare.py"),
         exclude=_line("exclude", guess.exclude, ["*.ipynb"]),
         base=_line("base", guess.base),
         binaries=_line("binaries", guess.binaries, ["bin/train"]),

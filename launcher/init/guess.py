@@ -21,6 +21,7 @@ class Guess:
     command: str
     base: str = PLAIN_IMAGE
     script: str = ""  # the one that was found, if any
+    requirements: str | None = None
     setup: str | None = None
     resume_args: str | None = None
     models: dict[str, str] = field(default_factory=dict)  # each one's command
@@ -59,10 +60,3 @@ class FileReader:
                 f"{file} is left out of the guess, since it is not valid UTF-8 TOML: {error}."
             )
             return {}
-
-
-def at(table: object, *keys: str) -> Any:
-    """Returns the value under these nested keys, or None if a level is missing or is no table."""
-    for key in keys:
-        table = table.get(key) if isinstance(table, dict) else None
-    return table

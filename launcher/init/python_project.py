@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from launcher.base.tables import at
 from launcher.files.ignores import Ignores
 from launcher.files.snapshot import RESULTS_DIRECTORY
 from launcher.init import guess
-from launcher.init.guess import FileReader, Guess, at, shell_word
+from launcher.init.guess import FileReader, Guess, shell_word
 from launcher.init.trainers import resuming_of
 
 MAX_DEPTH = 3
@@ -44,13 +45,15 @@ def guess_python(root: Path, read: FileReader) -> Guess | None:
     invocation = _invocation(root, script or Path("train.py"))
     found = Guess(
         kind="a Python project that uses PyTorch" if uses_torch else "a Python project",
-        command=f"uv run --no-sync {invocation}" if uses_uv else invocation,
+        command=invocation,
         script=str(script or ""),
         base=_image(_python_version(root, pyproject, read), uses_torch, uses_uv),
-        setup=_setup(root, pyproject, requirements, uses_uv),
+        requirements="uv.lock" if uses_uv else requirements or _as_requirements(pyproject),
     )
+    if not found.requirements and (root / "setup.py").is_file():
+        found.setup = "pip install ."
     if uses_torch and not (lists_torch or uses_uv or found.base == guess.TORCH_IMAGE):
-        found.to_do.append(f"{found.base} has no PyTorch. See that `setup` installs it.")
+        found.to_do.append(f"{found.base} has no PyTorch. Add it to the requirements.")
     if script is None:
         found.to_do.append("No script was found. Set `command`.")
         return found
@@ -61,7 +64,7 @@ def guess_python(root: Path, read: FileReader) -> Guess | None:
             found.command += f" {flag[1]} {placeholder}"
     found.resume_args, to_do = resuming_of(sources[script])
     found.to_do += [to_do] if to_do else []
-    if not found.setup and (root / "environment.yml").is_file():
+    if not (found.requirements or found.setup) and (root / "environment.yml").is_file():
         found.to_do.append("environment.yml is not installed for you. Set `setup`.")
     return found
 
@@ -106,17 +109,10 @@ def _invocation(root: Path, script: Path) -> str:
     return f"env PYTHONPATH=src {command}" if is_src_layout else command
 
 
-def _setup(root: Path, pyproject: object, requirements: str | None, uses_uv: bool) -> str | None:
-    if uses_uv:
-        return "(command -v uv || pip install uv) && uv sync --frozen"
-    if requirements:
-        return f"pip install -r {requirements}"
-    if at(pyproject, "build-system") or (root / "setup.py").is_file():
-        return "pip install ."
-    # With no build system, pip would try to package loose scripts and data folders, and fail.
-    if isinstance(needed := at(pyproject, "project", "dependencies"), list) and needed:
-        return "pip install " + " ".join(shell_word(" ".join(str(n).split())) for n in needed)
-    return None
+def _as_requirements(pyproject: object) -> str | None:
+    """It may hold only the settings of tools."""
+    needs_any = at(pyproject, "build-system") or at(pyproject, "project", "dependencies")
+    return "pyproject.toml" if needs_any else None
 
 
 def _python_version(root: Path, pyproject: object, read: FileReader) -> range:

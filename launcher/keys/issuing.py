@@ -80,12 +80,16 @@ class Issuer:
 
     @cached_property
     def _signer(self) -> Any:
+        import boto3  # slow to import
+        import botocore.session
         from botocore.config import Config
         from botocore.exceptions import BotoCoreError, ClientError
 
-        from agent.core.store.s3_client import open_session
-
-        address, session = self._address, open_session(self._address)
+        address = self._address
+        # The keys are passed in, so an AWS profile that the environment names is ignored.
+        core = botocore.session.Session({"profile": (None, None, None, None)})
+        keys = address.access_key, address.secret_key, address.session_token or None
+        session = boto3.Session(*keys, botocore_session=core)
         config = Config(signature_version="s3v4", s3={"addressing_style": "path"})
 
         def client(region: str) -> Any:

@@ -86,8 +86,6 @@ class _StsMint:
     ) -> tuple[list[Key], datetime]:
         from botocore.exceptions import ClientError
 
-        from agent.core.store.s3_faults import status_of
-
         def policy(part: Access) -> str:
             return policy_text(part, self._address, partition)
 
@@ -98,7 +96,8 @@ class _StsMint:
                 key = Key(part, got["AccessKeyId"], got["SecretAccessKey"], got["SessionToken"])
                 return key, got["Expiration"]
             except ClientError as error:  # its message can quote the access key
-                code = error.response.get("Error", {}).get("Code") or str(status_of(error))
+                status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+                code = error.response.get("Error", {}).get("Code") or str(status)
                 raise _StsError(call, code, advice) from None
             except Exception as error:  # a store that has no STS may answer anything
                 raise _StsError(call, type(error).__name__, advice) from None

@@ -91,7 +91,7 @@ def _require_alike(runs: Sequence[PlannedRun]) -> None:
     urls = {name: v for run in runs for name, v in run.env.items() if pod_env.is_key(name)}
     for run in runs:
         has_own_url = any(run.env.get(name, url) != url for name, url in urls.items())
-        for key in ("setup", "inputs", "pod", "secrets"):
+        for key in ("requirements", "setup", "inputs", "pod", "secrets"):
             may_differ = key == "inputs" and is_pipeline and not has_own_url
             if getattr(run.settings, key) != getattr(first.settings, key) and not may_differ:
                 raise ConfigError(

@@ -88,6 +88,7 @@ def earlier_settings(launch: Launch, spec: Spec, provider: object, in_file: Limi
     if provider and str(provider).lower() != launch.provider and launch.site:
         tables["image"] = tables["image"] | {"reference": None}  # it may exist only on this daemon
     job: Table = {"command": spec.command, "setup": spec.setup, "secrets": spec.secrets}
+    job["requirements"] = spec.requirements or None  # the run's own code may lack today's file
     if spec.resume_args:  # else the file's applies, as it may have been added for this resume
         job["resume_args"] = spec.resume_args
     if spec.outputs == OutputRules():  # likewise

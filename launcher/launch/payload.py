@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import heapq
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from msgspec.structs import replace
 
@@ -13,7 +14,7 @@ from agent.core.hidden_secrets import TEXT_FIELDS, hide
 from agent.core.placeholders import BRACED, as_line
 from agent.core.records.pod_layout import BIN
 from agent.core.records.run import Archive
-from agent.core.transfer.manifest import Entry, pin
+from agent.core.transfer.manifest import Entry, by_path, pin, pin_sorted
 from agent.core.transfer.progress import Progress
 from agent.core.transfer.scan import Source, is_within
 from launcher.base.errors import ConfigError
@@ -24,6 +25,7 @@ from launcher.files.git_version import version_variables
 from launcher.files.left_out import list_left_out, warn_of_left_out
 from launcher.files.local_inputs import LocalInput, distinct_sources, find_binaries, find_data
 from launcher.files.remote_inputs import RemoteInputs, is_remote
+from launcher.files.requirements_file import check_requirements
 from launcher.files.signed_urls import has_credentials
 from launcher.files.snapshot import snapshot
 from launcher.files.upkeep import tidying
@@ -61,10 +63,10 @@ class InputSet:
     def pin(
         self, project: Project, code: str, stored: Mapping[str, Entry], left_out: list[str]
     ) -> RunFiles:
-        entries = [entry for item in self.local for entry in _in_pod(item, stored)]
-        entries += self.remote.pin_stored()
+        remote = sorted(self.remote.pin_stored(), key=by_path)
+        entries = heapq.merge(*(_in_pod(item, stored) for item in self.local), remote, key=by_path)
         archives = [Archive(i.path, i.unpack_to) for i in self.local if i.path and i.unpack_to]
-        manifests = [code, pin(project.store, entries)] if entries else [code]
+        manifests = [code, pin_sorted(project.store, entries)] if self.local or remote else [code]
         return RunFiles(manifests, self.remote.downloads, archives + self.remote.archives, left_out)
 
 
@@ -97,6 +99,9 @@ class Payload:
             self._require_sent(config, inputs)
         if run.model in self._checked_models:  # the rest is the same for all of a model's runs
             return
+        if requirements := run.settings.requirements:
+            is_sent = partial(self._is_sent, inputs)
+            check_requirements(self._project.root, requirements, is_sent)
         local = [source for item in inputs.local for source in item.sources]
         check_programs(inputs.binaries, self._code, run, reporter)
         check_lfs_pointers(self._code, local, _as_it_runs(run), reporter)
@@ -114,23 +119,27 @@ class Payload:
             git=self._git,
         )
 
-    def _require_sent(self, path: str, inputs: InputSet) -> None:
+    def _is_sent(self, inputs: InputSet, path: str) -> bool:
         is_input = any(item.path and is_within(path, item.path) for item in inputs.local)
-        if (self._project.root / path).is_file() and not (is_input or path in self._code_paths):
+        return is_input or path in self._code_paths
+
+    def _require_sent(self, path: str, inputs: InputSet) -> None:
+        if (self._project.root / path).is_file() and not self._is_sent(inputs, path):
             raise ConfigError(f'{path} is ignored, so no pod gets it. Add "!{path}" to `exclude`.')
 
     @property
     def size_bytes(self) -> int:
         """The store is asked about large inputs, since those are often there already."""
-        by_folder: dict[str, set[tuple[str, int]]] = {}
+        by_folder: dict[str, dict[str, int]] = {}
         for entry in (source.entry for source in self._sources):
-            by_folder.setdefault(folder_of(entry), set()).add((entry.path, entry.size))
-        for folder, files in by_folder.items():
-            if sum(size_bytes for _, size_bytes in files) >= WORTH_ASKING_BYTES:
+            by_folder.setdefault(folder_of(entry), {})[entry.path] = entry.size
+        for folder, sizes in by_folder.items():
+            if sum(sizes.values()) >= WORTH_ASKING_BYTES:
                 with contextlib.suppress(MayflyError):  # the upload will report it
-                    stored = FolderIndex(self._project.store, folder).read().entries
-                    files.difference_update((entry.path, entry.size) for entry in stored)
-        new_bytes = sum(size_bytes for files in by_folder.values() for _, size_bytes in files)
+                    for stored in FolderIndex(self._project.store, folder).read().entries:
+                        if sizes.get(stored.path) == stored.size:
+                            sizes[stored.path] = 0
+        new_bytes = sum(sum(sizes.values()) for sizes in by_folder.values())
         return new_bytes + sum(source.entry.size for source in self._code)
 
     def describe(self) -> str:
@@ -179,15 +188,14 @@ def _as_it_runs(run: PlannedRun) -> str:
 
 
 def _in_pod(item: LocalInput, stored: Mapping[str, Entry]) -> Iterator[Entry]:
+    """In the order of their paths. They are made one by one, since there may be very many."""
     if not item.is_binary:
-        for source in item.sources:
-            key = source.entry.path
+        for key in sorted(source.entry.path for source in item.sources):
             yield replace(stored[key], path=f"{item.path}{key[len(item.key) :]}")
         return
     on_path = f"{BIN}/{posixpath.basename(item.key)}"
-    yield replace(stored[item.key], path=item.path or on_path)
-    if item.path:
-        yield Entry(on_path, "link", link=posixpath.relpath(item.path, BIN))
+    links = [Entry(on_path, "link", link=posixpath.relpath(item.path, BIN))] if item.path else []
+    yield from sorted([replace(stored[item.key], path=item.path or on_path), *links], key=by_path)
 
 
 def _measure(sources: list[Source]) -> str:

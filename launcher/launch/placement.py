@@ -38,6 +38,7 @@ class Placement:
         self._failed_places: set[tuple[str | None, str]] = set()
         self._claimed: set[str] = set()
         self._turns: dict[int, threading.Semaphore] = {}
+        self._ready: set[str] = set()
         self._lock = threading.Lock()
         self.picked: list[Offer] = []  # if the user has picked offers, no other is tried
         self.shortlists = True  # whether, without a price cap, only the cheaper offers count
@@ -57,10 +58,18 @@ class Placement:
         with_offers = {request.provider for request in requests}
         for name in self._names(run):
             if name in with_offers:
-                self.provider(run, name).prepare(run.order(self._fleet.clock.now()))
+                self._prepare_once(run, name)
             elif run.settings.limits.wait_for_capacity:
                 with contextlib.suppress(ConfigError):  # this cloud can never fill the order
-                    self.provider(run, name).prepare(run.order(self._fleet.clock.now()))
+                    self._prepare_once(run, name)
+
+    def _prepare_once(self, run: PlannedRun, name: str) -> None:
+        """Pods that start alike need it only once."""
+        if (
+            start := repr((name, run.settings.image, run.settings.requirements))
+        ) not in self._ready:
+            self.provider(run, name).prepare(run.order(self._fleet.clock.now()))
+            self._ready.add(start)
 
     def candidates(self, run: PlannedRun, created_at: datetime) -> list[Request]:
         """Returns the requests that the run may try, the best first."""

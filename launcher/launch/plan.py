@@ -147,7 +147,8 @@ class PlannedRun:
     def job(self) -> str:
         """A hash of the work that the run does, which leaves out its pod and its limits."""
         settings = self.settings
-        return hash_bytes(repr((self.name, self.command, settings.setup, settings.env)).encode())
+        work = (self.name, self.command, settings.setup, settings.env)
+        return hash_bytes(f"{work!r}{settings.requirements or ''}".encode())
 
     @property
     def new_settings(self) -> list[str]:
@@ -156,6 +157,7 @@ class PlannedRun:
         has_placeholder = has_resume_args_placeholder(self.command, self.params)
         asked = {
             "resume_args": settings.resume_args or has_placeholder,
+            "requirements": settings.requirements,
             "strict": settings.strict,
             "[outputs]": settings.outputs != OutputSettings(),
             "isolate": self.members and settings.group.isolate,
@@ -192,6 +194,7 @@ class PlannedRun:
             model=self.model,
             created_at=created_at,
             command=self.command,
+            requirements=settings.requirements or "",
             setup=settings.setup,
             env=settings.env,
             secrets=settings.secrets,

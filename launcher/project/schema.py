@@ -1,6 +1,7 @@
 """The shape of launcher.toml. docs/configuration.md describes each key."""
 
 import math
+import posixpath
 import re
 from typing import Annotated, Literal
 
@@ -221,6 +222,7 @@ class JobSettings(msgspec.Struct, kw_only=True):
     """What [models.NAME] can override."""
 
     command: Command | None = None
+    requirements: str | None = None
     setup: Command | None = None
     resume_args: Command | None = None
     strict: bool = False
@@ -232,6 +234,13 @@ class JobSettings(msgspec.Struct, kw_only=True):
     outputs: OutputSettings = msgspec.field(default_factory=OutputSettings)
     metrics: MetricSettings = msgspec.field(default_factory=MetricSettings)
     limits: LimitSettings = msgspec.field(default_factory=LimitSettings)
+
+    def __post_init__(self) -> None:
+        if written := (self.requirements or "").strip().replace("\\", "/"):
+            written = posixpath.normpath(written)
+            if re.match(r"/|~|\.\.(/|$)|\w+:", written):
+                raise ValueError("`requirements` must name a file within the project")
+        self.requirements = written or None
 
 
 class Config(JobSettings, kw_only=True):

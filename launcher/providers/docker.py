@@ -1,8 +1,6 @@
 """Pods as containers on the local daemon: a free rehearsal of the real image."""
 
 import contextlib
-import socket
-from datetime import datetime
 from typing import Any
 
 from docker.errors import APIError, ImageNotFound, NotFound
@@ -14,7 +12,7 @@ from agent.core.records import pod_env
 from agent.core.records.model import PodState
 from agent.core.store.address import StoreAddress
 from launcher.base import local_state
-from launcher.base.errors import ConfigError, ProviderError
+from launcher.base.errors import ConfigError
 from launcher.image import bootstrap
 from launcher.image.daemon import connect, daemon_errors
 from launcher.image.inspection import ImageFacts, facts_of
@@ -22,15 +20,16 @@ from launcher.image.pulling import pull
 from launcher.image.record import image_for, require_real_tag
 from launcher.project.project import Project
 from launcher.providers.base import Order, Pod, Request
+from launcher.providers.this_machine import ThisMachine
 
 LABEL = "mayfly.run"
 STORE_MOUNT = "/mayfly-store"
 
 
-class DockerProvider:
+class DockerProvider(ThisMachine):
     """A container removes itself by exiting, so the job needs no access to the daemon."""
 
-    site = socket.gethostname()
+    kind = "docker"
     creates_at_once = 16
 
     def __init__(self, project: Project, clock: Clock = SYSTEM_CLOCK) -> None:
@@ -59,7 +58,7 @@ class DockerProvider:
         facts = self._facts(image)
         facts.require_agent_for(order.new_settings, self._project.reporter)
         if not facts.has_agent:
-            env |= bootstrap.variables(order.settings.env)
+            env |= bootstrap.variables(order.settings)
             body |= {"entrypoint": bootstrap.START[:2], "command": bootstrap.START[2:]}
         pod = order.settings.pod
         with daemon_errors():
@@ -100,7 +99,7 @@ class DockerProvider:
         if (architecture := found.attrs["Architecture"]) != "amd64":
             raise ConfigError(f"{image} is {architecture}, not amd64. Run `launcher build-push`.")
         if not self._facts(image).has_agent:
-            bootstrap.put_agent(self._project.store)
+            bootstrap.put_agent(self._project, order.settings)
 
     def _facts(self, image: str) -> ImageFacts:
         with daemon_errors(), contextlib.suppress(ImageNotFound):
@@ -131,17 +130,6 @@ class DockerProvider:
         with daemon_errors(), contextlib.suppress(NotFound):
             return _pod(self._client.containers.get(pod_id))
         return None
-
-    def move_deadline(self, pod_id: str, stop_at: datetime) -> None:
-        raise ProviderError("A docker pod has no deadline but its agent's.")
-
-    def start(self, pod_id: str) -> None:
-        if self.get(pod_id) is None:
-            raise ProviderError("A docker pod that has ended is gone, and cannot be started again.")
-
-    def stop(self, pod_id: str) -> None:
-        """A pod's directory is on the host, and stays until its results are saved."""
-        self.terminate(pod_id)
 
     def terminate(self, pod_id: str) -> None:
         with daemon_errors():

@@ -41,5 +41,5 @@ def _refusal(card: Card, needs: GpuNeeds) -> str:
         fix = "an older GPU, or a build for CUDA 12.8 or later (torch 2.7 or later)"
     return (
         f"The {name} has compute capability {capability:.1f}, and {needs.source}, {cause}. "
-        f"Choose {fix}, with --image or by pinning torch in `setup`. {_OVERRIDE}"
+        f"Choose {fix}, with --image or by pinning torch in `requirements`. {_OVERRIDE}"
     )

@@ -2,11 +2,9 @@
 
 import contextlib
 import os
-import socket
 import subprocess
 import sys
 import threading
-from datetime import datetime
 from pathlib import Path
 
 import psutil
@@ -21,12 +19,13 @@ from launcher.base.errors import ProviderError
 from launcher.project.project import Project
 from launcher.providers.base import POD_PREFIX, Order, Pod, Request
 from launcher.providers.registry import key_variables
+from launcher.providers.this_machine import ThisMachine
 
 
-class LocalProvider:
+class LocalProvider(ThisMachine):
     """A pod is the processes that carry its name in their environment."""
 
-    site = socket.gethostname()
+    kind = "local"
     creates_at_once = 16
 
     def __init__(self, project: Project, clock: Clock = SYSTEM_CLOCK) -> None:
@@ -88,17 +87,6 @@ class LocalProvider:
         # Look twice, since a process shows no environment for an instant while it starts a program.
         alive = any(process_tree.marked(pod_env.POD_NAME, pod_id) for _ in range(2))
         return _pod(pod_id) if alive else None
-
-    def move_deadline(self, pod_id: str, stop_at: datetime) -> None:
-        raise ProviderError("A local pod has no deadline but its agent's.")
-
-    def start(self, pod_id: str) -> None:
-        if self.get(pod_id) is None:
-            raise ProviderError("A local pod that has ended is gone, and cannot be started again.")
-
-    def stop(self, pod_id: str) -> None:
-        """A pod's directory stays until its results are saved."""
-        self.terminate(pod_id)
 
     def terminate(self, pod_id: str) -> None:
         # The job can outlive a killed agent, and carries the run's id but not the pod's name.

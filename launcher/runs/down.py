@@ -19,6 +19,7 @@ from launcher.runs.wishes import read_wishes, state_wish
 
 CONFIRM_TIMEOUT_S = 30.0
 POLL_S = 0.5
+RESULT_LOOKS = 10
 LINGER_S = 30.0
 RESTATE_EVERY_S = 15.0
 # A pod on this machine removes its own work directory, if it is given the time to end itself.
@@ -217,7 +218,11 @@ def _wait_until_saved(fleet: Fleet, run_id: str, launch: Launch, timeout_s: floa
                 f"No result came within {duration(timeout_s)}, so the pod {run.pod_id} was left "
                 "and still bills. Wait longer with --timeout, or discard its outputs with --force."
             )
-        clock.sleep(2 * POLL_S)
+        # Between looks at the provider, which limits them, the store alone shows the end sooner.
+        for _ in range(RESULT_LOOKS):
+            clock.sleep(2 * POLL_S / RESULT_LOOKS)
+            if not run.is_over and fleet.records(run_id).result():
+                break
 
 
 def gone_within(provider: Provider, pod_ids: list[str], seconds: float, clock: Clock) -> bool:

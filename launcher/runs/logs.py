@@ -1,15 +1,21 @@
 """Reads a run's log from the store, a little more each time."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
 
 from agent.core import layout
-from agent.core.records.log import SEGMENT_BYTES, last_lines
+from agent.core.errors import StoreError
+from agent.core.records.log import PROMPT_FOR_S, SEGMENT_BYTES, last_lines
 from agent.core.records.model import LaunchRole
 from agent.core.records.run import RunRecords
+from agent.core.records.wishes import Wish
 from agent.core.store.base import Store
+from launcher.runs.fleet import Fleet
 from launcher.runs.status import RunStatus
+from launcher.runs.wishes import state_wish
 
 MAX_PREFIX = 40
+FOLLOW_FOR, REST_AFTER_REFUSAL = timedelta(hours=1), timedelta(minutes=5)
 
 
 class LogReader:
@@ -97,3 +103,27 @@ def _logs_of(run: RunStatus) -> dict[str, str]:
         pod_name = "-".join(run.pod_run_id.split("-")[2:4])  # DATE-TIME-pod-1-SUFFIX is pod-1
         return {run.pod_run_id: pod_name, run.run_id: run.name}
     return {run.run_id: run.name}
+
+
+class Following:
+    """Asks agents to send their logs promptly, which they do unasked only for a while."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._until: dict[str, datetime] = {}
+        self._rests_until = fleet.clock.now()
+
+    def renew(self, runs: Sequence[RunStatus]) -> None:
+        if (now := self._fleet.clock.now()) < self._rests_until:
+            return
+        for run in (run for run in runs if not (run.is_over or run.is_queued)):
+            log_id, began_at = log_of(run), run.phases[0].began_at if run.phases else run.created_at
+            is_new = not run.heartbeat_at and log_id == run.run_id
+            is_new |= (now - began_at).total_seconds() < PROMPT_FOR_S
+            if not is_new and self._until.get(log_id, now) < now + FOLLOW_FOR / 4:
+                try:
+                    state_wish(self._fleet.records(log_id), Wish(followed_until=now + FOLLOW_FOR))
+                except StoreError:  # as for a key that only reads, which gets the log later
+                    self._rests_until = now + REST_AFTER_REFUSAL
+                    return
+                self._until[log_id] = now + FOLLOW_FOR

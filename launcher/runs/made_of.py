@@ -20,6 +20,7 @@ class Provenance(msgspec.Struct, kw_only=True):
 
     code: Content | None = None
     inputs: list[Content] = []
+    requirements: str | None = None
     setup: Command | None = None
     gpus: list[str] = []
     driver: str | None = None

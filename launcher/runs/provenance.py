@@ -50,6 +50,7 @@ class _Reader:
             made.code = self._code(spec.manifests[0]) if spec.manifests else None
             stored = self._inputs(tuple(spec.manifests[1:]), tuple(spec.run_inputs))
         made.inputs, made.setup = [*stored, *map(_downloaded, spec.downloads)], spec.setup
+        made.requirements = spec.requirements or None
         return replace(run, provenance=made, command=run.command or _command_in(spec))
 
     def _read_code(self, manifest: str) -> Content | None:

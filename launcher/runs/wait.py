@@ -8,7 +8,7 @@ from launcher.base.text import count, duration
 from launcher.runs.down import remove_pod
 from launcher.runs.fleet import Fleet
 from launcher.runs.keepers import no_keeper, with_keeper_warnings
-from launcher.runs.logs import LogsSideBySide
+from launcher.runs.logs import Following, LogsSideBySide
 from launcher.runs.pod_agents import is_coming_up
 from launcher.runs.retry_rule import may_be_replaced
 from launcher.runs.run_warnings import LiveWarnings
@@ -35,6 +35,7 @@ def wait_for_runs(
     latest = {run.run_id: run for run in runs}  # by the id that was given
     logs, warnings = LogsSideBySide(fleet.store, runs), LiveWarnings(fleet.reporter)
     pending, started = {run_id: run_id for run_id in latest}, fleet.clock.monotonic()
+    following = Following(fleet)
     while pending:
         if keep:
             keep()
@@ -47,6 +48,7 @@ def wait_for_runs(
             if write:  # after the status: a run that is over has its whole log in the store
                 for data in logs.read_new(current):
                     write(data)
+                following.renew(current)
             warnings.show(current)
             for run in current:
                 latest[pending[run.run_id]] = run

@@ -24,6 +24,7 @@ def facts(run: RunStatus) -> dict[str, list[str]]:
     found: dict[str, Sequence[str | None]] = {
         "Owner": [run.owner],
         "Command": _lines(run.command),
+        "Requirements": [made.requirements],
         "Setup": _lines(made.setup),
         "Commit": [run.git_commit and f"{run.git_commit}{changes}"],
         "Code": [_measure(made.code)] if made.code else [],

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from agent.core.store.opening import open_store
+from agent.runtime.stop import INTERRUPTED
 from tests.support import s3_proxy
 from tests.support.clock import FakeClock
 from tests.support.simulated_pod import SUCCEEDED, SimulatedPod
@@ -22,11 +23,11 @@ def save(s3, bucket, proxy, tmp_path, monkeypatch, quick_retries):
     """Saves a job's outputs, checks them, and returns the requests that the save made."""
     monkeypatch.setattr("agent.core.transfer.hashing.CHUNK_BYTES", SMALLEST_PART_BYTES)
 
-    def requests_for(files):
+    def requests_for(files, outcome=SUCCEEDED):
         pod = SimulatedPod(tmp_path, open_store(s3.address(bucket, proxy.url), FakeClock())).start()
         pod.write({f"output/{path}": data for path, data in files.items()})
         proxy.requests.clear()
-        assert pod.finish(SUCCEEDED) == []
+        assert pod.finish(outcome) == []
         requests = [line for line, _ in proxy.requests]
         stored = s3.contents(bucket, "models/A/run/")
         assert {path: stored[f"models/A/run/{path}"] for path in files} == files
@@ -70,3 +71,7 @@ def test_what_an_etag_does_not_prove_is_read_back(save, proxy):
 def test_without_a_listing_each_file_is_looked_up_and_none_is_sent_twice(save, proxy):
     proxy.faults.add("GET .*list-type", s3_proxy.error(500, "InternalError"))
     assert sum(bool(re.match("PUT .*/samples/.", line)) for line in save(MANY)) == len(MANY)
+
+
+def test_a_pod_that_is_shutting_down_records_each_file_at_once(save):
+    assert sum(bool(re.match("HEAD .*/samples/", line)) for line in save(MANY, INTERRUPTED)) >= 150

@@ -206,6 +206,6 @@ def test_a_listing_that_repeats_its_token_is_an_error_not_a_short_tree(store, pr
 
 def test_directories_and_staging_in_a_listing_are_no_files(store, proxy):
     keys = ("d/", "d/sub", "d/sub/file", ".s3compat_uploads/1/part")
-    proxy.faults.add("list-type=2&prefix=&", listing(*keys))
+    proxy.faults.add("list-type=2&prefix=$", listing(*keys))
     kinds = {entry.path: entry.kind for entry in stored_tree(store, "", Reporter())}
     assert kinds == {"d": "dir", "d/sub": "dir", "d/sub/file": "file"}

@@ -1,5 +1,6 @@
 """build-push, on a real daemon and a real registry."""
 
+import contextlib
 import json
 
 import pytest
@@ -10,6 +11,7 @@ from launcher.image import builder
 from launcher.image.daemon import connect
 from launcher.image.pulling import pull
 from tests.support.docker_host import BASE, PASSWORD, USERNAME
+from tests.support.package_index import PackageIndex, wheel
 from tests.support.processes import until
 
 
@@ -34,7 +36,7 @@ def test_build_push_then_spawn_to_the_containers_self_removal(user, docker, push
     assert reference == pushed_image, "the project's files are no part of the image"
     docker.client.images.remove(docker.client.images.get(reference).tags[0], noprune=True)
 
-    user.write("train.sh", "python3 agent.py; python3 -c 'import boto3' || echo no boto3 here")
+    user.write("train.sh", "python3 agent.py; python3 -c 'import msgspec' || echo no msgspec here")
     runs = user.json(
         *("spawn", "--provider", "docker", "--models", "A", "B", "C"),
         *("--", "sh train.sh > {output}/{model}.txt"),
@@ -43,7 +45,7 @@ def test_build_push_then_spawn_to_the_containers_self_removal(user, docker, push
     until(lambda: not docker.client.containers.list(all=True, ignore_removed=True))
     assert [run["status"] for run in user.json("status")] == ["succeeded"] * 3
     assert user.outputs(runs[1]["run_id"]) == {
-        "B.txt": b"the user has an agent too\nno boto3 here\n"
+        "B.txt": b"the user has an agent too\nno msgspec here\n"
     }
     assert docker.client.images.get(reference).attrs["Architecture"] == "amd64"
 
@@ -118,6 +120,42 @@ def test_a_base_keeps_its_python_its_user_and_is_told_no_password(user, docker, 
     assert in_image(docker, image, facts) == in_image(docker, "with-python:test", facts)
     assert in_image(docker, image, "grep -rls pip-password /opt /etc /build /tmp; true") == ""
     assert "pip-password" not in built.stderr + json.dumps(docker.client.api.history(image))
+
+
+def test_requirements_are_baked_without_the_project_and_need_no_index_later(
+    user, docker, pushed_image, volume
+):
+    docker.equip(user)
+    configure(user, docker)
+    config = (user.project / "launcher.toml").read_text()
+    user.write("launcher.toml", f'requirements = "requirements.txt"\n{config}')
+    name, data = wheel("own", "1.0")
+    user.write(f"vendor/{name}", data)
+    user.write("requirements.txt", f"plain\n./vendor/{name}")
+    with contextlib.closing(PackageIndex("me:pip-password").add("plain", "1.0")) as index:
+        user.env["PIP_EXTRA_INDEX_URL"] = index.url
+        built = user.run("build-push", "--no-push")
+        image = built.stdout.strip()
+        user.write("train.py", "import own, plain; print(plain.VERSION)")
+        assert user.run("build-push", "--no-push").stdout.strip() == image
+
+        user.write("requirements.txt", "plain==9999")
+        assert "could not be installed" in user.run("build-push", "--no-push", code=1).stderr
+
+    facts = (
+        "ls -d /usr/local/lib/*/*/*-info /tmp/mayfly*; grep -rls pip-password /tmp /root /usr/local"
+    )
+    assert in_image(docker, image, f"exec 2>&-; {facts}; true").endswith("/plain-1.0.dist-info\n")
+    assert "own-1.0" not in in_image(docker, image, f"{facts}; true")
+    attributes, unbaked = (docker.client.api.inspect_image(i) for i in (image, pushed_image))
+    assert "pip-password" not in built.stderr + json.dumps(attributes)
+    for key in ("Entrypoint", "Cmd", "Env", "User"):
+        assert attributes["Config"].get(key) == unbaked["Config"].get(key)
+
+    user.write("requirements.txt", f"plain\n./vendor/{name}")
+    flags = ["--provider", "docker", "--wait", "--env", "PIP_NO_INDEX=1"]
+    user.spawn("python3 train.py > {output}/said", *flags)
+    assert user.outputs() == {"said": b"1.0\n"}
 
 
 def test_an_image_whose_agent_cannot_start_is_not_pushed_and_would_end_its_pod(

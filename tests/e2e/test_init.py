@@ -159,7 +159,7 @@ def test_every_commented_key_is_valid(user, runpod, volume, proxy):
     user.run("init")
     file = user.project / "launcher.toml"
     text, uncommented = re.subn(r"(?m)^# (?=\w+ = |\[)", "", file.read_text())
-    assert uncommented == 20
+    assert uncommented == 21
     file.write_text(text.replace("my-bucket", volume))
     user.write("bin/train", "#!/bin/sh\n", 0o755)
     user.write("data/x.csv", "")

@@ -116,8 +116,8 @@ def test_the_api_exports_its_names_in_a_fresh_interpreter(user):
 
 def test_the_agent_needs_nothing_of_the_launcher(user):
     _, imported = traced(user, "-m", "agent", "--check")
-    assert "boto3" in imported
-    assert imported & {"launcher", "docker", "runpod"} == set()
+    assert "urllib3" in imported
+    assert imported & {"launcher", *HEAVY} == set()
 
 
 def test_the_shell_scripts_pass_shellcheck():

@@ -1,5 +1,6 @@
 """Images that have never seen the agent."""
 
+import contextlib
 import os
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from agent.core.records.entrypoint_error import cause_key
 from launcher.image.context import DOCKERFILE, build_context
 from tests.support.docker_host import BASE
+from tests.support.package_index import PackageIndex
 from tests.support.processes import until
 
 
@@ -51,17 +53,18 @@ def system(docker, pushed_image):
 
 @pytest.fixture(scope="session")
 def stock_image(docker, system):
-    """With pip, without curl, not as root, and with a boto3 of its own that must not be used."""
+    """With pip, without curl, not as root, and with a urllib3 of its own that must not be used."""
     site = "/usr/lib/python3/dist-packages"
     return docker.derive(
         system,
         f"RUN mv /opt/mayfly/venv/lib/python3*/site-packages/pip {site}/ && "
-        f"rm -r /opt/mayfly /mayfly /usr/bin/curl && echo 1/0 > {site}/boto3.py\n"
+        f"rm -r /opt/mayfly /mayfly /usr/bin/curl && echo 1/0 > {site}/urllib3.py\n"
         "USER nobody",
     )
 
 
 def test_a_real_container_fetches_the_agent_trains_and_ends_itself(user, in_container, stock_image):
+    """The store lacks the agent's packages, so pip brings them."""
     user.write("agent.py", "print('the user has an agent too')")
     user.write("launcher.toml", 'outputs.exclude = ["wandb"]')  # which the release would refuse
     job = (
@@ -73,6 +76,35 @@ def test_a_real_container_fetches_the_agent_trains_and_ends_itself(user, in_cont
     assert in_container(stock_image).ended_by == "delete by pod"
     assert (user.status()["status"], user.status()["detail"]) == ("succeeded", "")
     assert user.outputs() == {"said": b"the user has an agent too\n1\n0\n"}
+
+
+def test_one_without_pip_or_root_gets_its_requirements_and_keeps_its_torch(
+    user, docker, in_container, system
+):
+    docker.equip(user)
+    site = "/usr/local/lib/python3.11/dist-packages"
+    about = "Metadata-Version: 2.1\\nName: %s\\nVersion: 1.0\\n"
+    lines = [
+        f"RUN rm -r /opt/mayfly /mayfly && cd {site}",
+        *(
+            f"mkdir {n}-1.0.dist-info && printf '{about}' {n} > {n}-1.0.dist-info/METADATA"
+            for n in ("torch", "plain")
+        ),
+        "echo VERSION = 1 | tee torch.py > plain.py && useradd -m job\nUSER job",
+    ]
+    with contextlib.closing(PackageIndex().add("plain", "2.0", ["torch"])) as index:
+        user.write("requirements.txt", "plain>1")
+        user.write(
+            "launcher.toml", f'requirements = "requirements.txt"\nenv.PIP_INDEX_URL = "{index.url}"'
+        )
+        job = "python3 -c 'import plain, torch; print(plain.VERSION, torch.VERSION)'"
+        user.spawn(f"exec > {{output}}/said; {job}; ls ~/.local/lib/*/*", "--detach")
+        assert in_container(docker.derive(system, " && ".join(lines))).ended_by == "delete by pod"
+
+    assert user.status()["status"] == "succeeded", user.ask("logs", "A")
+    said = user.outputs()["said"].decode().replace("__pycache__\n", "")
+    assert said == "2.0 1\nplain-2.0.dist-info\nplain.py\n"
+    assert set(index.asked) <= {"/simple/plain/", "/simple/torch/", "/plain-2.0-py3-none-any.whl"}
 
 
 def test_an_agent_that_fails_its_hash_is_never_run(user, in_container, stock_image, s3, volume):
@@ -106,7 +138,7 @@ def test_an_image_without_python_says_so_and_ends_itself(user, docker, in_contai
     user.spawn("true", "--detach")
     image = docker.derive(system, "RUN rm -r /opt/mayfly /usr/bin/python3*")
     assert in_container(image).ended_by == "delete by pod"
-    assert "no Python 3.9 or later with pip" in user.status()["detail"]
+    assert "no Python 3.9 or later" in user.status()["detail"]
 
 
 def test_an_images_own_entrypoint_is_replaced_and_a_built_one_is_left(

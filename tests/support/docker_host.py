@@ -37,7 +37,7 @@ class DockerHost:
 
     def equip(self, user, logged_in=True):
         user.env["DOCKER_HOST"] = self.socket
-        user.env |= {k: v for k, v in os.environ.items() if k.startswith("PIP_")}
+        user.reach_package_index()
         if logged_in:
             login = base64.b64encode(f"{USERNAME}:{PASSWORD}".encode()).decode()
             (user.home / ".docker").mkdir(exist_ok=True)

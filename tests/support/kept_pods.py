@@ -10,8 +10,8 @@ from agent.core.records.run import Control, PhaseStart, Result, RunRecords, Stat
 from agent.core.results.as_input import stage_failed
 from tests.support.simulated_agent import CANCELLED, SUCCEEDED
 
-BEAT_S = 10  # the real agent's longest usual gap
-CONTROL_S = 2.5
+BEAT_S = 13  # with the next, the real agent's longest usual gap
+CONTROL_S = 4.4
 
 
 class Job:

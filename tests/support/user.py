@@ -6,13 +6,10 @@ import os
 import subprocess
 import tempfile
 import textwrap
-from functools import cache
 from pathlib import Path
-from unittest import mock
 
 from click.testing import CliRunner
 
-from agent.core.store import s3
 from launcher.cli.app import cli
 from tests.support.processes import BIN, kill_marked, until
 
@@ -39,10 +36,14 @@ class User:
             "MAYFLY_VAST_API": "http://127.0.0.1:9",
             # A job's idle BLAS threads spin, which starves the other tests.
             "OMP_NUM_THREADS": "1",
+            # Or else each launch on a stock image would download the agent's packages.
+            "PIP_NO_INDEX": "1",
             MARK: str(self.home),
         }
-        # Making an S3 client is most of what a command costs.
-        self._kept_clients = {"open_session": cache(s3.open_session), "connect": cache(s3.connect)}
+
+    def reach_package_index(self):
+        self.env.pop("PIP_NO_INDEX", None)
+        self.env |= {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
 
     def write(self, path, content, mode=0o644):
         file = self.project / path
@@ -118,7 +119,7 @@ class User:
 
     def _invoke(self, args):
         env = dict.fromkeys(os.environ) | {name: str(value) for name, value in self.env.items()}
-        with contextlib.chdir(self.project), mock.patch.multiple(s3, **self._kept_clients):
+        with contextlib.chdir(self.project):
             return CliRunner().invoke(
                 cli, list(map(str, args)), env=env, catch_exceptions=False, prog_name="launcher"
             )

@@ -34,6 +34,7 @@ PULSE_FD = "MAYFLY_PULSE_FD"  # where the entrypoint listens for signs of life
 SIGNED_URL = "MAYFLY_SIGNED_URL_"  # followed by a number
 AGENT_EXIT = "MAYFLY_AGENT_EXIT"  # set when an agent is restarted after a crash
 AGENT_SHA256 = "MAYFLY_AGENT_SHA256"  # of the agent that a stock image fetches from the store
+WANTS_UV = "MAYFLY_WANTS_UV"  # set if a stock image is to fetch uv with the agent
 BOOT = "MAYFLY_BOOT_"  # followed by a number: a piece of the packed entrypoint for a stock image
 NEEDS_NEW_AGENT = "MAYFLY_NEEDS_NEW_AGENT"  # an older one in the image is passed over
 SSH_LISTEN = "MAYFLY_SSH_LISTEN"
@@ -75,7 +76,7 @@ def is_private(name: str) -> bool:
         or name.startswith((VARIABLE_PREFIX, BOOT, pod_cloud.VARIABLE_PREFIX))
         or name in (POD_NAME, PULSE_FD, LINEAGE, AGENT_EXIT, NODES)
         or name in (SHARED_PROJECT, OWN_COPY, HAS_NEIGHBOURS, IS_GUEST)
-        or name in ("MAYFLY_BOOTSTRAP", AGENT_SHA256, TRACE_ENDING, NEEDS_NEW_AGENT)
+        or name in ("MAYFLY_BOOTSTRAP", AGENT_SHA256, WANTS_UV, TRACE_ENDING, NEEDS_NEW_AGENT)
         or name == handover.VARIABLE
     )
 

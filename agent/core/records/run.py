@@ -153,6 +153,7 @@ class Spec(Record, kw_only=True):
     model: str
     created_at: datetime
     command: Command
+    requirements: str = ""  # a file of the project, which is installed before `setup`
     setup: Command | None = None
     env: dict[str, str] = {}
     secrets: list[str] = []  # names only

@@ -30,6 +30,7 @@ class Wish(Control, kw_only=True):
     ended_at: datetime | None = None
     retried_as: str = ""  # the successor, if it is of the same round
     no_retry: bool = False  # no keeper is to go on with the run
+    followed_until: datetime | None = None  # somebody reads the log as it grows
     note: str = ""  # why a keeper did not, as a sentence
 
 
@@ -56,6 +57,7 @@ def merged(*parts: Control | None) -> Wish:
         ended_at=most("ended_at"),
         retried_as=most("retried_as") or "",
         no_retry=any(wish.no_retry for wish in wishes),
+        followed_until=most("followed_until"),
         note=most("note") or "",
     )
 

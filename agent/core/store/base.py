@@ -12,6 +12,8 @@ from agent.core.codec import R, Record
 from agent.core.errors import CorruptObjectError, StoreError
 
 BLOCK_BYTES = 1024 * 1024
+# Larger blocks make malloc give its pages back and fault them in again, at a cost in CPU time.
+RECEIVED_BYTES = 256 * 1024
 # A store keeps this many connections open, which is enough for every worker of one transfer.
 CONNECTIONS = 96
 # An object that fails its check is sent, or fetched, at most this many times.

@@ -19,6 +19,6 @@ def open_store(
     """`notify` is told why, when the store makes a call wait for long."""
     if not address.is_s3:
         return DirectoryStore(Path(address.url))
-    from agent.core.store.s3 import S3Store  # boto3 is slow to import
+    from agent.core.store.s3 import S3Store  # a folder needs no HTTP client
 
     return S3Store(address, clock, notify)

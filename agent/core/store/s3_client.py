@@ -1,85 +1,143 @@
-"""Makes S3 clients that suit RunPod, and that start quickly, since every command makes one."""
+"""Sends one signed request to a bucket. It makes no retries.
+
+boto3 is not used for this: importing it and making a client take longer than most commands, and
+its CPU time for each request bounds a transfer. docs/performance.md has the figures.
+"""
 
 from __future__ import annotations
 
-import gzip
-from datetime import datetime
-from email.utils import parsedate_to_datetime
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+import contextlib
+import functools
+import os
+import re
+import ssl
+import urllib.request
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+from xml.etree.ElementTree import ParseError
 
-import boto3
-import botocore.session
-import msgspec
-from botocore.config import Config
-from botocore.handlers import add_expect_header
-from botocore.loaders import JSONFileLoader, Loader
-from botocore.utils import parse_timestamp
+import certifi
+import urllib3
+from urllib3.util.ssl_ import create_urllib3_context
 
 from agent import USER_AGENT
-from agent.core.store.base import CONNECTIONS
+from agent.core.clock import Clock
+from agent.core.store.address import StoreAddress
+from agent.core.store.base import CONNECTIONS, Body
+from agent.core.store.s3_documents import Document, timestamp
+from agent.core.store.s3_faults import BrokenReplyError, ReplyError
+from agent.core.store.s3_signing import Signer
 
-if TYPE_CHECKING:
-    from mypy_boto3_s3 import S3Client
-
-    from agent.core.store.address import StoreAddress
-
-
-def open_session(address: StoreAddress) -> boto3.Session:
-    # The keys are passed in, so an AWS profile that the environment names is ignored.
-    core = botocore.session.Session({"profile": (None, None, None, None)})
-    core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
-    core.register_component("data_loader", _S3Loader(file_loader=_QuickFileLoader()))
-    keys = address.access_key, address.secret_key, address.session_token or None
-    return boto3.Session(*keys, botocore_session=core)
+CONNECT_TIMEOUT_S = 10
+_MAY_NAME_ANOTHER_REGION = (301, 302, 307, 400)
+_UNSIGNED_HEADERS = {"user-agent": USER_AGENT, "accept-encoding": "identity"}
 
 
-def connect(session: boto3.Session, address: StoreAddress, read_timeout_s: float) -> S3Client:
-    client = session.client(
-        "s3",
-        endpoint_url=address.endpoint or None,
-        region_name=address.region or "us-east-1",
-        config=Config(
-            connect_timeout=min(10, read_timeout_s),
-            read_timeout=read_timeout_s,
-            retries={"total_max_attempts": 1},
-            max_pool_connections=CONNECTIONS,
-            user_agent_extra=USER_AGENT,
-            # RunPod refuses aws-chunked checksums, and the engine hashes every byte anyway.
-            request_checksum_calculation="when_required",
-            response_checksum_validation="when_required",
-            s3={
-                "payload_signing_enabled": False,
-                "addressing_style": "path" if address.endpoint else "auto",
-            },
-        ),
-    )
-    # Waiting for "100 Continue" costs a round trip for every object and part.
-    client.meta.events.unregister("before-call.s3", add_expect_header)
-    return client
+class Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    data: bytes
+
+    def document(self) -> Document:
+        """A copy or an assembly can fail after the status 200 was sent."""
+        try:
+            document = Document(self.data)
+        except ParseError:
+            raise BrokenReplyError from None
+        if document.kind.lower() in ("error", "html"):
+            raise ReplyError(self.status, document.fields)
+        return document
 
 
-class _S3Loader(Loader):
-    def list_available_services(self, type_name: str) -> list[str]:
-        return ["s3"]  # this saves listing the folders of all the other services
+class _Route(NamedTuple):
+    signer: Signer
+    pool: urllib3.HTTPConnectionPool
+    before_path: str  # a proxy for plain HTTP is given the whole URL
 
 
-class _QuickFileLoader(JSONFileLoader):
-    """Parses botocore's megabytes of service descriptions with msgspec."""
+class S3Client:
+    """Keys are the bucket's own, and "" is the bucket. The clock is set by the replies' dates."""
 
-    def load_file(self, file_path: str) -> Any:
-        if (plain := Path(f"{file_path}.json")).is_file():
-            return msgspec.json.decode(plain.read_bytes())
-        if (packed := Path(f"{file_path}.json.gz")).is_file():
-            return msgspec.json.decode(gzip.decompress(packed.read_bytes()))
-        return None
+    def __init__(self, address: StoreAddress, clock: Clock, timeout_s: float) -> None:
+        self._address, self._clock, self._timeout_s = address, clock, timeout_s
+        self._route = _route_to(Signer(address, address.region or "us-east-1"))
+
+    def call(self, method: str, key: str = "", **request: Any) -> Reply:
+        """Like `open`, and reads the whole reply."""
+        reply = self.open(method, key, **request)
+        return Reply(reply.status, reply.headers, reply.read())
+
+    def open(
+        self,
+        method: str,
+        key: str,
+        query: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        body: Body | None = None,
+        size: int = 0,
+        timeout_s: float = 0,
+        may_move: bool = True,
+    ) -> urllib3.BaseHTTPResponse:
+        """Returns a success with its body unread, or raises one of `s3_faults.FAULTS`."""
+        signer, pool, before_path = self._route
+        path, sent = signer.sign(method, key, query or {}, headers or {})
+        if method in ("PUT", "POST"):
+            sent["content-length"] = str(size)
+        if body:
+            body.seek(0)
+        read_s, asked_at = timeout_s or self._timeout_s, self._clock.time()
+        reply = pool.urlopen(
+            method,
+            before_path + path,
+            body,  # type: ignore[arg-type]  # it needs only `read`
+            sent | _UNSIGNED_HEADERS,
+            retries=False,
+            redirect=False,
+            assert_same_host=False,
+            timeout=urllib3.Timeout(connect=min(CONNECT_TIMEOUT_S, read_s), read=read_s),
+            preload_content=False,
+            decode_content=False,
+            enforce_content_length=True,
+        )
+        # A server's error may be the page of some proxy, whose clock is not the store's.
+        if reply.status < 500 and (date := timestamp(reply.headers.get("Date", ""))):
+            self._clock.hear(date, asked_at)
+        if reply.status < 300:
+            return reply
+        said: Mapping[str, str] = {}
+        with contextlib.suppress(ParseError):
+            said = Document(reply.read()).fields
+        home = reply.headers.get("x-amz-bucket-region") or said.get("Region", "")
+        is_elsewhere = home != signer.region and re.fullmatch(r"[\w-]+", home, re.ASCII)
+        if may_move and is_elsewhere and reply.status in _MAY_NAME_ANOTHER_REGION:
+            self._route = _route_to(Signer(self._address, home))
+            return self.open(method, key, query, headers, body, size, timeout_s, may_move=False)
+        raise ReplyError(reply.status, said)
 
 
-def _parse_time(text: str) -> datetime:
-    """botocore's own parser takes a fifth of the CPU time of a whole request."""
-    try:
-        if text.endswith("Z"):
-            return datetime.fromisoformat(f"{text[:-1]}+00:00")
-        return parsedate_to_datetime(text)
-    except (TypeError, ValueError):
-        return parse_timestamp(text)
+def _route_to(signer: Signer) -> _Route:
+    scheme, host = urlsplit(signer.origin)[:2]
+    options: dict[str, Any] = {"maxsize": CONNECTIONS}
+    if scheme == "https":
+        own = os.environ.get("AWS_CA_BUNDLE") or os.environ.get("REQUESTS_CA_BUNDLE")
+        options["ssl_context"] = _tls_context(own or certifi.where())
+    proxy = urllib.request.getproxies().get(scheme)
+    if not proxy or urllib.request.proxy_bypass(host):
+        return _Route(signer, urllib3.PoolManager(**options).connection_from_url(signer.origin), "")
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    login = unquote(urllib3.util.parse_url(proxy).auth or "")
+    options["proxy_headers"] = urllib3.make_headers(proxy_basic_auth=login or None)
+    pool = urllib3.ProxyManager(proxy, **options).connection_from_url(signer.origin)
+    return _Route(signer, pool, signer.origin if scheme == "http" else "")
+
+
+@functools.cache
+def _tls_context(authorities: str) -> ssl.SSLContext:
+    """All connections share it, since reading the certificates takes longer than a handshake."""
+    context = create_urllib3_context()
+    if os.path.isdir(authorities):
+        context.load_verify_locations(capath=authorities)
+    else:
+        context.load_verify_locations(authorities)
+    return context

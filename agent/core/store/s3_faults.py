@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import http.client
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
 
 import urllib3.exceptions
-from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
-from botocore.parsers import ResponseParserError
 
 from agent.core.errors import (
     CorruptObjectError,
@@ -20,18 +17,20 @@ from agent.core.errors import (
 )
 
 
-class ShortBodyError(Exception):
-    """A reply ended before its last byte."""
+class BrokenReplyError(Exception):
+    """A reply ended before its last byte, or cannot be read."""
 
 
-FAULTS = (
-    BotoCoreError,
-    ClientError,
-    ResponseParserError,
-    ShortBodyError,
-    http.client.HTTPException,
-    urllib3.exceptions.HTTPError,
-)
+class ReplyError(Exception):
+    """The store answered with an error. An answer to HEAD has a status and no code."""
+
+    def __init__(self, status: int, fields: Mapping[str, str]) -> None:
+        self.status, self.code = status, fields.get("Code", "")
+        self.says_not_found = "not found" in fields.get("Message", "").lower()
+        super().__init__(f"{status} {self.code}".strip())
+
+
+FAULTS = (BrokenReplyError, ReplyError, http.client.HTTPException, urllib3.exceptions.HTTPError)
 
 _CHECK_KEYS = "Check the S3 access key and secret; RunPod's are not its API key."
 _FULL = "The store is full. Free space with `launcher rm`, or grow the volume."
@@ -50,55 +49,37 @@ _TRANSIENT_CODES = ("RequestTimeout", "IncompleteBody", "BadDigest")
 _REFUSALS = (400, 403, 405, 409, 413, 414, 415, 422)
 
 
-def status_of(error: BaseException | None) -> int:
-    if not isinstance(error, ClientError):
-        return 0
-    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-
-
-def _code_of(error: BaseException) -> str:
-    return error.response.get("Error", {}).get("Code", "") if isinstance(error, ClientError) else ""
+def status_of(error: BaseException) -> int:
+    return error.status if isinstance(error, ReplyError) else 0
 
 
 def is_missing(error: BaseException) -> bool:
     """RunPod says so with InvalidArgument, a code that also has its usual meaning there."""
-    if not isinstance(error, ClientError):
+    if not isinstance(error, ReplyError):
         return False
-    if _code_of(error) == "InvalidArgument":
-        return "not found" in error.response["Error"].get("Message", "").lower()
-    return status_of(error) == 404 and _code_of(error) != "NoSuchBucket"
+    if error.code == "InvalidArgument":
+        return error.says_not_found
+    return error.status == 404 and error.code != "NoSuchBucket"
 
 
-def may_mean_missing(error: BaseException) -> bool:
-    """Whether only a listing can tell. An answer to HEAD has a status and no code."""
-    is_vague = status_of(error) == 403 or _code_of(error) in ("400", "InvalidArgument")
+def may_mean_missing(error: ReplyError) -> bool:
+    """Whether only a listing can tell."""
+    is_bare_400 = error.status == 400 and not error.code
+    is_vague = error.status == 403 or is_bare_400 or error.code == "InvalidArgument"
     return is_vague and not is_missing(error)
 
 
 def is_transient(error: BaseException) -> bool:
-    if not isinstance(error, ClientError):
-        return isinstance(error, FAULTS) and not isinstance(error, ParamValidationError)
-    status, code = status_of(error), _code_of(error)
-    if code in _FINAL_ADVICE or is_missing(error):
+    if not isinstance(error, ReplyError):
+        return isinstance(error, FAULTS)
+    if error.code in _FINAL_ADVICE or is_missing(error):
         return False
     # RunPod refuses valid keys now and then, and its proxy answers 520 and 524.
     return (
-        (status >= 500 and status != 501)
-        or status in (200, 401, 403, 408, 429)
-        or code in _TRANSIENT_CODES
+        (error.status >= 500 and error.status != 501)
+        or error.status in (200, 401, 403, 408, 429)
+        or error.code in _TRANSIENT_CODES
     )
-
-
-def answer_to(request: Callable[[], Any]) -> str:
-    try:
-        return str(request()["ResponseMetadata"]["HTTPStatusCode"])
-    except FAULTS as error:
-        return _status_and_code(error) if status_of(error) else type(error).__name__
-
-
-def _status_and_code(error: BaseException) -> str:
-    status, code = status_of(error), _code_of(error)
-    return f"{status} {code}".strip() if code != str(status) else code
 
 
 def explain(error: BaseException, store: str, key: str) -> StoreError:
@@ -107,7 +88,7 @@ def explain(error: BaseException, store: str, key: str) -> StoreError:
     Its message uses only the status and the code, because a server's own message can quote the
     access key.
     """
-    status, code = status_of(error), _code_of(error)
+    status, code = status_of(error), error.code if isinstance(error, ReplyError) else ""
     if code in ("NoSuchUpload", "InvalidPart"):
         return UploadGoneError(f"{store} lost the multipart upload of {key}.")
     if is_missing(error):
@@ -120,9 +101,8 @@ def explain(error: BaseException, store: str, key: str) -> StoreError:
             "Check the endpoint and the network, then try again."
         )
     usual = _CHECK_KEYS if status in (401, 403) else "Try again later." if status >= 500 else ""
-    answer = _status_and_code(error)
     advice = _FINAL_ADVICE.get(code, usual)
-    message = f"{store} answered {answer} for {key or 'its listing'}. {advice}".strip()
+    message = f"{store} answered {error} for {key or 'its listing'}. {advice}".strip()
     if advice == _FULL or status == 507:
         return StoreFullError(message)
     is_refusal = code not in _FINAL_ADVICE and code not in _TRANSIENT_CODES and status in _REFUSALS

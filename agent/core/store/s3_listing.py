@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from agent.core.clock import Clock
 from agent.core.errors import StoreError
 from agent.core.store.base import Stored
+from agent.core.store.s3_documents import Document, timestamp
 
 # RunPod repeats a page while it computes the checksums of files that were written on the mount.
 PAUSES_S = (0.25, 1, 2, 4, 8, 15, 30, 30, 30, 30, 30)
 NOTIFY_FROM_PAUSE_S = 4
 RUNPOD_STAGING = ".s3compat_uploads/"
-
-Page = Mapping[str, Any]
 
 
 class RepeatedPageError(StoreError):
@@ -26,7 +24,7 @@ class RepeatedPageError(StoreError):
 class Listing:
     """The keys that begin with `start`. Like `start`, they lack the store's own prefix."""
 
-    ask: Callable[..., Page]  # takes the continuation token, if there is one, by its S3 name
+    ask: Callable[[str], Document]  # takes the continuation token, or "" for the first page
     store_name: str
     store_prefix: str
     start: str
@@ -57,7 +55,7 @@ class Listing:
         wanted, cut = self.store_prefix + self.start, len(self.store_prefix)
         tokens: set[str] = set()
         seen: set[str] = set()
-        page = self.ask()
+        page = self.ask("")
         while True:
             before = len(seen)
             for item in _items(page):
@@ -65,10 +63,10 @@ class Listing:
                 if is_wanted and item.key not in seen:
                     yield item._replace(key=item.key[cut:])
                 seen.add(item.key)
-            if not page.get("IsTruncated") or len(seen) >= most_keys:
+            if not page.is_truncated or len(seen) >= most_keys:
                 return
-            token = page.get("NextContinuationToken")
-            only_repeats = bool(tokens and page.get("Contents")) and len(seen) == before
+            token = page.fields.get("NextContinuationToken")
+            only_repeats = tokens and len(seen) == before and page.rows("Contents")
             if not token or token in tokens or only_repeats:
                 raise RepeatedPageError(
                     f"{self.store_name} repeats a page when listing {self._what}, so the list "
@@ -77,20 +75,16 @@ class Listing:
                     "send the tree with `launcher upload`, which needs no list."
                 )
             tokens.add(token)
-            page = self.ask(ContinuationToken=token)
+            page = self.ask(token)
 
     @property
     def _what(self) -> str:
         return self.start or "its root"
 
 
-def _items(page: Page) -> Iterator[Stored]:
-    for folder in page.get("CommonPrefixes", []):
+def _items(page: Document) -> Iterator[Stored]:
+    for folder in page.rows("CommonPrefixes"):
         yield Stored(folder["Prefix"], 0, "", 0)
-    for item in page.get("Contents", []):
-        yield as_stored(item["Key"], item["Size"], item)
-
-
-def as_stored(key: str, size: int, reply: Page) -> Stored:
-    modified = reply.get("LastModified")
-    return Stored(key, size, reply.get("ETag", ""), modified.timestamp() if modified else 0)
+    for row in page.rows("Contents"):
+        modified = timestamp(row.get("LastModified", ""))
+        yield Stored(row["Key"], int(row["Size"]), row.get("ETag", ""), modified)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from agent.core.store import s3_faults
 from agent.core.store.base import Version
+from agent.core.store.s3_client import Reply, S3Client
+from agent.core.store.s3_documents import Document
 
-if TYPE_CHECKING:
-    from mypy_boto3_s3 import S3Client
-
+_ID = "x-amz-version-id"
 _UNVERSIONED = (None, "", "null")
 
 
@@ -27,8 +27,8 @@ class OwnVersions:
     anyone else's version. A failure here never fails the write.
     """
 
-    def __init__(self, client: S3Client, at: Callable[[str], dict[str, Any]]) -> None:
-        self._client, self._at = client, at
+    def __init__(self, client: S3Client, store_prefix: str) -> None:
+        self._client, self._prefix = client, store_prefix
         self._lock = threading.Lock()
         self._written: dict[str, list[Written]] = {}
         self._are_kept: bool | None = None  # whether an id really names one version
@@ -39,18 +39,16 @@ class OwnVersions:
         with self._lock:
             return list(self._written.get(key, ()))
 
-    def after_write(
-        self, key: str, replaced: list[Written], reply: Mapping[str, Any], size: int
-    ) -> None:
-        if (new := reply.get("VersionId")) in _UNVERSIONED or self._are_kept is False:
+    def after_write(self, key: str, replaced: list[Written], reply: Reply, size: int) -> None:
+        if (new := reply.headers.get(_ID)) in _UNVERSIONED or self._are_kept is False:
             return
         with self._lock:
             self._written.setdefault(key, []).append(Written(str(new), size))
         self._remove(key, [old for old in replaced if old.id != new])
 
-    def after_delete(self, key: str, replaced: list[Written], reply: Mapping[str, Any]) -> None:
+    def after_delete(self, key: str, replaced: list[Written], reply: Reply) -> None:
         """The marker stays, since without it an older version would show again."""
-        if reply.get("DeleteMarker"):
+        if left_a_marker(reply):
             self._are_kept = True
         self._remove(key, replaced)
 
@@ -59,7 +57,7 @@ class OwnVersions:
             stuck_bytes = 0
             try:
                 if self._is_kept(key, version):
-                    self._client.delete_object(**self._at(key), VersionId=version.id)
+                    self._ask("DELETE", key, version)
             except s3_faults.FAULTS as error:
                 status = s3_faults.status_of(error)
                 if not 400 <= status < 500 or status in (408, 429):
@@ -78,23 +76,49 @@ class OwnVersions:
         """
         if self._are_kept is None:
             try:
-                reply = self._client.head_object(**self._at(key), VersionId=version.id)
+                reply = self._ask("HEAD", key, version)
             except s3_faults.FAULTS as error:
                 if s3_faults.status_of(error) not in (400, 501):
                     raise
                 self._are_kept = False
             else:
-                self._are_kept = reply.get("VersionId") == version.id
+                self._are_kept = reply.headers.get(_ID) == version.id
         return self._are_kept
 
+    def _ask(self, method: str, key: str, version: Written) -> Reply:
+        return self._client.call(method, self._prefix + key, query={"versionId": version.id})
 
-def versions_in(page: Mapping[str, Any], store_prefix: str) -> Iterator[Version]:
-    for item in (*page.get("Versions", []), *page.get("DeleteMarkers", [])):
-        yield Version(
-            key=item["Key"].removeprefix(store_prefix),
-            id=item["VersionId"],
-            size=item.get("Size", 0),
-            version=item.get("ETag", ""),
-            is_latest=item["IsLatest"],
-            is_marker="Size" not in item,
-        )
+
+def left_a_marker(deletion: Reply) -> bool:
+    return deletion.headers.get("x-amz-delete-marker") == "true"
+
+
+def list_versions(client: S3Client, store_prefix: str, start: str) -> list[Version]:
+    query = {"versions": "", "prefix": store_prefix + start, "encoding-type": "url"}
+    found: list[Version] = []
+    while True:
+        page = client.call("GET", query=query).document()
+        found += _versions_in(page, store_prefix)
+        markers = {
+            "key-marker": page.fields.get("NextKeyMarker", ""),
+            "version-id-marker": page.fields.get("NextVersionIdMarker", ""),
+        }
+        if not page.is_truncated:
+            return [version for version in found if version.key.startswith(start)]
+        following = query | {name: at for name, at in markers.items() if at}
+        if following == query:
+            raise s3_faults.BrokenReplyError
+        query = following
+
+
+def _versions_in(page: Document, store_prefix: str) -> Iterator[Version]:
+    for kind in ("Version", "DeleteMarker"):
+        for row in page.rows(kind):
+            yield Version(
+                key=row["Key"].removeprefix(store_prefix),
+                id=row["VersionId"],
+                size=int(row.get("Size") or 0),
+                version=row.get("ETag", ""),
+                is_latest=row["IsLatest"] == "true",
+                is_marker=kind == "DeleteMarker",
+            )

@@ -14,7 +14,7 @@ import urllib3.exceptions
 from agent import USER_AGENT
 from agent.core.clock import SYSTEM_CLOCK, Clock
 from agent.core.errors import CorruptObjectError, MissingObjectError, StoreError
-from agent.core.store.base import BLOCK_BYTES, CONNECTIONS, Stored
+from agent.core.store.base import CONNECTIONS, RECEIVED_BYTES, Stored
 
 T = TypeVar("T")
 
@@ -132,4 +132,4 @@ _FAULTS = (requests.RequestException, urllib3.exceptions.HTTPError, _TransientEr
 def _blocks(reply: requests.Response) -> Iterator[bytes]:
     """Yields the bytes undecoded, since some servers label a .gz file with Content-Encoding."""
     reply.raw.enforce_content_length = True
-    return iter(reply.raw.stream(BLOCK_BYTES // 4, decode_content=False))
+    return iter(reply.raw.stream(RECEIVED_BYTES, decode_content=False))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
@@ -14,6 +17,7 @@ from agent.core.store.base import Store, load, put_confirmed
 from agent.core.transfer.hashing import chunk_spans, hash_bytes
 
 Kind = Literal["file", "dir", "link"]
+ENCODED_AT_ONCE = 5000
 
 
 class Entry(msgspec.Struct, omit_defaults=True, gc=False):
@@ -32,6 +36,10 @@ class Entry(msgspec.Struct, omit_defaults=True, gc=False):
     version: str = ""  # the object's version when it was confirmed
     pieces: tuple[Entry, ...] = ()  # for a file that was appended to: its objects, in order
     writer: str = ""  # in a cluster, the run and node whose job wrote it
+
+    def __post_init__(self) -> None:
+        if self.offset:  # the thousands of files in one pack then share these two in memory
+            self.key, self.version = sys.intern(self.key), sys.intern(self.version)
 
     @property
     def keys(self) -> list[str]:
@@ -70,12 +78,31 @@ class Manifest(Record, kw_only=True):
     entries: list[Entry]
 
 
+def compressed(manifest: Manifest, entries: Iterable[Entry]) -> bytes:
+    """Like `codec.encode` of the manifest with these entries, which are never all in memory."""
+    head, _, tail = msgspec.json.encode(manifest).partition(b"[]")
+    packer, rest = zlib.compressobj(codec.GZIP_LEVEL, wbits=codec.GZIP_WBITS), iter(entries)
+    pieces, comma = [packer.compress(head + b"[")], b""
+    while some := list(itertools.islice(rest, ENCODED_AT_ONCE)):
+        pieces.append(packer.compress(comma + msgspec.json.encode(some)[1:-1]))
+        comma = b","
+    return b"".join([*pieces, packer.compress(b"]" + tail), packer.flush()])
+
+
 def pin(store: Store, entries: Iterable[Entry]) -> str:
     """Store a manifest under its own hash, where nothing replaces it, and return the key."""
-    data = codec.encode(Manifest(entries=sorted(entries, key=lambda e: e.path)), ".gz")
+    return pin_sorted(store, sorted(entries, key=by_path))
+
+
+def pin_sorted(store: Store, entries: Iterable[Entry]) -> str:
+    data = compressed(Manifest(entries=[]), entries)
     key = layout.manifest(hash_bytes(data))
     put_confirmed(store, key, data)
     return key
+
+
+def by_path(entry: Entry) -> str:
+    return entry.path
 
 
 def read_entries(store: Store, key: str) -> list[Entry]:

@@ -124,14 +124,16 @@ class Pull:
         pieces = [data[m.offset - start : m.offset - start + m.size] for m in members]
         if any(hash_bytes(piece) != m.hash for m, piece in zip(members, pieces)):
             raise self._mismatch(key)
-        partial_name = PARTIAL_PREFIX + key.rpartition("/")[2]
-        with self._workers.small_files_lock:
-            for member, piece in zip(members, pieces):
-                partial = f"{self._local(member).rpartition('/')[0]}/{partial_name}"
-                with _open_partial(partial, os.O_TRUNC) as descriptor:
-                    _write(descriptor, piece, 0)
-                    self._put_in_place(descriptor, partial, member)
+        self._workers.in_turn(self._write_all, key, members, pieces)
         self.progress.advance(sum(member.size for member in members))
+
+    def _write_all(self, key: str, members: Sequence[Entry], pieces: Sequence[memoryview]) -> None:
+        partial_name = PARTIAL_PREFIX + key.rpartition("/")[2]
+        for member, piece in zip(members, pieces):
+            partial = f"{self._local(member).rpartition('/')[0]}/{partial_name}"
+            with _open_partial(partial, os.O_TRUNC) as descriptor:
+                _write(descriptor, piece, 0)
+                self._put_in_place(descriptor, partial, member)
 
     def _pull_file(self, entry: Entry) -> None:
         if self._is_here(entry, may_read=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -65,7 +66,8 @@ class Push:
         files = [source for source in sources if source.entry.kind == "file"]
         self.entries.update((s.entry.path, s.entry) for s in sources if s.entry.kind != "file")
         self.progress.total_bytes += sum(source.entry.size for source in files)
-        self._earlier = {} if self.force else {**self.known, **self.journal.sent}
+        resumed = {**self.known, **self.journal.sent} if self.journal.sent else self.known
+        self._earlier = {} if self.force else resumed
         try:
             with Workers(self.progress) as self._workers:
                 self._sender = Sender(
@@ -154,7 +156,7 @@ class Push:
         return None
 
     def _read_changed(self, batch: Sequence[Source]) -> tuple[list[Entry], bytes]:
-        members, pieces, unchanged, offset = [], [], [], 0
+        members, unchanged, pack = [], [], io.BytesIO()
         for source in batch:
             try:
                 data = read_whole(source)
@@ -166,15 +168,13 @@ class Push:
             if held := self._held(source, digest):
                 unchanged.append(held)
             else:
-                members.append(replace(source.entry, hash=digest, offset=offset))
-                pieces.append(data)
-                offset += len(data)
+                members.append(replace(source.entry, hash=digest, offset=pack.tell()))
+                pack.write(data)
         self._skip(unchanged)
-        return members, b"".join(pieces)
+        return members, pack.getvalue()
 
     def _push_pack(self, batch: Sequence[Source]) -> None:
-        with self._workers.small_files_lock:
-            members, data = self._read_changed(batch)
+        members, data = self._workers.in_turn(self._read_changed, batch)
         if self.dry_run:
             self.progress.moved.extend(members)
         elif members:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
@@ -28,7 +27,8 @@ class Workers:
         self.packs = ThreadPoolExecutor(PACK_WORKERS)
         self._chunks = ThreadPoolExecutor(CHUNK_WORKERS)
         # Threads that make many quick system calls at once spend their time trading the GIL.
-        self.small_files_lock = threading.Lock()
+        # And malloc keeps for each thread as much as that has ever needed.
+        self._small_files = ThreadPoolExecutor(1)
         self._progress = progress
         self._tasks: list[Future[None]] = []
         self._store_failures: list[str] = []
@@ -39,7 +39,7 @@ class Workers:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind:
             self._progress.cancel()
-        for pool in (self.files, self.packs, self._chunks):
+        for pool in (self.files, self.packs, self._chunks, self._small_files):
             # A request left in flight could land after a later transfer's.
             pool.shutdown(wait=kind is not KeyboardInterrupt, cancel_futures=True)
 
@@ -53,6 +53,10 @@ class Workers:
         for task in self._tasks:
             task.result()
         self._tasks.clear()
+
+    def in_turn(self, task: Callable[..., U], *args: Any) -> U:
+        """Run a task that reads or writes many small files, in the one thread for those."""
+        return self._small_files.submit(task, *args).result()
 
     def each_chunk(self, task: Callable[[T], U], items: Iterable[T]) -> list[U]:
         """Map in parallel. No chunk is still running when this returns or raises."""

@@ -1,5 +1,6 @@
 import click
 
+from launcher.api.building import requirements_to_bake
 from launcher.cli.options import current_project, json_option, project_options
 from launcher.image.publish import publish_image
 from launcher.terminal.output import echo, print_json
@@ -16,9 +17,11 @@ from launcher.terminal.output import echo, print_json
 def build_push(tag: str | None, pull: bool, no_push: bool, as_json: bool, **flags: object) -> None:
     """Build the image on your base, push it and remember its digest.
 
-    Code and data are not in the image, so editing them needs no new build.
+    It holds the agent and `requirements`, but no code or data, so an edit needs no new build.
     """
-    published = publish_image(current_project(), flags, tag, pull, push=not no_push)
+    project = current_project()
+    requirements = requirements_to_bake(project)
+    published = publish_image(project, flags, tag, pull, not no_push, requirements)
     if as_json:
         print_json(published)
     else:

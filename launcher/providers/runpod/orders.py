@@ -92,7 +92,7 @@ class RunPodOrders:
         _, credential, facts = self._image(order)
         credential.create()
         if not facts.has_agent:
-            bootstrap.put_agent(self._project.store)
+            bootstrap.put_agent(self._project, order.settings)
 
     def templates(self) -> list[Template]:
         rows = self._api.list_all("/templates", "templates")
@@ -154,7 +154,7 @@ class RunPodOrders:
         if settings.pod.ssh:  # nothing listens there until `launcher ssh` asks
             container |= {"ports": ["22/tcp"], "startSsh": True}
         if not facts.has_agent:
-            container["env"] |= bootstrap.variables(settings.env)
+            container["env"] |= bootstrap.variables(settings)
             # A bare `args` would only be the CMD, which the image's ENTRYPOINT can swallow.
             container |= {"entrypoint": bootstrap.START[:2], "cmd": bootstrap.START[2:]}
         elif "templateId" in container and facts.entrypoint:  # the template may have its own

@@ -106,7 +106,7 @@ class VastProvider:
                 f"The image is private: the Vast host gets your login to {login.host} to pull it."
             )
         if not facts.has_agent:
-            bootstrap.put_agent(self._project.store)
+            bootstrap.put_agent(self._project, order.settings)
 
     def create(self, request: Request) -> Pod:
         assert request.offer
@@ -228,7 +228,7 @@ class VastProvider:
                 raise ConfigError("Vast cannot take a registry login with a space. Use a token.")
             container["image_login"] = f"-u {login.username} -p {login.password} {login.host}"
         if not facts.has_agent:
-            container["env"] = bootstrap.variables(settings.env, MAX_VALUE_CHARACTERS)
+            container["env"] = bootstrap.variables(settings, MAX_VALUE_CHARACTERS)
             container |= {"onstart": bootstrap.START[0], "args": bootstrap.START[1:]}
         return container, facts
 

@@ -3,6 +3,7 @@
 import io
 import shutil
 import tarfile
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from agent.core.transfer.hashing import hash_bytes
 from agent.core.transfer.manifest import Entry, pin
 from agent.core.transfer.progress import Progress
 from agent.inputs.lent_project import LentProject
-from agent.inputs.setup_terms import seems_to_build
+from agent.inputs.setup_terms import seems_to_build, setup_terms
 from tests.support.memory_store import MemoryStore
 from tests.support.user import files_of
 
@@ -134,3 +135,10 @@ def test_leftovers_under_outputs_paths_go_too(pod):
 )
 def test_a_setup_that_builds_the_code_is_recognised(setup, builds):
     assert seems_to_build(replace(SPEC, setup=setup)) == builds
+
+
+@pytest.mark.parametrize("file", ["deps.txt", "my lists/deps.txt", "deps (gpu).txt"])
+def test_an_edit_to_the_requirements_counts_whatever_their_name(file):
+    spec = SimpleNamespace(requirements=file, setup=None, params={})
+    before, after = (setup_terms(spec, {}, {file: Entry(file, hash=h)}) for h in "ab")
+    assert before != after

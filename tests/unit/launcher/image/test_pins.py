@@ -6,10 +6,10 @@ from importlib import metadata
 
 import pytest
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from launcher.image import bootstrap
-from tests.support.memory_store import MemoryStore
+from launcher.image.wheels import pinned_wheels
 from tests.support.processes import REPOSITORY
 
 TESTED_PYTHON = "3.11"
@@ -28,9 +28,7 @@ def for_python(text, python):
 @pytest.fixture(scope="module")
 def pins():
     """As a stock image gets them."""
-    bootstrap.put_agent(store := MemoryStore())
-    (bundle,) = store.contents().values()
-    return zipfile.ZipFile(io.BytesIO(bundle)).read("requirements.txt").decode()
+    return zipfile.ZipFile(io.BytesIO(bootstrap._agent())).read("requirements.txt").decode()
 
 
 @pytest.mark.parametrize("python", [f"3.{minor}" for minor in range(9, 16)])
@@ -39,6 +37,13 @@ def test_every_python_has_one_version_of_each_package_within_its_bounds(pins, py
     assert {pin.operator for pin in pinned.values()} == {"=="}
     bounds = for_python((REPOSITORY / "docker/requirements.txt").read_text(), python)
     assert [name for name, bound in bounds.items() if pinned[name].version not in bound] == []
+
+    files = [
+        parse_wheel_filename(wheel.name) for wheel in pinned_wheels() if python in wheel.pythons
+    ]
+    assert sorted((name, str(version)) for name, version, *_ in files) == sorted(
+        (name, pin.version) for name, pin in pinned.items()
+    ), "renew docker/wheels.lock"
 
 
 def test_the_pins_are_those_of_the_tests_and_leave_nothing_to_pip(pins):

@@ -17,18 +17,18 @@ def config_for(world, files):
 
 
 @pytest.mark.parametrize(
-    ("files", "command", "setup", "base"),
+    ("files", "command", "requirements", "base"),
     [
         (
             {"requirements.txt": "Torch==2.4\r\n", "eval.py": MAIN, "scripts/train_lm.py": MAIN},
             "python scripts/train_lm.py",
-            "pip install -r requirements.txt",
+            "requirements.txt",
             TORCH_IMAGE,
         ),
         (
             {"uv.lock": "", ".python-version": "3.13\n", "main.py": "import torch"},
-            "uv run --no-sync python main.py",
-            "(command -v uv || pip install uv) && uv sync --frozen",
+            "python main.py",
+            "uv.lock",
             "python:3.13",
         ),
         (
@@ -38,7 +38,7 @@ def config_for(world, files):
                 "src/lm/train.py": MAIN + "'--save_dir', '--ckpt-dir'",
             },
             "env PYTHONPATH=src python -m lm.train --save_dir {output} --ckpt-dir {checkpoints}",
-            "pip install 'a>=1'",
+            "pyproject.toml",
             "python:3.11-slim",
         ),
         (
@@ -51,9 +51,10 @@ def config_for(world, files):
         ({"pyproject.toml": "[broken"}, "python train.py --out {output}", None, "python:3.12-slim"),
     ],
 )
-def test_the_config_fits_the_project(world, files, command, setup, base):
+def test_the_config_fits_the_project(world, files, command, requirements, base):
     config = config_for(world, files)
-    assert (config["command"], config.get("setup")) == (command, setup)
+    assert (config["command"], config.get("requirements")) == (command, requirements)
+    assert "setup" not in config
     assert config["image"] == {"base": base}
 
 

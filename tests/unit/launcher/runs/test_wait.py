@@ -2,9 +2,11 @@ import pytest
 
 from agent.core import layout
 from agent.core.errors import StoreError
+from agent.core.records.log import PROMPT_FOR_S
 from agent.core.store.base import put_bytes
 from launcher.base.errors import WaitTimeoutError
 from launcher.runs.wait import SELF_TERMINATION_S, wait_for_pods_to_go, wait_for_runs
+from launcher.runs.wishes import read_wishes
 from tests.support.simulated_agent import FAILED
 
 
@@ -65,3 +67,30 @@ def test_a_held_pod_is_not_waited_for(world):
     began = world.clock.monotonic()
     assert wait_for_pods_to_go(world.fleet, [world.status(run)])[0].pod_state == "running"
     assert world.clock.monotonic() == began
+
+
+def test_a_key_that_only_reads_is_not_tried_for_every_run(world, monkeypatch):
+    runs, tries = world.spawn_all("A", "B", "C"), []
+
+    def refuse(*_):
+        tries.append(world.clock.now())
+        raise StoreError("403")
+
+    monkeypatch.setattr("launcher.runs.logs.state_wish", refuse)
+    with pytest.raises(WaitTimeoutError):
+        wait_for_runs(world.fleet, runs, len, timeout_s=400)
+    assert len(tries) == 2
+
+
+@pytest.mark.parametrize(("follows", "wishes"), [(True, 2), (False, 0)])
+def test_who_follows_a_log_tells_the_agent_now_and_then(world, follows, wishes):
+    run = world.spawn()
+    records, started_at = world.fleet.records(run.run_id), world.clock.now()
+    world.clock.after(PROMPT_FOR_S / 2, lambda: early.append(records.control()))
+    early, beating = [], world.agent(run)
+    world.clock.after(3700, beating.finish)
+    wait_for_runs(world.fleet, [run], len if follows else None)
+    assert early == [None]
+    assert len(world.store.contents(f"runs/{run.run_id}/wishes/")) == wishes
+    until = read_wishes(records).followed_until or started_at
+    assert (until > world.clock.now()) == follows

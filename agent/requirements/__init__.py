@@ -1,0 +1,1 @@
+"""Installs the job's `requirements` with uv, in a pod or in an image that is being built."""

@@ -1,0 +1,69 @@
+"""Checks the file that `requirements` names, before a pod is paid to find fault with it."""
+
+import contextlib
+import posixpath
+import re
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from launcher.base.errors import ConfigError
+from launcher.image.shell_steps import read_text
+from launcher.image.wheels import pinned_wheels
+
+_FOR_OTHER_TOOLS = {
+    "environment.yml": "conda env update -f environment.yml",
+    "environment.yaml": "conda env update -f environment.yaml",
+    "poetry.lock": "poetry install",
+    "pdm.lock": "pdm sync",
+    "pipfile": "pipenv install --system",
+    "pipfile.lock": "pipenv install --system",
+}
+
+
+def check_requirements(root: Path, requirements: str, is_sent: Callable[[str], bool]) -> None:
+    folder, name = posixpath.split(requirements)
+    if command := _FOR_OTHER_TOOLS.get(name.lower()):
+        raise ConfigError(
+            f"`requirements` takes a file for pip, pyproject.toml or uv.lock, and not {name}. "
+            f"Put `{command}` in `setup`."
+        )
+    is_project = name in ("pyproject.toml", "uv.lock")
+    _require_our_uv(root / folder if is_project else root)
+    beside = [posixpath.join(folder, "pyproject.toml")] if name == "uv.lock" else []
+    for path in (requirements, *beside):
+        if not (root / path).is_file():
+            raise ConfigError(
+                f"`requirements` needs {path}, which is no file in {root}. It names one file. "
+                "A command goes in `setup`."
+            )
+        if not is_sent(path):
+            raise ConfigError(
+                f"`requirements` needs {path}, which no pod gets. Check its letter case, or if it "
+                f'is ignored, add "!{path}" to `exclude`.'
+            )
+        if posixpath.basename(path) in ("pyproject.toml", "uv.lock"):
+            try:
+                tomllib.loads((root / path).read_text("utf-8-sig"))
+            except (tomllib.TOMLDecodeError, UnicodeError) as error:
+                raise ConfigError(f"{path} is not valid UTF-8 TOML: {error}.") from None
+
+
+def _require_our_uv(folder: Path) -> None:
+    ours = next(wheel.version for wheel in pinned_wheels() if wheel.package == "uv")
+    for file in (folder / "uv.toml", folder / "pyproject.toml"):
+        found = re.search(r"""(?m)^\s*required-version\s*=\s*["'](.+)["']""", _uv_table(file))
+        wanted = found and re.sub(r"^(?=\d)", "==", found[1].strip())
+        with contextlib.suppress(InvalidSpecifier):
+            if wanted and ours not in SpecifierSet(wanted):
+                raise ConfigError(
+                    f"{file} asks for uv {wanted}, and `requirements` are installed with {ours}. "
+                    "Widen its required-version, or install with your own uv in `setup`."
+                )
+
+
+def _uv_table(file: Path) -> str:
+    text = read_text(file)
+    return text if file.name == "uv.toml" else text.partition("[tool.uv]")[2].partition("\n[")[0]
