@@ -1,5 +1,6 @@
 """Puts the agent's packages in the store, so that a stock image needs no package index."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -49,6 +50,8 @@ def pinned_wheels() -> list[Wheel]:
 
 def put_wheels(store: Store, with_uv: bool, reporter: Reporter) -> None:
     """The pod checks each against its hash, and turns to pip if one is wrong or missing."""
+    if os.environ.get("PIP_NO_INDEX") in ("1", "true") and not os.environ.get("PIP_FIND_LINKS"):
+        return  # this machine has nowhere to get them from
     listed = {item.key for item in store.glance(layout.agent_wheel("").rstrip("/"), MAX_LISTED)}
     lacking = [
         wheel

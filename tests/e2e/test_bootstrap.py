@@ -32,8 +32,8 @@ def wheels_here():
 
 @pytest.fixture
 def stocked(user, runpod, s3, volume, wheels_here):
+    user.reach_package_index()
     if not wheels_here:
-        user.reach_package_index()
         runpod.will_start = lambda request: False
         said = user.run("spawn", "--models", "first", "--detach", "--", "true").stderr
         assert "Storing the agent's packages" in said

@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import psutil
+
 from agent.core.records import pod_env
 from agent.core.store.address import SECRET_VARIABLES
 from tests.support.processes import REPOSITORY, until, with_variable
@@ -42,7 +44,12 @@ def test_no_process_of_a_pod_shows_a_key_and_the_pod_still_ends(user, runpod):
     for key in (SECRET_KEY, ACCOUNT_KEY, runpod.pod.key, "secret-hook"):
         assert key not in seen
 
-    agents = [p for p in with_variable("RUNPOD_POD_ID", runpod.pod.id) if "agent" in p.cmdline()]
+    of_pod = with_variable("RUNPOD_POD_ID", runpod.pod.id)
+    agents = [
+        p
+        for p in psutil.process_iter(["cmdline"])
+        if p in of_pod and "agent" in (p.info["cmdline"] or ())
+    ]
     min(agents, key=lambda agent: agent.create_time()).kill()
     until(lambda: runpod.pod.ended_by == "delete by pod")
     assert user.outputs("A") == {"x": b"1\n"}

@@ -190,3 +190,25 @@ def test_no_setup_breaks_the_guess_or_leaves_no_card(tmp_path_factory, words):
 )
 def test_a_cards_name_tells_its_compute_capability(capability, names):
     assert {capability_of(name) for name in names.split(", ")} == {capability}
+
+
+LOCK = '[[package]]\nname = "torch"\nversion = "{}"\n'
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "expected"),
+    [
+        ("requirements.txt", "torch>=2", ("12.4", OLD)),
+        ("lists/train.txt", "torch==2.8.0", ("12.8", NEW)),
+        ("pyproject.toml", 'project.dependencies = ["lightning"]', ("12.4", OLD)),
+        ("pyproject.toml", 'project.dependencies = ["torch==2.8.0"]', ("12.8", NEW)),
+        ("uv.lock", "", ("12.4", OLD)),
+        ("uv.lock", LOCK.format("2.4.0"), ("12.4", OLD)),
+        ("uv.lock", LOCK.format("2.8.0"), ("12.8", NEW)),
+    ],
+)
+def test_requirements_replace_only_a_torch_that_will_not_do(tmp_path, file, text, expected):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_text(text)
+    facts = facts_of({"Env": ["PYTORCH_VERSION=2.4.0"]})
+    assert guess(tmp_path, TORCH_24, facts, requirements=file) == expected
