@@ -28,6 +28,7 @@ def account(server):
         user.write("train.py", "")
         user.in_process = False
         runpod.volumes[volume], runpod.pod_env["SCRATCH"] = "EU-RO-1", str(user.scratch)
+        runpod.pod_env["OMP_NUM_THREADS"] = "1"  # idle BLAS threads spin, and starve other pods
         user.env |= {
             "MAYFLY_RUNPOD_API": runpod.url,
             "RUNPOD_API_KEY": ACCOUNT_KEY,

@@ -65,8 +65,8 @@ def measure(server, launcher, python, pods, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pods", type=int, default=21)
-    parser.add_argument("--seconds", type=int, default=180)
+    parser.add_argument("--pods", type=int, default=13)
+    parser.add_argument("--seconds", type=int, default=120)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, s3_server(Path(name)) as server:
         release = Release(Path(name, "release"))
