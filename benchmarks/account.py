@@ -59,6 +59,7 @@ def on_stock_image(runpod, home, python=sys.executable):
     shutil.rmtree(home, ignore_errors=True)
     subprocess.run([python, "-m", "venv", home], check=True)
     runpod.stock_image, runpod.will_start = True, lambda request: False
+    runpod.image_entrypoint = []
     runpod.pod_env |= {name: v for name, v in os.environ.items() if name.startswith("PIP_")}
     runpod.pod_env |= {"PATH": f"{home}/bin:/usr/bin:/bin", "TMPDIR": str(home)}
 
