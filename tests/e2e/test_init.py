@@ -160,6 +160,7 @@ def test_every_commented_key_is_valid(user, runpod, volume, proxy):
     file = user.project / "launcher.toml"
     text, uncommented = re.subn(r"(?m)^# (?=\w+ = |\[)", "", file.read_text())
     assert uncommented == 21
+    user.write("requirements.txt", "")
     file.write_text(text.replace("my-bucket", volume))
     user.write("bin/train", "#!/bin/sh\n", 0o755)
     user.write("data/x.csv", "")
