@@ -75,23 +75,17 @@ class Installer:
 
     def remove_projects_own(self) -> None:
         """What was built from the project's own files stays out of an image."""
-        own = [
-            name
-            for name, folder in self._python.installed().items()
-            if (origin := folder / "direct_url.json").exists()
-            and json.loads(origin.read_bytes())["url"].startswith(self._project.as_uri())
-        ]
+        project = self._project.as_uri()
+        own = [name for name, _, url in self._python.origins() if url.startswith(project)]
         if own:
             self._run(["pip", "uninstall", *own], self._project)
 
     def forget_origins_with(self, values: Iterable[str]) -> None:
         """uv records a package's URL with its variables filled in, and strips only a login."""
         private = [unquote(value) for value in values if len(value) >= _SHORTEST_SECRET]
-        for folder in self._python.installed().values():
-            if (origin := folder / "direct_url.json").exists():
-                url = unquote(json.loads(origin.read_bytes())["url"])
-                if any(value in url for value in private):
-                    origin.unlink()
+        for _, record, url in self._python.origins():
+            if any(value in unquote(url) for value in private):
+                record.unlink()
 
     def _export(self, lock: Path) -> Path:
         """Leaves out a torch that the image has in the locked version, and its CUDA packages."""

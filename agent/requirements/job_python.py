@@ -45,6 +45,12 @@ class JobPython(NamedTuple):
         folders = Path(self.packages).glob("*.dist-info")
         return {folder.name.partition("-")[0].lower(): folder for folder in folders}
 
+    def origins(self) -> Iterator[tuple[str, Path, str]]:
+        """For each package that came from a URL: its name, the file that says so, and the URL."""
+        for name, folder in self.installed().items():
+            if (record := folder / "direct_url.json").exists():
+                yield name, record, json.loads(record.read_bytes())["url"]
+
     def version_of(self, package: str) -> str | None:
         folder = self.installed().get(package)
         return folder.stem.partition("-")[2] if folder else None

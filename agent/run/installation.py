@@ -31,7 +31,7 @@ class Installation:
 
     def start_early(self) -> None:
         """Call it once the code is there. Repeatable."""
-        if self._file and not self._early:
+        if not self._early:
             self._early = self._pod.scheduler.submit(self._install)
 
     def finish(self) -> int:
