@@ -90,7 +90,7 @@ def test_bad_code_is_not_taken_for_a_bad_host(user, runpod, fake_driver):
     run = user.spawn("seq 100; python -c 'import no_such_module'", "--wait", code=1)
     assert (run["reason"], len(runpod.pods)) == ("missing_module", 1)
     shown = user.ask("status", "A")
-    assert "no_such_module is missing. Install it" in shown
+    assert "no_such_module is missing. Add it to `requirements`" in shown
     assert len(shown.partition("The log ends:\n")[2].splitlines()) == 30
     assert "  100\n" in shown
 
