@@ -152,6 +152,7 @@ class Saver:
             outputs_complete=complete,
             finished_at=self.pod.clock.now(),
             attempts=heartbeat.state.attempt,
+            pod_id=self.pod.env.pod_id if self.pod.env.is_rented else "",
             cost=heartbeat.meter.cost(),
             traffic_cost=heartbeat.meter.traffic_cost,
             command=heartbeat.state.command,

@@ -29,7 +29,7 @@ def require_ended_writers(project: Project, prefix: str, entries: Iterable[Entry
         result, launch = records.result(), records.launch()
         if launch is None or (result and result.outputs_complete):
             continue
-        if why := "" if result or launch.ended else _why_it_may_write(project, launch):
+        if why := "" if result or launch.ended else _why_it_may_write(project, run_id, launch):
             raise ConfigError(
                 f"The input store:{prefix} has files of the run {run_id}, {why}. Wait for it with "
                 f"`launcher wait {run_id}`, or name the folder of a run that has ended."
@@ -39,13 +39,14 @@ def require_ended_writers(project: Project, prefix: str, entries: Iterable[Entry
         )
 
 
-def _why_it_may_write(project: Project, launch: Launch) -> str:
+def _why_it_may_write(project: Project, run_id: str, launch: Launch) -> str:
     """For a run with no result. Its files are final only if its pod is gone for good."""
     from launcher.providers.pod_finder import PodFinder
 
     try:
-        if launch.shared_pod:
-            launch = RunRecords(project.store, launch.shared_pod).launch() or launch
+        records = RunRecords(project.store, launch.shared_pod or run_id)
+        launch = records.launch() or launch
+        launch.pod_id = launch.pod_id_given(records.state())
         is_gone = launch.ended or (launch.pod_id and not PodFinder(project).find(launch))
     except MayflyError as error:
         return f"which may be writing them: its pod cannot be looked up. {str(error).rstrip('.')}"

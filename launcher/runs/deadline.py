@@ -71,6 +71,7 @@ def read_terms(fleet: Fleet, run_id: str) -> Terms:
     records, launch = fleet.records(run_id), fleet.launch(run_id)
     if (spec := records.spec()) is None:
         raise MayflyError(f"{run_id} has no pod yet. Try again in a moment.")
+    launch.pod_id = launch.pod_id_given(records.state())
     return Terms(records, launch, spec, read_wishes(records))
 
 

@@ -66,7 +66,7 @@ def derive_status(
         nodes=launch.nodes,
         machine=launch.machine or None,
         provider=launch.provider,
-        pod_id=launch.pod_id or reported_pod_id(launch, state),
+        pod_id=launch.pod_id or launch.pod_id_given(state),
         pod_name=launch.pod_name,
         pod_state=pod_state,
         gpu=launch.gpu,
@@ -189,11 +189,6 @@ def _concluded(run: RunStatus, records: Records, pod_launch: Launch) -> RunStatu
     if is_known and (run.cost is not None or launch.earlier_cost):
         run.total_cost = round((run.cost or 0) + launch.earlier_cost, 6)
     return run
-
-
-def reported_pod_id(launch: Launch, state: State | None) -> str | None:
-    """The pod that the agent says it runs on. A node's id is not its cluster's, so that is None."""
-    return state.pod_id if state and launch.role is not LaunchRole.CLUSTER else None
 
 
 def is_from_older_agent(report: State | Result) -> bool:

@@ -27,7 +27,6 @@ from launcher.runs.derive import (
     derive_status,
     for_user,
     is_from_older_agent,
-    reported_pod_id,
     was_seen_down,
 )
 from launcher.runs.sightings import first_seen_down
@@ -178,13 +177,13 @@ class StatusReader:
         if launch.is_queued and not (state or result):
             return derive_status(run_id, Records(launch), PodState.GONE, self._clock.now())
 
-        # If one create has made two pods, the run's is the one that reported first.
-        recorded_id, launch.pod_id = launch.pod_id, reported_pod_id(launch, state) or launch.pod_id
+        recorded_id, launch.pod_id = launch.pod_id, launch.pod_id_given(state or result)
         is_over = bool(result or launch.ended) or was_seen_down(launch, state)
         is_over = is_over and not (result and result.unsaved_guest)
         pod, pod_state = self._ask_provider(launch, find, is_over)
         if pod and pod.id != recorded_id and pod.name != launch.pod_name:  # a pod wrote that id
-            raise RecordError(f"{records.key('state')} names {pod.id}, which is another run's pod.")
+            named_by = records.key("state" if state else "result")
+            raise RecordError(f"{named_by} names {pod.id}, which is another run's pod.")
         entrypoint_error = seen_down_at = None
         if result is None and pod_state.is_down:
             result = records.result()  # it may have finished between the two questions

@@ -29,3 +29,19 @@ def test_of_two_pods_that_start_together_one_ends_before_setup(user, runpod):
 
     assert (user.scratch / "setups").read_text().split() == [user.status()["pod_id"]]
     assert user.outputs() == {"model": b"trained\n"}
+
+
+def test_a_finished_run_names_the_pod_that_trained_and_not_the_one_on_record(user, runpod):
+    user.write("launcher.toml", NOTE_SETUP)
+    runpod.will_start = lambda request: False
+    user.spawn("true", "--detach")
+    on_record = runpod.pod
+    runpod.create(on_record.request)
+    (twin,) = (pod for pod in runpod.pods.values() if pod is not on_record)
+
+    for pod in (twin, on_record):
+        pod.start()
+        until(lambda pod=pod: pod.status == "TERMINATED")
+
+    assert (user.scratch / "setups").read_text().split() == [twin.id]
+    assert user.status()["pod_id"] == twin.id

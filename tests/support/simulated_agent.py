@@ -42,6 +42,7 @@ class SimulatedAgent:
     def finish(self, outcome=SUCCEEDED, outputs_complete=True):
         hold_s = self._spec.limits.keep_on_failure_s if outcome.status == Status.FAILED else 0
         self.result = Result(
+            pod_id=self.pod.id,
             status=outcome.status,
             reason=outcome.reason,
             detail=outcome.detail,

@@ -254,6 +254,12 @@ class Launch(Record, kw_only=True):
     def is_queued(self) -> bool:
         return bool(self.keeping and self.keeping.is_queued and not self.ended)
 
+    def pod_id_given(self, report: State | Result | None) -> str | None:
+        """If one create has made two pods, the run's is the one that reports on it."""
+        if report is None or self.role is LaunchRole.CLUSTER:  # a node's id is not its cluster's
+            return self.pod_id
+        return report.pod_id or self.pod_id
+
     def cost_until(self, moment: datetime) -> float | None:
         if self.price_per_hour is None:
             return None
@@ -316,6 +322,7 @@ class Result(Record, kw_only=True):
     finished_at: datetime
     held_until: datetime | None = None
     attempts: int = 1
+    pod_id: str = ""  # only of a rented pod, since only a cloud makes two pods from one create
     cost: float | None = None
     traffic_cost: float = 0  # the part of `cost` that is billed by the byte
     command: Command | None = None  # as it was started

@@ -147,11 +147,14 @@ def test_a_successor_that_a_pod_wrote_into_its_records_is_not_followed(world, na
     assert (again.model, world.fleet.launch(again.run_id).lineage) == ("A", run.run_id)
 
 
-def test_a_heartbeat_cannot_make_down_delete_another_runs_pod(world):
-    run, other = world.spawn_all("A", "B")
+@pytest.mark.parametrize("name", ["state", "result"])
+def test_a_pods_report_cannot_make_down_delete_another_runs_pod(world, name):
+    run, other = world.spawn_all("A", "B", keep_on_failure="1h")
+    if name == "result":
+        world.agent(run).finish(FAILED)
     records = world.fleet.records(run.run_id)
-    records.write(replace(records.state(), pod_id=other.pod_id))
-    with pytest.raises(RecordError, match="another run's pod"):
+    records.write(replace(getattr(records, name)(), pod_id=other.pod_id))
+    with pytest.raises(RecordError, match=f"{name}.json names .* another run's pod"):
         bring_down(world.fleet, run.run_id, force=True, timeout_s=0)
     assert len(world.cloud.billing()) == 2
 
