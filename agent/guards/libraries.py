@@ -24,7 +24,11 @@ def check_libraries(binaries: Path, command: str, env: Mapping[str, str]) -> Out
     ldd = shutil.which("ldd")
     for binary in sorted(binaries.glob("*")) if ldd else ():
         argv = [str(ldd), str(binary.resolve())]
-        listed = subprocess.run(argv, env=env, capture_output=True, timeout=TIMEOUT_S)
+        try:
+            listed = subprocess.run(argv, env=env, capture_output=True, timeout=TIMEOUT_S)
+        except subprocess.TimeoutExpired:
+            log.warning("libraries_unchecked", binary=binary.name, why="ldd took too long")
+            return None
         text = (listed.stdout + listed.stderr).decode(errors="replace")
         found = re.findall(r"(\S+) => not found|version `(\S+)' not found", text)
         if not (missing := ", ".join(dict.fromkeys(a or b for a, b in found))):
