@@ -22,31 +22,23 @@ _INSTALLABLE = (".whl", "/pyproject.toml", "/setup.py")
 def gather(
     store: Store,
     files: Spec | OwnInputs,
+    run_inputs: Iterable[RunInput],
     pod: PodEnv,
     project: Path,
-    progress: Progress,
-    run_inputs: Iterable[RunInput] = (),
-) -> None:
-    _pull(store, entries_in(store, files, run_inputs).values(), project, progress)
-    download_and_unpack(files, pod, project, progress)
-
-
-def gather_code_first(
-    store: Store,
-    spec: Spec,
-    pod: PodEnv,
-    project: Path,
-    progress: Progress,
     may_install: Callable[[], None],
+    progress: Progress,
 ) -> None:
-    code = {entry.path: entry for entry in read_entries(store, spec.manifests[0])}
-    inputs = entries_in(store, OwnInputs(spec.manifests[1:], [], []))
-    _pull(store, (entry for path, entry in code.items() if path not in inputs), project, progress)
-    later = itertools.chain(inputs, (each.path for each in spec.downloads))
-    if spec.requirements in code and not any(path.endswith(_INSTALLABLE) for path in later):
+    """With requirements, the code comes first, so that they can be installed during the rest."""
+    requirements = files.requirements if isinstance(files, Spec) else ""
+    first = files.manifests[:1] if requirements else []
+    code = entries_in(store, first)
+    rest = entries_in(store, files.manifests[len(first) :], run_inputs)
+    _pull(store, (entry for path, entry in code.items() if path not in rest), project, progress)
+    later = itertools.chain(rest, (each.path for each in files.downloads))
+    if requirements in code and not any(path.endswith(_INSTALLABLE) for path in later):
         may_install()
-    _pull(store, inputs.values(), project, progress)
-    download_and_unpack(spec, pod, project, progress)
+    _pull(store, rest.values(), project, progress)
+    download_and_unpack(files, pod, project, progress)
 
 
 def _pull(store: Store, entries: Iterable[Entry], project: Path, progress: Progress) -> None:
@@ -55,10 +47,10 @@ def _pull(store: Store, entries: Iterable[Entry], project: Path, progress: Progr
 
 
 def entries_in(
-    store: Store, files: Spec | OwnInputs, run_inputs: Iterable[RunInput] = ()
+    store: Store, manifests: Iterable[str], run_inputs: Iterable[RunInput] = ()
 ) -> dict[str, Entry]:
     """By path, all that comes from the store."""
-    entries = {entry.path: entry for key in files.manifests for entry in read_entries(store, key)}
+    entries = {entry.path: entry for key in manifests for entry in read_entries(store, key)}
     return entries | {e.path: e for each in run_inputs for e in entries_of(store, each)}
 
 

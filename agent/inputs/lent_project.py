@@ -62,7 +62,7 @@ class LentProject:
 
     def note_pull(self, store: Store) -> None:
         """For the pod's first run, which has pulled into an empty folder."""
-        self._entries = entries_in(store, self._spec)
+        self._entries = entries_in(store, self._spec.manifests)
         self._note_files()
         given = set(map(self._local, self._entries))
         self._note.of_bundles = {p for p, mark in self._note.files.items() if mark} - given
@@ -89,7 +89,7 @@ class LentProject:
     def take_over(self, store: Store, pod: PodEnv, progress: Progress) -> None:
         """Clear the leftovers away, and pull what has changed. Repeatable."""
         note, spec = self._note, self._spec
-        entries = self._entries = entries_in(store, spec, spec.run_inputs)
+        entries = self._entries = entries_in(store, spec.manifests, spec.run_inputs)
         on_disk = _listing(note.roots or [os.fsencode(self._project)])
         spoilt = {path for path, mark in note.files.items() if on_disk.get(path) != mark}
         edited = {p for p, _ in note.given.items() ^ _contents(entries).items()}

@@ -8,9 +8,8 @@ from agent.core.records.model import is_as_intended
 from agent.core.records.run import RunRecords, Spec, State
 from agent.core.results.as_input import stage_failed
 from agent.core.store.base import Store
-from agent.core.transfer.manifest import read_entries
 from agent.core.transfer.progress import Progress
-from agent.inputs.gather import gather
+from agent.inputs.gather import entries_in, gather
 from agent.inputs.own_copy import make_own_copy
 from agent.pod.shared_pod import await_stop_request
 from agent.run.cost import CostMeter
@@ -43,11 +42,12 @@ class MemberRole(Role):
                 raise RunStoppedError(stage_failed(run_id))
         workspace = self._pod.workspace
         if (shared := workspace.shared_project) and workspace.project != shared:  # --isolate
-            code = {entry.path for entry in read_entries(store, spec.manifests[0])}
+            code = entries_in(store, spec.manifests[:1])
             make_own_copy(shared, workspace.project, code, progress)
             workspace.link_neighbours()
         if own := spec.own_inputs:
-            gather(store, own, self._pod.env, workspace.project, progress, spec.run_inputs)
+            env, project = self._pod.env, workspace.project
+            gather(store, own, spec.run_inputs, env, project, may_install, progress)
 
     def end_pod(self) -> None:
         """Leave the pod, and this run's directories, to the pod's own agent."""

@@ -11,7 +11,7 @@ from agent.core.hidden_secrets import revealed
 from agent.core.records.run import Outcome, Result, RunRecords, Spec, State
 from agent.core.store.base import Store
 from agent.core.transfer.progress import Progress
-from agent.inputs.gather import gather, gather_code_first
+from agent.inputs.gather import gather
 from agent.inputs.lent_project import LentProject
 from agent.pod.ending import end_pod
 from agent.pod.guest_agent import guest_workspace
@@ -75,11 +75,7 @@ class Role:
 
         It may call `may_install` as soon as the requirements can be installed.
         """
-        project = self._pod.workspace.project
-        if spec.requirements:
-            gather_code_first(store, spec, self._pod.env, project, progress, may_install)
-        else:
-            gather(store, spec, self._pod.env, project, progress)
+        gather(store, spec, (), self._pod.env, self._pod.workspace.project, may_install, progress)
         # After a restart the first note stands, as the project now holds the job's files too.
         if spec.may_take_guests and not (lent := self._project_to_lend(spec)).is_noted:
             lent.note_pull(store)
