@@ -100,21 +100,11 @@ class Installer:
         ]
         export += ["--output-file", str(exported), *["--no-emit-local"] * self._spares_project]
         self._run(export, lock.parent)
-        held = [name for name in _TORCH_PACKAGES if self._has_as_locked(name, exported.read_text())]
+        versions, pins = self._python.versions(), exported.read_text()
+        held = [name for name in _TORCH_PACKAGES if _is_locked(name, versions.get(name, ""), pins)]
         if "torch" in held:
             self._run([*export, *(f"--prune={name}" for name in held)], lock.parent)
         return exported
-
-    def _has_as_locked(self, package: str, pins: str) -> bool:
-        """A pin with no build, such as 2.8.0, is met by any build, such as 2.8.0+cu128."""
-        version = self._python.version_of(package) or ""
-        pinned = [
-            pin
-            for pin, marker in re.findall(rf"(?m)^{package}==(\S+)(.*)", pins)
-            if not re.search(r"sys_platform (!= 'linux'|== '(darwin|win32)')", marker)
-            or "== 'linux'" in marker
-        ]
-        return version in pinned or version.partition("+")[0] in pinned
 
     def _works_without_index(self, install: Sequence[str], folder: Path) -> bool:
         with contextlib.suppress(subprocess.CalledProcessError):
@@ -134,3 +124,14 @@ class Installer:
         pip = [sys.executable, "-E", "-m", "pip", "install", "--quiet", "--no-user", "--target"]
         subprocess.run([*pip, self._scratch, pin[0] if pin else "uv"], env=self._env, check=True)
         return str(self._scratch / "bin/uv")
+
+
+def _is_locked(package: str, version: str, pins: str) -> bool:
+    """A pin with no build, such as 2.8.0, is met by any build, such as 2.8.0+cu128."""
+    pinned = [
+        pin
+        for pin, marker in re.findall(rf"(?m)^{package}==(\S+)(.*)", pins)
+        if not re.search(r"sys_platform (!= 'linux'|== '(darwin|win32)')", marker)
+        or "== 'linux'" in marker
+    ]
+    return version in pinned or version.partition("+")[0] in pinned

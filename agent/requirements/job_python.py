@@ -51,9 +51,9 @@ class JobPython(NamedTuple):
             if (record := folder / "direct_url.json").exists():
                 yield name, record, json.loads(record.read_bytes())["url"]
 
-    def version_of(self, package: str) -> str | None:
-        folder = self.installed().get(package)
-        return folder.stem.partition("-")[2] if folder else None
+    def versions(self) -> dict[str, str]:
+        """The version of each package, by its name."""
+        return {name: folder.stem.partition("-")[2] for name, folder in self.installed().items()}
 
     @contextlib.contextmanager
     def writable(self) -> Iterator[list[str]]:
