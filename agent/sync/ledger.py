@@ -13,7 +13,7 @@ from agent.core.clock import Clock
 from agent.core.codec import Record
 from agent.core.errors import RecordError
 from agent.core.records.run import Outcome, RunRecords
-from agent.core.results.inventory import Generation, Inventory, Kept
+from agent.core.results.inventory import Generation, Inventory, Kept, newest_of
 from agent.core.results.manifests import (
     CheckpointsManifest,
     as_checkpoints,
@@ -74,7 +74,7 @@ class Ledger:
         )
 
     def newest(self, scope: str) -> Generation | None:
-        return next(iter(self.generations.get(scope, ())), None)
+        return newest_of(self.generations, scope)
 
     def folder_of(self, path: str) -> str:
         """Returns the folder of the store that holds this file's objects."""

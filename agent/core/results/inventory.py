@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 import msgspec
@@ -70,7 +70,7 @@ class Inventory(Record, kw_only=True):
     outcome: Outcome | None = None  # set once the job has ended and all is stored
 
     def newest(self, scope: str) -> Generation | None:
-        return next(iter(self.generations.get(scope, ())), None)
+        return newest_of(self.generations, scope)
 
     def has_save(self, scope: str) -> bool:
         newest = self.newest(scope)
@@ -102,11 +102,8 @@ class Inventory(Record, kw_only=True):
         Where a file's newest state may be torn, its last whole state has the name, and the newer
         one is called NAME.torn.
         """
-        whole = {
-            e.path: e
-            for generations in self.generations.values()
-            for e in _newest_entries(generations)
-        }
+        newest = filter(None, map(self.newest, self.generations))
+        whole = {entry.path: entry for generation in newest for entry in generation.entries}
         torn_saves = {kept.save for kept in self.files if kept.torn and kept.is_data}
         paths, entries = {kept.entry.path for kept in self.files}, []
         for kept in self.files:
@@ -151,8 +148,8 @@ class Inventory(Record, kw_only=True):
         return list(entries.values())
 
 
-def _newest_entries(generations: list[Generation]) -> list[Entry]:
-    return generations[0].entries if generations else []
+def newest_of(generations: Mapping[str, list[Generation]], scope: str) -> Generation | None:
+    return next(iter(generations.get(scope, ())), None)
 
 
 def is_same_state(entry: Entry, other: Entry | None) -> bool:
