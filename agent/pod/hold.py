@@ -8,7 +8,6 @@ import threading
 from concurrent.futures import Future
 from datetime import datetime, timedelta
 
-import msgspec
 import structlog
 from msgspec.structs import replace
 
@@ -142,10 +141,7 @@ class Hold:
         return GuestAgent(self._pod, self._records.store, self._spec, guest, why_stop)
 
     def _check_limits(self, guest: str) -> Outcome | None:
-        backlog = Backlog()
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            noted = guest_workspace(self._pod, guest).backlog.read_bytes()
-            backlog = msgspec.json.decode(noted, type=Backlog)
+        backlog = guest_workspace(self._pod, guest).noted_backlog() or Backlog()
         usage = Usage(self._age_s, backlog.guessed_s, traffic_cost=self._result.traffic_cost)
         outcome = over_budget(self._limits, self._price, usage)
         return outcome and replace(outcome, detail=f"Its pod's limit came first. {outcome.detail}")

@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 
-import msgspec
-
 from agent.core.records.budget import DELETING_S, Usage, allowance, hold_s, idle_hold_s, over_budget
 from agent.core.records.model import Reason
 from agent.core.records.run import Limits, Outcome, Spec
@@ -42,8 +40,7 @@ class Spending:
         own = self._own_backlog()
         if self._pod.env.is_member and own != self._published:
             with contextlib.suppress(OSError):
-                self._pod.workspace.transfers.mkdir(exist_ok=True)
-                self._pod.workspace.backlog.write_bytes(msgspec.json.encode(own))
+                self._pod.workspace.note_backlog(own)
                 self._published = own
 
     def take_stock(self) -> None:
@@ -80,9 +77,7 @@ class Spending:
 
     def _read_backlog_of(self, run_id: str) -> None:
         workspace = Workspace(self._pod.env.work_dir, run_id)
-        known = self._of_members.get(run_id, Backlog())
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            known = msgspec.json.decode(workspace.backlog.read_bytes(), type=Backlog)
+        known = workspace.noted_backlog() or self._of_members.get(run_id, Backlog())
         if not workspace.is_unsaved:
             known = known._replace(files=0, size_bytes=0)
         self._of_members[run_id] = known

@@ -14,6 +14,7 @@ from agent.core.records import pod_env
 from agent.core.records.pod_env import PodEnv
 from agent.core.records.pod_layout import OWN_NAMES
 from agent.core.records.run import Outcome
+from agent.runtime.backlog import Backlog
 
 BALLAST_BYTES = 4 * 1024 * 1024
 
@@ -77,6 +78,16 @@ class Workspace:
         with contextlib.suppress(OSError, msgspec.DecodeError):
             return msgspec.json.decode(self._setup_warnings.read_bytes(), type=list[str])
         return []
+
+    def noted_backlog(self) -> Backlog | None:
+        """What a member's agent last noted, or None if that cannot be read just now."""
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(self.backlog.read_bytes(), type=Backlog)
+        return None
+
+    def note_backlog(self, backlog: Backlog) -> None:
+        self.transfers.mkdir(exist_ok=True)
+        self.backlog.write_bytes(msgspec.json.encode(backlog))
 
     def free_ballast(self) -> None:
         """Make room for the log and the outcome, in case the job has filled the disk."""
