@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from agent.core.hidden_secrets import revealed
 from agent.core.records.model import Phase, Reason
-from agent.core.records.run import Outcome, Result, RunRecords, Spec
+from agent.core.records.run import Outcome, Result, Spec
 from agent.core.store.base import Store
 from agent.pod.services import PodServices
 from agent.pod.shared_pod import MemberAgents
-from agent.run.environment import job_environment
 from agent.run.heartbeat import Heartbeat
 from agent.run.role import Role
 from agent.runtime.background import Tolerant
+from agent.runtime.workspace import Workspace
 
 
 class SharedRole(Role):
@@ -22,13 +21,6 @@ class SharedRole(Role):
     def __init__(self, pod: PodServices, store: Store, spec: Spec) -> None:
         super().__init__(pod)
         self._agents = MemberAgents(pod, store, spec)
-
-    def session_environment(self, store: Store, spec: Spec, run_id: str) -> dict[str, str]:
-        for member in spec.members:
-            if member.run_id == run_id and (its_spec := RunRecords(store, run_id).spec()):
-                its_spec = revealed(its_spec, self._pod.env.variables)
-                return job_environment(self._pod.env, its_spec, self._agents.workspace_of(member))
-        return super().session_environment(store, spec, run_id)
 
     def work_in_place_of_command(self, heartbeat: Heartbeat) -> Outcome:
         self._pod.workspace.keep_setup_warnings(heartbeat.warnings.sentences)
@@ -47,3 +39,7 @@ class SharedRole(Role):
         if not self._pod.env.is_rented:
             self._agents.remove_saved_workspaces()
         super().end_pod()
+
+    def _workspace_of(self, spec: Spec, run_id: str) -> Workspace:
+        member = next((member for member in spec.members if member.run_id == run_id), None)
+        return self._agents.workspace_of(member) if member else super()._workspace_of(spec, run_id)

@@ -20,6 +20,7 @@ from agent.pod.services import PodServices
 from agent.run.cost import CostMeter
 from agent.run.environment import job_environment
 from agent.run.heartbeat import Heartbeat
+from agent.runtime.workspace import Workspace
 
 
 class Role:
@@ -38,9 +39,9 @@ class Role:
     def session_environment(self, store: Store, spec: Spec, run_id: str) -> dict[str, str]:
         """The variables for an SSH session in that run. An empty id means the pod's own run."""
         pod = self._pod
-        if run_id and (of_guest := RunRecords(store, run_id).spec()):
-            of_guest = revealed(of_guest, pod.env.variables)
-            return job_environment(pod.env, of_guest, guest_workspace(pod, run_id))
+        if run_id and (its_spec := RunRecords(store, run_id).spec()):
+            its_spec = revealed(its_spec, pod.env.variables)
+            return job_environment(pod.env, its_spec, self._workspace_of(spec, run_id))
         return job_environment(pod.env, spec, pod.workspace)
 
     def cost_meter(self, records: RunRecords, spec: Spec, state: State) -> CostMeter:
@@ -118,6 +119,10 @@ class Role:
 
     def end_pod(self) -> None:
         end_pod(self._pod)
+
+    def _workspace_of(self, spec: Spec, run_id: str) -> Workspace:
+        """The workspace of another run on this pod. `spec` is the pod's own."""
+        return guest_workspace(self._pod, run_id)
 
     def _project_to_lend(self, spec: Spec) -> LentProject:
         workspace = self._pod.workspace
