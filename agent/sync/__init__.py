@@ -5,7 +5,7 @@ goes through these steps:
 
 1. Find the files and sort them into saves: `finder`, `walking`, `baseline`, `size_limit`.
 2. Judge which saves are whole: `activity`, `readiness`, `companions`, `comparisons`.
-3. Upload what is due: `cadence`, `plan`, `transfers`, `lanes`, `uploads`, `copies`.
+3. Upload what is due: `cadence`, `plan`, `transfers`, `lanes`, `uploads`, `copies`, `roll_call`.
 4. Record what is stored: `ledger`, `bookkeeping`.
 5. Delete what is no longer needed: `deletions`, `retention`, `eviction`.
 6. Warn of what is not kept: `notices`, `elsewhere`.

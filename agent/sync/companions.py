@@ -45,11 +45,12 @@ class Companions:
     def recall(self, whole: Mapping[str, Signature], generation: Generation | None) -> None:
         """For saves that this agent did not see written, groups the files by their mtimes."""
         self._judged = dict(whole)
-        units = generation.units if generation else {}
-        for name, members in units.items():
-            data = generation.data(name) if generation else []
+        if not generation:
+            return
+        for name, members in generation.units.items():
+            data = generation.data(name)
             if ages := [entry.mtime_ns for entry in data if not is_best(entry.path)]:
-                notes = units.get(f"{name}/{NOTES}", ())
+                notes = generation.units.get(f"{name}/{NOTES}", ())
                 steps = [e for e in notes if may_hold_the_step(e.path) and e.mtime_ns >= min(ages)]
                 near = (e for e in members + steps if abs(max(ages) - e.mtime_ns) < SAME_SAVE_NS)
                 self._together[name] = {entry.path for entry in near}

@@ -5,7 +5,7 @@ Every file is stored, whatever it looks like. Judging a save only chooses what a
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import structlog
@@ -175,14 +175,7 @@ class Engine:
             self._pruned.update(map(retention.label, saves))
 
     def unsent(self) -> list[Source]:
-        return [
-            source
-            for tree in self.scan.trees.values()
-            for source in tree.sources
-            if source.entry.kind == "file"
-            and not self.transfers.is_stored(source)
-            and tree.save_of.get(source.entry.path) not in self.outdated
-        ]
+        return [source for tree in self.scan.trees.values() for source in self._unsent_in(tree)]
 
     def new_databases(self, tree: Tree) -> list[Save]:
         return [save for save in tree.databases if self.readiness[tree.scope].is_new(save.data[0])]
@@ -302,15 +295,18 @@ class Engine:
         changed = self.readiness[tree.scope].changed(tree)
         waiting = {s.entry.path for save in changed for s in (*save.members, *tree.notes.sides)}
         waits_s = cadence.MAX_SMALL_GAP_S if tree.scope in self._outpaced else SAVE_WAIT_S
-        for source in tree.sources:
-            path = source.entry.path
-            if (
-                source.entry.kind == "file"
-                and not self.transfers.is_stored(source)
-                and tree.save_of.get(path) not in self.outdated
-                and self._is_due(source, waits_s if path in waiting else 0)
-            ):
+        for source in self._unsent_in(tree):
+            if self._is_due(source, waits_s if source.entry.path in waiting else 0):
                 plan.send_file(source)
+
+    def _unsent_in(self, tree: Tree) -> Iterator[Source]:
+        return (
+            source
+            for source in tree.sources
+            if source.entry.kind == "file"
+            and not self.transfers.is_stored(source)
+            and tree.save_of.get(source.entry.path) not in self.outdated
+        )
 
     def _is_due(self, source: Source, waits_s: float = 0) -> bool:
         path, moment = source.entry.path, self.clock.monotonic()

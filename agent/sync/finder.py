@@ -189,7 +189,7 @@ def _with_sidecars(sources: dict[str, Source], path: str) -> Source:
     database = sources[path]
     journal, log, _ = (sources.pop(path + ending, None) for ending in SIDECARS)
     parts = [database, *filter(None, (journal, log))]
-    size, mtime_ns, ctime_ns, inode = zip(*(group.signature for group in parts))
+    size, mtime_ns, ctime_ns, inode = zip(*(part.signature for part in parts))
     return database._replace(
         entry=replace(database.entry, mtime_ns=max(mtime_ns)),
         signature=(sum(size), max(mtime_ns), max(ctime_ns), inode[0]),

@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from agent.core.results.formats import ORBAX_MARKERS, TRAINER_STATE
+from agent.core.results.names import is_best
 from agent.core.results.places import parents
-from agent.core.results.saves import series_of
+from agent.core.results.saves import is_numbered_folder, series_of
 from agent.core.transfer.manifest import Entry
 
 _TRAINING_STATE = re.compile(r"optim|schedul|rng_state|random_states|\.distcp$|_states\.pt$")
@@ -33,7 +34,7 @@ def last_save(saves: Sequence[tuple[str, list[Entry]]], restored: Collection[str
 
 def _choices(name: str, data: list[Entry], restored: Collection[str]) -> Iterator[_Choice]:
     saved_at_ns = max(entry.mtime_ns for entry in data)
-    if series_of(name) and "/#" not in name:
+    if is_numbered_folder(name):
         yield _Choice(True, saved_at_ns, True, 0, name)
         return
     with_state = {posixpath.dirname(e.path) for e in data if _is_training_state(e.path)}
@@ -43,13 +44,13 @@ def _choices(name: str, data: list[Entry], restored: Collection[str]) -> Iterato
         orbax = (p for p in parents(entry.path) for m in ORBAX_MARKERS if f"{p}/{m}" in restored)
         path = next(orbax, entry.path)
         if series_of(name):
-            yield _Choice("best" not in file, saved_at_ns, not _is_training_state(file), 0, path)
+            yield _Choice(not is_best(file), saved_at_ns, not _is_training_state(file), 0, path)
         elif folder in with_state or f"{folder}/{TRAINER_STATE}" in restored:
             # Trainer's final folder has trainer_state.json but no optimizer, so it ranks lower.
-            is_state = folder in with_state and "best" not in folder
+            is_state = folder in with_state and not is_best(folder)
             yield _Choice(is_state, entry.mtime_ns, True, entry.size, folder)
         else:
-            is_state = not (_EXPORT.fullmatch(file) or "best" in file or entry.path == name)
+            is_state = not (_EXPORT.fullmatch(file) or is_best(file) or entry.path == name)
             yield _Choice(is_state, entry.mtime_ns, True, entry.size, folder if is_export else path)
 
 

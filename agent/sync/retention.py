@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from agent.core.metrics.names import is_lower_better
 from agent.core.results.formats import ORBAX_MARKERS, TRAINER_STATE, named_as_best
+from agent.core.results.names import is_best
 from agent.core.results.places import OUTPUT
-from agent.core.results.saves import Save, Tree, number_of, series_of
+from agent.core.results.saves import Save, Tree, is_numbered_folder, number_of
 from agent.core.transfer.scan import is_within
 
 MAX_RANKS = 16
@@ -47,8 +48,7 @@ def outdated(trees: Iterable[Tree], whole: Collection[str], pruning: Pruning) ->
 
 def label(save: Save) -> str:
     """Returns the path by which messages name a save: its folder, or its first file."""
-    is_folder = series_of(save.name) and "/#" not in save.name
-    return save.name if is_folder else save.data[0].entry.path
+    return save.name if is_numbered_folder(save.name) else save.data[0].entry.path
 
 
 def _counts_steps(saves: Sequence[Save]) -> bool:
@@ -58,7 +58,7 @@ def _counts_steps(saves: Sequence[Save]) -> bool:
     part.
     """
     name = posixpath.basename(label(saves[-1])).lower()
-    if "/#" not in saves[-1].name:
+    if is_numbered_folder(saves[-1].name):
         is_orbax = any(source.local.endswith(ORBAX_MARKERS) for source in saves[-1].sides)
         return is_orbax or not name.isdigit()
     may_be_ranks = len(saves) <= MAX_RANKS and any(not number_of(save.name) for save in saves)
@@ -77,11 +77,10 @@ def _wanted(tree: Tree, saves: Sequence[Save], every_scored: bool) -> set[str]:
     wanted, scores = set(), defaultdict(list)
     for save in saves:
         paths = [save.name, *(source.entry.path for source in save.data)]
-        names = {
-            posixpath.basename(path) for path in paths if "/#" in save.name or path == save.name
-        }
+        own_names = [save.name] if is_numbered_folder(save.name) else paths
+        names = set(map(posixpath.basename, own_names))
         is_target = any(is_within(p, target) for p in paths for target in tree.pointers.values())
-        if is_target or names & best or any("best" in name for name in names):
+        if is_target or names & best or any(map(is_best, names)):
             wanted.add(save.name)
         for name in names:
             if every_scored and re.search(r"\d\.\d", name):

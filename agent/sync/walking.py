@@ -124,9 +124,8 @@ class Walk:
                 self.private.append(path)
             return True
         if is_folder:
-            marks = (f"{item.path}/{mark}" for mark in _IGNORED_FOLDER_MARKERS)
             is_off_limits = path in self.deferred or item.path in self.rules.forbidden
-            return is_off_limits or any(map(os.path.exists, marks))
+            return is_off_limits or _has_ignored_marker(item.path)
         if self._is_shared(relative, item):
             return True
         self._listed[top] += 1
@@ -175,9 +174,8 @@ def take_baseline(
             return True
         if not item.is_dir(follow_symlinks=False) or item.path in rules.forbidden:
             return True
-        marks = (f"{item.path}/{mark}" for mark in _IGNORED_FOLDER_MARKERS)
         is_closed = not os.access(item.path, os.R_OK | os.X_OK) or path.count("/") > MAX_DEPTH
-        return is_closed or any(map(os.path.exists, marks))
+        return is_closed or _has_ignored_marker(item.path)
 
     for place in places:
         if place.root.is_file() and place.name not in restored:
@@ -186,3 +184,7 @@ def take_baseline(
             for _ in scan(str(place.root), f"{place.name}/", skip=note):
                 pass
     return baseline
+
+
+def _has_ignored_marker(folder: str) -> bool:
+    return any(os.path.exists(f"{folder}/{mark}") for mark in _IGNORED_FOLDER_MARKERS)

@@ -149,6 +149,11 @@ def series_of(name: str) -> str | None:
     return f"{folder}/{found[1]}" if found else None
 
 
+def is_numbered_folder(name: str) -> bool:
+    """Whether a save is a folder such as checkpoint-5, and not the files of one number."""
+    return bool(series_of(name)) and "/#" not in name
+
+
 def number_of(name: str) -> int:
     return int(re.findall(r"\d+", name)[-1])
 
