@@ -97,6 +97,11 @@ def end(find: Callable[[], set[psutil.Process]], grace_s: Callable[[], float]) -
     return sorted(process.pid for process in alive)
 
 
+def as_in_shell(return_code: int) -> int:
+    """Python gives a death by a signal as its negative number, and a shell adds that to 128."""
+    return 128 - return_code if return_code < 0 else return_code
+
+
 def _signal_all(
     processes: Iterable[psutil.Process], send: Callable[[psutil.Process], None]
 ) -> None:

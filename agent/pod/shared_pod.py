@@ -14,7 +14,7 @@ from functools import partial
 import msgspec
 import structlog
 
-from agent.core import handover
+from agent.core import handover, process_tree
 from agent.core.errors import StoreError
 from agent.core.own_programs import agent_command
 from agent.core.records import pod_env
@@ -193,7 +193,7 @@ class MemberAgents:
         with self._lock:
             self._agents.remove(agent)
         agent.communicate()
-        return agent.returncode if agent.returncode >= 0 else 128 - agent.returncode
+        return process_tree.as_in_shell(agent.returncode)
 
     def _stop_agents(self, outcome: Outcome) -> None:
         with self._lock:

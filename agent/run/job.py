@@ -186,10 +186,11 @@ class Job:
         exited = self._scheduler.submit(process.wait)
         if outcome := self._await_exit(exited, process.pid):
             self._end_early(outcome, when_frozen)
-            code = _as_in_shell(exited.result()) if self._scheduler.wait(exited, 1) else None
+            has_exited = self._scheduler.wait(exited, 1)
+            code = process_tree.as_in_shell(exited.result()) if has_exited else None
             self._final_exit_code(0)  # only for the warnings that it gives
             raise RunStoppedError(replace(outcome, exit_code=code))
-        return _as_in_shell(exited.result())
+        return process_tree.as_in_shell(exited.result())
 
     def _await_exit(self, exited: Future[int], pid: int) -> Outcome | None:
         """Return None when the process exits, or the outcome as soon as the run must stop."""
@@ -258,7 +259,3 @@ def _leftovers_warning(processes: Collection[psutil.Process], masker: Masker) ->
     return (
         f"Still running when the command ended, and so killed: {named}. {advice}" if lines else ""
     )
-
-
-def _as_in_shell(return_code: int) -> int:
-    return 128 - return_code if return_code < 0 else return_code

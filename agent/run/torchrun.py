@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 import psutil
 
-from agent.core.placeholders import Command
+from agent.core.placeholders import Command, as_line
 from agent.core.records.pod_env import PodEnv
 
 CLUSTER_INTERFACE = "ens1"  # a cluster's private network; over eth0 the nodes cannot meet
@@ -36,7 +36,7 @@ def variables(pod: PodEnv, processes: int) -> dict[str, str]:
 def wrap(
     command: Command, argv: list[str], env: Mapping[str, str]
 ) -> tuple[list[str], Mapping[str, str]]:
-    if _LAUNCHES_ITSELF.search(command if isinstance(command, str) else " ".join(command)):
+    if _LAUNCHES_ITSELF.search(as_line(command)):
         return argv, env
     has_script = shutil.which("torchrun", path=env["PATH"])
     launcher = ["torchrun"] if has_script else ["python3", "-m", "torch.distributed.run"]
