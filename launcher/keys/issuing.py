@@ -93,9 +93,8 @@ class Issuer:
         config = Config(signature_version="s3v4", s3={"addressing_style": "path"})
 
         def client(region: str) -> Any:
-            return session.client(
-                "s3", region, endpoint_url=address.endpoint or None, config=config
-            )
+            endpoint, verify = address.endpoint or None, address.ca_bundle or None
+            return session.client("s3", region, endpoint_url=endpoint, verify=verify, config=config)
 
         region = address.region or "us-east-1"
         if is_aws(address.endpoint):  # a client follows a redirect, but a signed URL cannot

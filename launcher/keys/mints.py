@@ -71,6 +71,7 @@ class _StsMint:
             "sts",
             address.region or "us-east-1",
             endpoint_url=self._endpoint or None,
+            verify=address.ca_bundle or None,
             aws_access_key_id=address.access_key,
             aws_secret_access_key=address.secret_key,
             config=Config(  # type: ignore[call-arg]  # the stubs lack the last one

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import os
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ class Profile(NamedTuple):
     expires_at: datetime | None
     endpoint: str
     region: str
+    ca_bundle: str
 
 
 def read_profile(name: str) -> Profile:
@@ -41,6 +43,7 @@ def read_profile(name: str) -> Profile:
         stated_expiry(str(expires_at)) if keys[2] else None,
         of_s3.get("endpoint_url") or settings.get("endpoint_url", ""),
         settings.get("region", ""),
+        os.path.expanduser(session.get_config_variable("ca_bundle") or ""),
     )
 
 

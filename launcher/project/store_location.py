@@ -89,10 +89,10 @@ def _bucket(project: StoreSettings, path: str) -> StoreLocation:
     region = project.variable("AWS_REGION") or project.variable("AWS_DEFAULT_REGION")
     names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
     keys = [project.variable(name) for name in names]
-    expires_at, profile_name = None, project.variable("AWS_PROFILE")
+    expires_at, ca_bundle = None, ""
     if not any(keys):
-        profile = read_profile(profile_name)
-        keys, expires_at = profile.keys, profile.expires_at
+        profile = read_profile(project.variable("AWS_PROFILE"))
+        keys, expires_at, ca_bundle = profile.keys, profile.expires_at, profile.ca_bundle
         endpoint = endpoint or _as_endpoint(profile.endpoint, "The AWS profile's endpoint_url")
         region = region or profile.region
     elif keys[2]:
@@ -103,7 +103,7 @@ def _bucket(project: StoreSettings, path: str) -> StoreLocation:
         )
     if is_r2(endpoint):  # it refuses most of the regions that a user has set for AWS
         region = "auto"
-    address = StoreAddress(url, endpoint, region, keys[0], keys[1], keys[2])
+    address = StoreAddress(url, endpoint, region, keys[0], keys[1], keys[2], ca_bundle=ca_bundle)
     return StoreLocation(address, expires_at=expires_at or expiry_in_token(keys[2]))
 
 

@@ -12,6 +12,7 @@ from agent.core.errors import StoreError
 from agent.core.store.address import StoreAddress
 from agent.core.store.base import put_bytes
 from agent.core.store.opening import open_store
+from launcher.project.store_location import StoreSettings, locate_store
 from tests.support import s3_proxy
 from tests.support.processes import LoopbackServer
 from tests.support.s3_server import ACCESS_KEY, SECRET_KEY
@@ -59,6 +60,22 @@ def test_a_certificate_must_be_trusted_and_name_the_host(
     monkeypatch.setenv(variable, f"{certificate}.gone")
     with pytest.raises(StoreError, match=variable):
         store_at(f"https://127.0.0.1:{port}")
+
+
+def test_an_aws_profiles_certificates_are_trusted_here_and_not_sent_to_pods(
+    tls_server, monkeypatch, quick_retries, tmp_path
+):
+    port, certificate = tls_server
+    (tmp_path / "config").write_text(
+        f"[default]\nendpoint_url = https://127.0.0.1:{port}\nca_bundle = {certificate}\n"
+        "aws_access_key_id = a\naws_secret_access_key = b\n"
+    )
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.delenv("AWS_CA_BUNDLE", raising=False)
+    project = StoreSettings(tmp_path, tmp_path / ".env", lambda _: "", lambda: None, lambda _: None)
+    address = locate_store(project, "s3://bucket", tmp_path).address
+    assert open_store(address).get("key") == b"hello"
+    assert certificate not in address.to_env().values()
 
 
 def test_a_proxy_is_used_with_its_login_unless_the_host_is_excepted(monkeypatch, s3, bucket):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 
 VARIABLE_PREFIX = "MAYFLY_STORE_"
 POD_KEY = f"{VARIABLE_PREFIX}POD_KEY"  # set if the pod has keys of its own: a packed `Ticket`
@@ -25,6 +25,7 @@ class StoreAddress:
     session_token: str = field(default="", repr=False)
     # Characters that results' keys must not hold, in hex, which no shell or provider alters.
     avoided_hex: str = ""
+    ca_bundle: str = ""  # a path on this machine, so it does not travel
 
     @property
     def is_s3(self) -> bool:
@@ -37,7 +38,8 @@ class StoreAddress:
         return bucket, f"{prefix.strip('/')}/".lstrip("/")
 
     def to_env(self) -> dict[str, str]:
-        return {VARIABLE_PREFIX + name.upper(): v for name, v in asdict(self).items() if v}
+        sent = asdict(replace(self, ca_bundle=""))
+        return {VARIABLE_PREFIX + name.upper(): value for name, value in sent.items() if value}
 
     @classmethod
     def from_env(cls, env: Mapping[str, str]) -> StoreAddress:

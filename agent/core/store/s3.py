@@ -53,7 +53,8 @@ class S3Store:
         except (OSError, ValueError) as error:  # its message can quote a proxy's password
             raise StoreError(
                 f"{self.name} cannot be opened ({type(error).__name__}). Check the endpoint, and "
-                "AWS_CA_BUNDLE, REQUESTS_CA_BUNDLE and HTTPS_PROXY if they are set."
+                "AWS_CA_BUNDLE, the AWS profile's ca_bundle, REQUESTS_CA_BUNDLE and HTTPS_PROXY "
+                "if they are set."
             ) from None
         self._own_versions = OwnVersions(self._client, self._prefix)
         self._part_bytes: dict[str, dict[int, int]] = {}  # by upload and part

@@ -61,7 +61,7 @@ class S3Client:
 
     def __init__(self, address: StoreAddress, clock: Clock, timeout_s: float) -> None:
         self._address, self._clock, self._timeout_s = address, clock, timeout_s
-        self._route = _route_to(Signer(address, address.region or "us-east-1"))
+        self._route = _route_to(address, address.region or "us-east-1")
 
     def call(self, method: str, key: str = "", **request: Any) -> Reply:
         """Like `open`, and reads the whole reply."""
@@ -111,16 +111,17 @@ class S3Client:
         home = reply.headers.get("x-amz-bucket-region") or said.get("Region", "")
         is_elsewhere = home != signer.region and re.fullmatch(r"[\w-]+", home, re.ASCII)
         if may_move and is_elsewhere and reply.status in _MAY_NAME_ANOTHER_REGION:
-            self._route = _route_to(Signer(self._address, home))
+            self._route = _route_to(self._address, home)
             return self.open(method, key, query, headers, body, size, timeout_s, may_move=False)
         raise ReplyError(reply.status, said)
 
 
-def _route_to(signer: Signer) -> _Route:
+def _route_to(address: StoreAddress, region: str) -> _Route:
+    signer = Signer(address, region)
     scheme, host = urlsplit(signer.origin)[:2]
     options: dict[str, Any] = {"maxsize": CONNECTIONS}
     if scheme == "https":
-        own = os.environ.get("AWS_CA_BUNDLE") or os.environ.get("REQUESTS_CA_BUNDLE")
+        own = os.getenv("AWS_CA_BUNDLE") or address.ca_bundle or os.getenv("REQUESTS_CA_BUNDLE")
         options["ssl_context"] = _tls_context(own or certifi.where())
     proxy = urllib.request.getproxies().get(scheme)
     if not proxy or urllib.request.proxy_bypass(host):
