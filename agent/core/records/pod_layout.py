@@ -5,7 +5,7 @@ BIN = ".mayfly/bin"  # inside the project directory
 OWN_NAMES = (
     *("project", "output", "checkpoints", "metrics.jsonl", "logs", "log-numbering", "transfers"),
     *("baseline", "shell-report", "unsaved", "outcome.json", "ballast", "owns-job-root", "ssh"),
-    *("setup-warnings", "project-note", "set-aside"),
+    *("setup-warnings", "project-note", "set-aside", "gpu-alert-sent"),
 )
 SSH_RUN_VARIABLE = "MAYFLY_SSH_RUN"  # an SSH client names the run of a shared pod in it
 SSHD_INSTALL_S = 300  # how long the agent may take to install an sshd
