@@ -28,8 +28,16 @@ from launcher.runs.wishes import state_wish
 
 Batch = Sequence[Attempt]  # the runs of one pod
 
+# A launcher records each run of the first stage when it asks for its pod, which may be in turns.
+LAUNCHER_GONE_AFTER = timedelta(minutes=15)
+
 _WITHDRAWN = Outcome(
     Status.CANCELLED, Reason.CANCELLED, "Not started, since the attempt before it was ended."
+)
+_ORPHANED = Outcome(
+    Status.CANCELLED,
+    Reason.STAGE_FAILED,
+    "Its launcher stopped before it had recorded the stage before this one. Spawn it again.",
 )
 _UNFUNDED = Outcome.failed(Reason.MAX_COST, "Other retries have taken the money that was left.")
 
@@ -86,6 +94,9 @@ def _prepare(
     fleet: Fleet, view: GroupView, batch: Batch, specs: dict[str, Spec]
 ) -> list[PlannedRun]:
     """The batch's runs, but for those that it ends or that another keeper has taken."""
+    if orphans := [each for each in batch if _follows_unrecorded_run(fleet, view, each)]:
+        quiet = view.moment - max(each.launch.created_at for each in view.attempts.values())
+        return _end(fleet, orphans, _ORPHANED) if quiet > LAUNCHER_GONE_AFTER else []
     runs = []
     for attempt in batch:
         launch, terms = fleet.launch(attempt.id), attempt.terms
@@ -110,6 +121,11 @@ def _prepare(
             return _end(fleet, [attempt], _UNFUNDED)
         runs.append(run)
     return runs
+
+
+def _follows_unrecorded_run(fleet: Fleet, view: GroupView, attempt: Attempt) -> bool:
+    unseen = (run_id for run_id in attempt.launch.after if run_id not in view.attempts)
+    return any(fleet.records(run_id).launch() is None for run_id in unseen)
 
 
 def _end(fleet: Fleet, attempts: Batch, outcome: Outcome) -> list[PlannedRun]:
