@@ -8,6 +8,7 @@ import contextlib
 import secrets
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from agent.core import layout
 from agent.core.claims import Claim
@@ -20,10 +21,16 @@ from launcher.base.errors import ConfigError
 from launcher.base.text import dollars, duration, local_time
 from launcher.runs.deadline import Terms, grant, read_terms
 from launcher.runs.fleet import Fleet
-from launcher.runs.keepers import refuse_if_queued
+from launcher.runs.keepers import keepers_of, refuse_if_queued
 from launcher.runs.status import RunStatus
 
 TURN_S = 30.0
+
+
+class _Extension(NamedTuple):
+    run: RunStatus
+    more_s: float
+    sentence: str  # on where the run now stands
 
 
 def extend_run(
@@ -35,10 +42,13 @@ def extend_run(
 ) -> str:
     """Give the run `by_s` more, or new totals. Returns a sentence on where it now stands.
 
-    For a run that is held, `by_s` lengthens the hold.
+    For a run that is held, `by_s` lengthens the hold. Its keeper's pod gets as much more time.
     """
     with _turn_at(fleet, fleet.launch(run_id).shared_pod or run_id):
-        return _extend(fleet, run_id, by_s, max_runtime_s, max_cost)
+        run, more_s, sentence = _extend(fleet, run_id, by_s, max_runtime_s, max_cost)
+    if more_s and not run.is_keeper:
+        _extend_keeper(fleet, run, more_s)
+    return sentence
 
 
 @contextlib.contextmanager
@@ -58,12 +68,12 @@ def _extend(
     by_s: float | None,
     max_runtime_s: float | None,
     max_cost: float | None,
-) -> str:
+) -> _Extension:
     run, moment = fleet.status(run_id), fleet.clock.now()
     refuse_if_queued(run)  # its pod's deadline and key will be made for the limits in its record
     is_held = run.is_over and run.liveness(moment).is_held and not run.unsaved_guest
     if by_s and run.held_until and is_held:
-        return _extend_hold(fleet, run.pod_run_id, run.held_until, by_s)
+        return _Extension(run, by_s, _extend_hold(fleet, run.pod_run_id, run.held_until, by_s))
     terms, price, pod = _terms_if_live(fleet, run), run.price_per_hour, run.shared_pod
     before = terms.limits
     allowed, elapsed_s = allowance(before, price), run.elapsed_s_at(moment)
@@ -80,9 +90,24 @@ def _extend(
     if more_s < 0:
         raise ConfigError("That would shorten the run. Give more, or end it with `launcher down`.")
 
-    about_pod = _extend_shared_pod(fleet, pod, more_s) if pod and more_s else ""
+    about_pod = _extend_pod(fleet, pod, more_s) if pod and more_s else ""
     whole = grant(fleet, terms, wish)
-    return about_pod if pod_ends_first and about_pod else _standing(fleet, run, terms, whole)
+    sentence = about_pod if pod_ends_first and about_pod else _standing(fleet, run, terms, whole)
+    return _Extension(run, more_s, sentence)
+
+
+def _extend_keeper(fleet: Fleet, run: RunStatus, more_s: float) -> None:
+    """A failure only warns: the run has its time, and needs no keeper to save and end."""
+    try:
+        for keeper in (each for each in keepers_of(fleet, [run]) if not each.is_over):
+            with _turn_at(fleet, keeper.run_id):
+                _extend_pod(fleet, keeper.run_id, more_s)
+            fleet.reporter.say(f"The keeper's pod may run {duration(more_s)} longer too.")
+    except MayflyError as error:
+        fleet.reporter.warn(
+            f"The keeper's pod was not extended. {error} If it ends before the group does, "
+            f"`launcher keep {run.group}` carries on."
+        )
 
 
 def _terms_if_live(fleet: Fleet, run: RunStatus) -> Terms:
@@ -109,13 +134,14 @@ def _extend_hold(fleet: Fleet, run_id: str, held_until: datetime, by_s: float) -
     return f"The pod of {run_id} is held until {local_time(whole.hold_until or until)}."
 
 
-def _extend_shared_pod(fleet: Fleet, shared_pod: str, more_s: float) -> str:
-    """Raise both of the pod's limits, so that the members still to run lose no time."""
-    terms = read_terms(fleet, shared_pod)
+def _extend_pod(fleet: Fleet, pod_run_id: str, more_s: float) -> str:
+    """Raise both limits of a shared pod or a keeper's, so that the runs to come lose no time."""
+    terms = read_terms(fleet, pod_run_id)
     limits, price = terms.limits, terms.launch.price_per_hour
     runtime_s = limits.max_runtime_s + more_s if limits.max_runtime_s else None
     cost = limits.max_cost + more_s * price / 3600 if limits.max_cost and price else None
-    return _extend(fleet, shared_pod, None if runtime_s or cost else more_s, runtime_s, cost)
+    by_s = None if runtime_s or cost else more_s
+    return _extend(fleet, pod_run_id, by_s, runtime_s, cost).sentence
 
 
 def _standing(fleet: Fleet, run: RunStatus, terms: Terms, whole: Wish) -> str:
