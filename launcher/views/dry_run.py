@@ -30,9 +30,9 @@ def _filled(run: PlannedRun) -> Command:
 
 
 def _items(launch: Spawn, pod: PlannedRun) -> list[dict[str, Any]]:
-    requests = launch.requests[pod.name]
-    bodies = [request.masked(pod.settings.secrets) for request in requests[:MAX_SHOWN_REQUESTS]]
-    guess = estimate(pod, requests, launch.past_runs, launch.is_detached)
+    of_pod, keeper = _pod_fields(launch, pod), None
+    if launch.keeper:
+        keeper = {"run_id": launch.keeper.run_id, **_pod_fields(launch, launch.keeper)}
     return [
         {
             **{key: getattr(run, key) for key in ("run_id", "model", "name", "params")},
@@ -40,15 +40,25 @@ def _items(launch: Spawn, pod: PlannedRun) -> list[dict[str, Any]]:
             **dict.fromkeys(("pod_id", "reason", "exit_code", "cost")),
             "status": "starting",
             "dry_run": True,
-            "provider": requests[0].provider if requests else run.provider,
-            "price_per_hour": guess.price_per_hour,
-            "expected_cost": guess.expected,
-            "worst_case_cost": guess.worst,
-            "request": bodies[0] if bodies else None,
-            "fallbacks": bodies[1:],
+            **of_pod,
+            "keeper": keeper,
         }
         for run in pod.runs
     ]
+
+
+def _pod_fields(launch: Spawn, pod: PlannedRun) -> dict[str, Any]:
+    requests = launch.requests[pod.name]
+    bodies = [request.masked(pod.settings.secrets) for request in requests[:MAX_SHOWN_REQUESTS]]
+    guess = estimate(pod, requests, launch.past_runs, launch.is_detached)
+    return {
+        "provider": requests[0].provider if requests else pod.provider,
+        "price_per_hour": guess.price_per_hour,
+        "expected_cost": guess.expected,
+        "worst_case_cost": guess.worst,
+        "request": bodies[0] if bodies else None,
+        "fallbacks": bodies[1:],
+    }
 
 
 def _print_requests(requests: Sequence[Request], secrets: Sequence[str]) -> None:

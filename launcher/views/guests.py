@@ -35,6 +35,7 @@ def _print_dry_run(launch: GuestSpawn, as_json: bool) -> None:
             "shared_pod": host.run_id,
             "worst_case_cost": 0,  # the pod's own worst case has counted it
             "fallbacks": [],
+            "keeper": None,
         }
         for run in launch.runs
     ]

@@ -1,10 +1,13 @@
+import json
 from datetime import timedelta
 
 import pytest
 
 from agent.core.records.budget import allowance
 from launcher.base.errors import ProviderError
+from launcher.project.project import PACKED_VARIABLES
 from launcher.runs.deadline import read_terms
+from launcher.views.dry_run import print_dry_run
 from tests.support.simulated_agent import FAILED
 
 
@@ -21,6 +24,21 @@ def spawn_kept(world, *models, **flags):
 
 def allowed_s(world, run):
     return allowance(read_terms(world.fleet, run.run_id).limits, run.price_per_hour).seconds
+
+
+def test_a_dry_runs_json_has_the_keepers_pod_and_still_one_item_for_each_run(world, capsys):
+    launch = world.plan("A", "B", keeper=True, retries=1)
+    print_dry_run([launch], as_json=True)
+    printed = capsys.readouterr().out
+    a, b = json.loads(printed)
+    assert a["keeper"] == b["keeper"]
+    assert a["keeper"]["run_id"] == launch.keeper.run_id
+    assert a["keeper"]["worst_case_cost"] > a["keeper"]["price_per_hour"] > 0
+    assert PACKED_VARIABLES in a["keeper"]["request"]["env"]
+    assert launch.keeper.env[PACKED_VARIABLES] not in printed
+
+    print_dry_run([world.plan()], as_json=True)
+    assert json.loads(capsys.readouterr().out)[0]["keeper"] is None
 
 
 @pytest.mark.parametrize(
