@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from agent.core.records.budget import DEFAULT_MAX_RUNTIME_S
 from agent.core.records.keeping import Keeping
 from agent.core.records.model import LaunchRole, Reason
-from agent.core.records.run import Launch
+from agent.core.records.run import Launch, Outcome
 from agent.core.records.wishes import Wish
 from agent.core.results.as_input import stage_failed
 from launcher.base.text import dollars, duration
@@ -50,12 +50,15 @@ def cancel_stranded(fleet: Fleet, view: GroupView) -> bool:
     for attempt in (each for each in view.latest if each.run.is_queued):
         failed = next(filter(view.has_failed_for_good, view.before(attempt)), None)
         if failed and not fleet.records(next_id(fleet, failed.id)).launch():  # a `resume` may come
-            outcome = stage_failed(failed.id, view.group)
-            wish = Wish(cancel=True, no_retry=True, ended=outcome, ended_at=fleet.clock.now())
-            state_wish(fleet.records(attempt.id), wish)
+            end_queued(fleet, attempt, outcome := stage_failed(failed.id, view.group))
             fleet.reporter.say(f"{attempt.run.name}: cancelled. {outcome.detail}")
             is_news = True
     return is_news
+
+
+def end_queued(fleet: Fleet, attempt: Attempt, outcome: Outcome) -> None:
+    wish = Wish(cancel=True, no_retry=True, ended=outcome, ended_at=fleet.clock.now())
+    state_wish(fleet.records(attempt.id), wish)
 
 
 def give_up(fleet: Fleet, attempt: Attempt, why: str) -> bool:

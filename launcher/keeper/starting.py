@@ -6,12 +6,11 @@ from datetime import timedelta
 
 from agent.core.records.model import Reason, Status, traits_of
 from agent.core.records.run import Outcome, Spec
-from agent.core.records.wishes import Wish
 from launcher.base.errors import NoCapacityError
 from launcher.base.text import duration
 from launcher.keeper import money
 from launcher.keeper.rebuilding import rebuilt
-from launcher.keeper.retries import patience_s
+from launcher.keeper.retries import end_queued, patience_s
 from launcher.keeper.view import Attempt, GroupView
 from launcher.launch.assign import shared_pod
 from launcher.launch.continuation import NoSpecError, PinnedFiles, latest_with_spec
@@ -24,7 +23,6 @@ from launcher.launch.spawn import Spawn
 from launcher.launch.succession import fence
 from launcher.project.config_file import to_config
 from launcher.runs.fleet import Fleet
-from launcher.runs.wishes import state_wish
 
 Batch = Sequence[Attempt]  # the runs of one pod
 
@@ -131,8 +129,7 @@ def _follows_unrecorded_run(fleet: Fleet, view: GroupView, attempt: Attempt) -> 
 def _end(fleet: Fleet, attempts: Batch, outcome: Outcome) -> list[PlannedRun]:
     """The rest of the batch is started at the next look, which shows what comes after these."""
     for attempt in attempts:
-        wish = Wish(cancel=True, no_retry=True, ended=outcome, ended_at=fleet.clock.now())
-        state_wish(fleet.records(attempt.id), wish)
+        end_queued(fleet, attempt, outcome)
         fleet.reporter.say(f"{attempt.run.name}: {outcome.detail}")
     return []
 

@@ -22,6 +22,7 @@ from launcher.base.errors import (
     ProviderError,
 )
 from launcher.base.text import dollars, duration
+from launcher.launch.costs import has_backstop
 from launcher.launch.placement import Placement
 from launcher.launch.plan import FilesOf, PlannedRun, common_files
 from launcher.launch.queueing import put_back
@@ -111,7 +112,7 @@ class Creation:
         launch.pod_id, launch.gpu = self.pod.id, request.gpu
         launch.price_per_hour = self.pod.price_per_hour or request.price_per_hour
         launch.stop_at = self.pod.stop_at
-        if "stopAt" in request.body and not launch.stop_at:
+        if has_backstop(request) and not launch.stop_at:
             self._reporter.warn(
                 "The provider confirmed no deadline (stopAt), so nothing there is known to end a "
                 "pod whose agent never starts. Wait for the first heartbeat before you leave."

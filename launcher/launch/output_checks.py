@@ -13,6 +13,7 @@ from launcher.files.ignores import patterns
 from launcher.project.project import Project
 from launcher.project.schema import Config
 from launcher.providers.registry import ANY, volume_mounts
+from launcher.providers.this_machine import STORE_MOUNT
 
 MAX_PATHS = 50
 
@@ -55,7 +56,7 @@ def _problem(path: str, project: Project, provider: str) -> str:
             )
         )
     elif provider == "docker":
-        stores.append("/mayfly-store")
+        stores.append(STORE_MOUNT)
     if any(is_within(normal, store) for store in stores):
         return "which is in the store. Have the job write elsewhere, such as to {output}."
     if any(is_within(normal, folder) for folder in agents):

@@ -72,7 +72,7 @@ class StoreKeys:
         return request
 
     def access_of_guests(self, runs: Sequence[PlannedRun], files_of: FilesOf) -> Access:
-        return self._access(runs, list({m: 0 for run in runs for m in files_of(run).manifests}))
+        return self._access(runs, _manifests(runs, files_of))
 
     def _issuer_for(self, pod: PlannedRun, request: Request) -> Issuer | None:
         """None if the pod is not meant to have keys of its own."""
@@ -90,7 +90,7 @@ class StoreKeys:
     def _with_own_keys(
         self, issuer: Issuer, pod: PlannedRun, request: Request, files_of: FilesOf
     ) -> Request:
-        manifests = list({m: 0 for run in pod.runs for m in files_of(run).manifests})
+        manifests = _manifests(pod.runs, files_of)
         access = self._access((pod, *pod.members), manifests)
         if self._failure:
             raise self._failure
@@ -185,6 +185,10 @@ class StoreKeys:
     def _latest_end(self, pod: PlannedRun, request: Request) -> datetime:
         ends_at = pod.order(self._clock.now()).stop_at(request.price_per_hour)
         return ends_at + timedelta(seconds=request.loading_s)
+
+
+def _manifests(runs: Sequence[PlannedRun], files_of: FilesOf) -> list[str]:
+    return list(dict.fromkeys(key for run in runs for key in files_of(run).manifests))
 
 
 def _earlier(fleet: Fleet, run: PlannedRun) -> list[str]:

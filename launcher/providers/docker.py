@@ -20,10 +20,9 @@ from launcher.image.pulling import pull
 from launcher.image.record import image_for, require_real_tag
 from launcher.project.project import Project
 from launcher.providers.base import Order, Pod, Request
-from launcher.providers.this_machine import ThisMachine
+from launcher.providers.this_machine import STORE_MOUNT, ThisMachine
 
 LABEL = "mayfly.run"
-STORE_MOUNT = "/mayfly-store"
 
 
 class DockerProvider(ThisMachine):

@@ -7,6 +7,8 @@ from datetime import datetime
 from launcher.base.errors import ProviderError
 from launcher.providers.base import Pod
 
+STORE_MOUNT = "/mayfly-store"  # where a container has a store that is a directory
+
 
 class ThisMachine(abc.ABC):
     site = socket.gethostname()
