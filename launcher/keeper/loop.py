@@ -188,10 +188,8 @@ class Keeper:
             for run in runs:
                 self.obstacles.pop(run.run_id, None)
         except ConfigError as error:
-            problem, pause_s = (
-                f"This keeper cannot start {runs[0].name}. {error}",
-                TRY_AGAIN_AFTER_S,
-            )
+            problem = f"This keeper cannot start {runs[0].name}. {error}"
+            pause_s = TRY_AGAIN_AFTER_S
             self.obstacles |= {run.run_id: problem for run in runs}
             self._fleet.reporter.warn(problem)
             with contextlib.suppress(MayflyError):

@@ -80,10 +80,8 @@ def _go_on(fleet: Fleet, view: GroupView, attempt: Attempt, extra: float) -> boo
             return give_up(fleet, attempt, "")
         if any(e.run.is_over and not e.run.ended_as_intended for e in view.before(attempt)):
             return False  # until the keeper has decided on that stage
-    settings, terms = (
-        to_config(launch.settings, run.run_id),
-        _next_terms(fleet, view, attempt, extra),
-    )
+    settings = to_config(launch.settings, run.run_id)
+    terms = _next_terms(fleet, view, attempt, extra)
     if terms.waiting_since:
         waited = (run.finished_at or view.moment) - terms.waiting_since
         if waited.total_seconds() >= patience_s(settings):

@@ -124,8 +124,8 @@ def _check_resume_args(command: Command, resume_args: str, params: Mapping[str, 
     if not is_simple(resume_args):
         raise ConfigError("`resume_args` takes only arguments, on one line. Quote any ; & or |.")
     is_shell = _text_for_shell(command) is not None
-    is_compound = is_shell or (isinstance(command, str) and not is_simple(command))
-    if is_compound and not has_resume_args_placeholder(command, params):
+    has_parts = is_shell or (isinstance(command, str) and not is_simple(command))
+    if has_parts and not has_resume_args_placeholder(command, params):
         raise ConfigError(
             "The command has several parts, so `resume_args` has no clear place. Write "
             "{resume_args} where they belong, as in: python train.py {resume_args} | tee log"

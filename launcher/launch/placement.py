@@ -65,9 +65,8 @@ class Placement:
 
     def _prepare_once(self, run: PlannedRun, name: str) -> None:
         """Pods that start alike need it only once."""
-        if (
-            start := repr((name, run.settings.image, run.settings.requirements))
-        ) not in self._ready:
+        start = repr((name, run.settings.image, run.settings.requirements))
+        if start not in self._ready:
             self.provider(run, name).prepare(run.order(self._fleet.clock.now()))
             self._ready.add(start)
 

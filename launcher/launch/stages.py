@@ -114,9 +114,8 @@ class _Finder:
         """In this launch and the rest of its group, or else the latest success."""
         names, group = {run.name for run in self._runs}, self._runs[0].group
         others = [r for r in self._in_store(name, group) if r.name not in names]
-        return [r for r in self._runs if name in (r.model, r.name)] + others or self._last_success(
-            name
-        )
+        planned = [r for r in self._runs if name in (r.model, r.name)]
+        return planned + others or self._last_success(name)
 
     def _last_success(self, name: str) -> Sequence[RunStatus]:
         by_age = sorted(self._called(name).values(), key=lambda x: x.created_at, reverse=True)

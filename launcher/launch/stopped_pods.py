@@ -1,4 +1,4 @@
-"""What `resume` does with the stopped pod of an earlier attempt."""
+"""What `resume` and a keeper do with the stopped pod of an earlier attempt."""
 
 from agent.core.errors import MayflyError
 from agent.core.records.model import Reason

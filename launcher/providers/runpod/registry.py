@@ -35,10 +35,8 @@ class RegistryCredential:
             )
             body = {"name": name, "username": login.username, "password": login.password}
             secrets = [login.password]
-            self.id = self._api.call("POST", "/registries", body, secrets=secrets, creates=True)[
-                "id"
-            ]
-            self._to_create = None
+            reply = self._api.call("POST", "/registries", body, secrets=secrets, creates=True)
+            self.id, self._to_create = reply["id"], None
 
     def _name_of(self, login: Login) -> str:
         """RunPod cannot show or change a password, so a new one must get a new name."""
