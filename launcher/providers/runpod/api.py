@@ -89,7 +89,8 @@ class RunPodApi(HttpApi):
         status = reply.status_code
         try:
             problem = reply.json()
-            detail = "; ".join(map(str, [problem.get("detail"), *(problem.get("errors") or [])]))
+            said = filter(None, [problem.get("detail"), *(problem.get("errors") or [])])
+            detail = "; ".join(map(str, said)) or str(problem.get("title") or "no detail")
         except (ValueError, AttributeError):
             detail = reply.reason
             # Only RunPod's own word makes a pod gone, not a proxy's error page.

@@ -60,3 +60,10 @@ def test_a_429_from_vast_is_followed_by_that_same_gap(http, vast_api):
     http.replies = [429]
     vast_api.call("PUT", "/v0/asks/101/", {}, creates=True)
     assert http.times == [0, LEAST_GAP_S["create"]]
+
+
+def test_a_refusal_with_no_detail_does_not_quote_none(http, runpod_api):
+    http.replies = [403]
+    with pytest.raises(ApiError, match="403") as refusal:
+        runpod_api.call("GET", "/pods")
+    assert "None" not in str(refusal.value)
