@@ -1,30 +1,37 @@
 """Puts the agent's packages in the store, so that a stock image needs no package index."""
 
+import hashlib
+import json
 import os
 import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from agent.core import layout
-from agent.core.store.base import Store, put_confirmed
+from agent.core.store.base import Store, Stored, put_bytes, put_confirmed
+from agent.core.transfer.hashing import hash_bytes
 from launcher.base.assets import asset
 from launcher.base.reporter import Reporter
 
 LOCK = "docker/wheels.lock"
 PIP_TIMEOUT_S = 600
 MAX_LISTED = 1000
-UPLOADS_AT_ONCE = 16
+TRANSFERS_AT_ONCE = 16
 
 
 class Wheel(NamedTuple):
     name: str  # of its file
     sha256: str
     pythons: list[str]
+
+    @property
+    def key(self) -> str:
+        return layout.agent_wheel(self.name)
 
     @property
     def package(self) -> str:
@@ -49,32 +56,74 @@ def pinned_wheels() -> list[Wheel]:
 
 
 def put_wheels(store: Store, with_uv: bool, reporter: Reporter) -> None:
-    """The pod checks each against its hash, and turns to pip if one is wrong or missing."""
+    """Stores those that are missing or damaged. A pod turns to pip if one still is."""
     if os.environ.get("PIP_NO_INDEX") in ("1", "true") and not os.environ.get("PIP_FIND_LINKS"):
         return  # this machine has nowhere to get them from
-    listed = {item.key for item in store.glance(layout.agent_wheel("").rstrip("/"), MAX_LISTED)}
-    lacking = [
-        wheel
-        for wheel in pinned_wheels()
-        if layout.agent_wheel(wheel.name) not in listed and (with_uv or wheel.package != "uv")
-    ]
+    wanted = [wheel for wheel in pinned_wheels() if with_uv or wheel.package != "uv"]
+    listed = _list(store)
+    damaged = _damaged(store, wanted, listed)
+    lacking = [wheel for wheel in wanted if wheel.key not in listed or wheel in damaged]
     if not lacking:
         return
-    reporter.say("Storing the agent's packages, which this store needs only once.")
+    if damaged:
+        reporter.say(
+            f"Replacing what is damaged in the store: {', '.join(w.name for w in damaged)}."
+        )
+    else:
+        reporter.say("Storing the agent's packages, which this store needs only once.")
+    stored = _store(store, lacking)
+    if len(stored) < len(lacking):
+        reporter.say("pip could not download them here, so pods will ask a package index.")
+        return
+    # Each was read back as it was stored, so the next launch need not read them again.
+    renewed = {key: item for key, item in _list(store).items() if key in stored}
+    if renewed.keys() == stored:
+        put_bytes(store, _mark(wanted, listed | renewed), b"")
+
+
+def _list(store: Store) -> dict[str, Stored]:
+    return {item.key: item for item in store.glance(layout.agent_wheel("").rstrip("/"), MAX_LISTED)}
+
+
+def _damaged(store: Store, wanted: Sequence[Wheel], listed: Mapping[str, Stored]) -> list[Wheel]:
+    """Reads the listed wheels, unless a mark says that they were sound as they are listed now."""
+    present = [wheel for wheel in wanted if wheel.key in listed]
+    if not present or (mark := _mark(present, listed)) in listed:
+        return []
+
+    def is_sound(wheel: Wheel) -> bool:
+        return hashlib.sha256(store.get(wheel.key) or b"").hexdigest() == wheel.sha256
+
+    with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as pool:
+        verdicts = zip(present, pool.map(is_sound, present), strict=True)
+        damaged = [wheel for wheel, is_whole in verdicts if not is_whole]
+    if not damaged:
+        put_bytes(store, mark, b"")
+    return damaged
+
+
+def _mark(wheels: Sequence[Wheel], listed: Mapping[str, Stored]) -> str:
+    """The key of an empty file beside the wheels. It changes with the size or version of any."""
+    states = [(w.sha256, listed[w.key].size, listed[w.key].version) for w in wheels]
+    return layout.agent_wheel(f"checked-{hash_bytes(json.dumps(states).encode())}")
+
+
+def _store(store: Store, lacking: Sequence[Wheel]) -> set[str]:
+    """Returns the keys of those that pip could download."""
     by_python = defaultdict(list)
     for wheel in lacking:
         by_python[wheel.pythons[0]].append(wheel)
-    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(UPLOADS_AT_ONCE) as pool:
+    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(TRANSFERS_AT_ONCE) as pool:
         (first, *others), folder = by_python.values(), Path(name)
         # If the index is out of reach, one try shows that.
         if _download(first, folder):
             list(pool.map(lambda wheels: _download(wheels, folder), others))
 
-        def put(file: Path) -> None:
-            put_confirmed(store, layout.agent_wheel(file.name), file.read_bytes())
+        def put(file: Path) -> str:
+            put_confirmed(store, key := layout.agent_wheel(file.name), file.read_bytes())
+            return key
 
-        if len(list(pool.map(put, folder.glob("*.whl")))) < len(lacking):
-            reporter.say("pip could not download them here, so pods will ask a package index.")
+        return set(pool.map(put, folder.glob("*.whl")))
 
 
 def _download(wheels: Sequence[Wheel], folder: Path) -> bool:

@@ -55,13 +55,18 @@ def test_it_needs_no_index_and_no_pip(user, stock, stocked, minor):
     job = "python -c 'import sys; print(sys.version_info[1])' > {output}/minor"
     assert "Storing" not in user.run("spawn", "--models", "A", "--wait", "--", job).stderr
     assert user.outputs() == {"minor": b"%d\n" % minor}
-    assert len(stocked) == len(pinned_wheels()) - 1, "uv is stored only for `requirements`"
+    stored = [key for key in stocked if key.endswith(".whl")]
+    assert len(stored) == len(pinned_wheels()) - 1, "uv is stored only for `requirements`"
 
 
 @pytest.mark.xdist_group("wheels")
-def test_a_wheel_that_fails_its_hash_is_not_used(user, stock, stocked, s3, volume):
+def test_a_wheel_that_fails_its_hash_is_not_used_and_is_replaced(user, stock, stocked, s3, volume):
     stock(sys.executable)
     certifi, other = (next(k for k in stocked if f"/{name}-" in k) for name in ("certifi", "idna"))
     s3.client.put_object(Bucket=volume, Key=certifi, Body=stocked[other])
+    user.env["PIP_NO_INDEX"] = "1"  # so that the launcher leaves it as it is
     run = user.spawn("true", "--wait", code=1)
     assert (run["reason"], "pip could not install" in run["detail"]) == ("bootstrap_failed", True)
+
+    user.reach_package_index()
+    assert "Replacing what is damaged" in user.run("spawn", "--wait", "--", "true").stderr
