@@ -10,9 +10,11 @@ from pathlib import Path
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from launcher.base.errors import ConfigError
-from launcher.image.shell_steps import read_text
+from launcher.base.tables import at
+from launcher.image.shell_steps import read_toml
 from launcher.image.wheels import pinned_wheels
 
+PROJECT_FILES = ("pyproject.toml", "uv.lock")  # as in the agent's installer
 _FOR_OTHER_TOOLS = {
     "environment.yml": "conda env update -f environment.yml",
     "environment.yaml": "conda env update -f environment.yaml",
@@ -30,8 +32,7 @@ def check_requirements(root: Path, requirements: str, is_sent: Callable[[str], b
             f"`requirements` takes a file for pip, pyproject.toml or uv.lock, and not {name}. "
             f"Put `{command}` in `setup`."
         )
-    is_project = name in ("pyproject.toml", "uv.lock")
-    _require_our_uv(root / folder if is_project else root)
+    _require_our_uv(root / folder if name in PROJECT_FILES else root)
     beside = [posixpath.join(folder, "pyproject.toml")] if name == "uv.lock" else []
     for path in (requirements, *beside):
         if not (root / path).is_file():
@@ -44,7 +45,7 @@ def check_requirements(root: Path, requirements: str, is_sent: Callable[[str], b
                 f"`requirements` needs {path}, which no pod gets. Check its letter case, or if it "
                 f'is ignored, add "!{path}" to `exclude`.'
             )
-        if posixpath.basename(path) in ("pyproject.toml", "uv.lock"):
+        if posixpath.basename(path) in PROJECT_FILES:
             try:
                 tomllib.loads((root / path).read_text("utf-8-sig"))
             except (tomllib.TOMLDecodeError, UnicodeError) as error:
@@ -54,8 +55,7 @@ def check_requirements(root: Path, requirements: str, is_sent: Callable[[str], b
 def _require_our_uv(folder: Path) -> None:
     ours = next(wheel.version for wheel in pinned_wheels() if wheel.package == "uv")
     for file in (folder / "uv.toml", folder / "pyproject.toml"):
-        found = re.search(r"""(?m)^\s*required-version\s*=\s*["'](.+)["']""", _uv_table(file))
-        wanted = found and re.sub(r"^(?=\d)", "==", found[1].strip())
+        wanted = _required_version(file)
         with contextlib.suppress(InvalidSpecifier):
             if wanted and ours not in SpecifierSet(wanted):
                 raise ConfigError(
@@ -64,6 +64,8 @@ def _require_our_uv(folder: Path) -> None:
                 )
 
 
-def _uv_table(file: Path) -> str:
-    text = read_text(file)
-    return text if file.name == "uv.toml" else text.partition("[tool.uv]")[2].partition("\n[")[0]
+def _required_version(file: Path) -> str:
+    """As a specifier, or "" if the file names none."""
+    keys = () if file.name == "uv.toml" else ("tool", "uv")
+    written = at(read_toml(file), *keys, "required-version")
+    return re.sub(r"^(?=\d)", "==", written.strip()) if isinstance(written, str) else ""

@@ -4,7 +4,6 @@ import contextlib
 import posixpath
 import re
 import shlex
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +16,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from launcher.base.tables import at
-from launcher.image.shell_steps import MAX_DEPTH, Step, read_text, without_comments
+from launcher.image.shell_steps import MAX_DEPTH, Step, read_text, read_toml, without_comments
 from launcher.image.torch_builds import Torch, torch_to_install
 
 _POD = {
@@ -129,7 +128,7 @@ class Install:
                 self.extra_indexes.append(value)
 
     def read_project(self, directory: Path, extras: Iterable[str] = ()) -> None:
-        project = at(_toml(directory / "pyproject.toml"), "project")
+        project = at(read_toml(directory / "pyproject.toml"), "project")
         optional = (at(project, "optional-dependencies", extra.strip()) for extra in extras)
         for listed in (at(project, "dependencies"), *optional):
             for item in listed if isinstance(listed, list) else ():
@@ -188,14 +187,14 @@ def _pin_on_torch(name: str, wanted: SpecifierSet) -> SpecifierSet:
 def _install_of_uv_project(step: Step) -> Install:
     install = Install.of(step, by_uv=True)
     install.read_project(step.directory)
-    indexes = _tables(at(_toml(step.directory / "pyproject.toml"), "tool", "uv", "index"))
+    indexes = _tables(at(read_toml(step.directory / "pyproject.toml"), "tool", "uv", "index"))
     install.extra_indexes += [str(index.get("url")) for index in indexes]
     return install
 
 
 def _torch_of_uv_project(step: Step) -> Torch | None:
     """The project gets an environment of its own, so the image's torch does not count."""
-    if not (lock := _toml(step.directory / "uv.lock")):
+    if not (lock := read_toml(step.directory / "uv.lock")):
         return _install_of_uv_project(step).apply(None)
     builds = []
     for package in _tables(lock.get("package")):
@@ -207,12 +206,6 @@ def _torch_of_uv_project(step: Step) -> Torch | None:
                 builds.append(torch_to_install(pin, str(at(package, "source", "registry")), ()))
     # A lock can hold several builds, among which extras and the Python choose.
     return builds[0] if len({build.cuda for build in builds}) == 1 else Torch() if builds else None
-
-
-def _toml(file: Path) -> dict[str, Any]:
-    with contextlib.suppress(tomllib.TOMLDecodeError):
-        return tomllib.loads(read_text(file))
-    return {}
 
 
 def _tables(listed: object) -> Iterator[dict[str, Any]]:

@@ -6,9 +6,10 @@ import posixpath
 import re
 import shlex
 import string
+import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agent.core.placeholders import Command
 
@@ -53,6 +54,13 @@ def read_text(file: Path) -> str:
             is_utf_16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")  # as PowerShell's > writes it
             return data.decode("utf-16" if is_utf_16 else "utf-8-sig", errors="replace")
     return ""
+
+
+def read_toml(file: Path) -> dict[str, Any]:
+    """Like `read_text`. A file that is not valid TOML is empty too."""
+    with contextlib.suppress(tomllib.TOMLDecodeError):
+        return tomllib.loads(read_text(file))
+    return {}
 
 
 def without_comments(text: str) -> str:
