@@ -77,7 +77,7 @@ def render(
     if problem:
         notes.append(Text(plain(problem), "yellow", no_wrap=bool(height), overflow="ellipsis"))
     if height and len(runs) > (room := height - len(notes) - 2):
-        urgent = sorted(range(len(runs)), key=lambda n: _URGENCY.index(runs[n].status))
+        urgent = sorted(range(len(runs)), key=lambda n: _urgency(runs[n]))
         shown = [runs[n] for n in sorted(urgent[: max(1, room - 1)])]
         notes.insert(0, Text(f"and {len(runs) - len(shown)} more", "dim"))
 
@@ -97,6 +97,11 @@ def render(
         name = f"{run.project}: " * has_projects + (run.name or run.model)
         table.add_row(_fitted(name, name_width), *(row[n] for n in used))
     return Group(table, *notes)
+
+
+def _urgency(run: RunStatus) -> int:
+    """A status that only a newer version knows comes last."""
+    return _URGENCY.index(run.status) if run.status in _URGENCY else len(_URGENCY)
 
 
 def _cells(run: RunStatus, is_roomy: bool) -> list[Text]:

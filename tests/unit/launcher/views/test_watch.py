@@ -65,6 +65,11 @@ def test_of_fifty_runs_those_that_need_watching_stay_on_the_screen():
     assert len(lines(runs)) == 52
 
 
+def test_a_status_that_only_a_newer_version_knows_does_not_break_a_full_screen():
+    runs = [a_run(f"new{n}", status="archived") for n in range(49)] + [running("on")]
+    assert "on training" in lines(runs, height=24)
+
+
 def test_text_is_neither_markup_nor_an_escape():
     summary = Summary(latest={HOSTILE: HOSTILE}, headline=HOSTILE, non_finite=[HOSTILE])
     _, row, _ = lines([running(HOSTILE, progress=HOSTILE, metrics=summary)], width=160)
