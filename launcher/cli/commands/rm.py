@@ -32,7 +32,8 @@ def rm(names: tuple[str, ...], dry_run: bool, yes: bool, **options: Any) -> None
     RUN is a whole id, and GROUP an exact name. A path that exists wins over both. With no name,
     --older-than chooses among all of this project's runs.
     """
-    if not (names or any(options.values()) or options["older_than_s"] is not None):
+    chooses = any(value for name, value in options.items() if name != "force")
+    if not (names or chooses or options["older_than_s"] is not None):
         raise click.UsageError("Name what to delete, or give --unused or --older-than.")
     client = current_client(FileClient)
     planned = []

@@ -40,6 +40,7 @@ def test_where_one_file_goes(user, destination, key):
         (["upload", "a", "runs/a"], "Mayfly's own"),
         (["upload", ".env"], "holds keys"),
         (["rm", "/"], "Name a file or a folder"),
+        (["rm", "--force"], "give --unused or --older-than"),
     ],
 )
 def test_refusals(user, args, said):
