@@ -81,13 +81,14 @@ def current_project() -> "Project":
 
 def current_client(kind: type[C]) -> C:
     """A part of the API, such as FileClient, for the project that the options name."""
-    config, env_file, store, mine = _given()
-    return kind(config, env_file, store, reporter=current_reporter(), mine=bool(mine))
+    mine = "mayfly.mine" in click.get_current_context().meta
+    return kind(*given_places(), reporter=current_reporter(), mine=mine)
 
 
-def _given() -> list[Any]:
+def given_places() -> tuple[Path | None, Path | None, str | None]:
+    """The values of --config, --env-file and --store."""
     meta = click.get_current_context().meta
-    return [meta.get(f"mayfly.{name}") for name in ("config", "env_file", "store", "mine")]
+    return meta.get("mayfly.config"), meta.get("mayfly.env_file"), meta.get("mayfly.store")
 
 
 def stacked(*options: Callable[[Any], Any]) -> Callable[[F], F]:

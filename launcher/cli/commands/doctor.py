@@ -1,6 +1,6 @@
 import click
 
-from launcher.cli.options import current_reporter, json_option, project_options
+from launcher.cli.options import current_reporter, given_places, json_option, project_options
 from launcher.doctor.bug_report import bug_report
 from launcher.doctor.examination import examine
 from launcher.doctor.findings import all_pass
@@ -34,8 +34,7 @@ def doctor(ctx: click.Context, /, live: bool, yes: bool, as_json: bool, **flags:
 
     The report of --json holds no secret and no home path, so it can go into a bug report.
     """
-    config, env_file, store = (ctx.meta.get(f"mayfly.{n}") for n in ("config", "env_file", "store"))
-    subject = Subject(config, env_file, store, flags, current_reporter())
+    subject = Subject(*given_places(), flags, current_reporter())
     findings = examine(subject)
     print_findings(findings, err=as_json)
     if live:
