@@ -45,14 +45,14 @@ def print_runs(runs: Sequence[RunStatus], reporter: Reporter) -> None:
     project, score = ["PROJECT"] * has_projects, ["SCORE"] * bool(judging)
     print_table(("RUN", *project, "MODEL", "STATUS", *score, "NOTE", "POD", "TIME", "COST"), rows)
     if judging:
-        print_winner(runs)
+        _print_winner(runs)
     if len(runs) > 1 and (total := total_cost(runs)):
         say(f"Their pods cost {dollars(total)} in all.")
     report_warnings(reporter, runs)
 
 
-def print_winner(runs: Sequence[RunStatus]) -> None:
-    if len(runs) > 1 and (best := winners(runs)):
+def _print_winner(runs: Sequence[RunStatus]) -> None:
+    if best := winners(runs):
         so_far = "" if all(run.is_over for run in runs) else " so far"
         say(
             f"Best{so_far}: {metrics_view.plain(best[0].name)}, with {judgement_of(best[0])}. "
