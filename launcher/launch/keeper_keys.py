@@ -1,20 +1,23 @@
 """What a keeper's pod gets of the user's variables: only what renting these runs' pods takes."""
 
 import base64
+import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from agent.core.records import pod_env
+from agent.core.records.run import Launch
 from launcher.files.signed_urls import as_variable, signed_urls
 from launcher.image.record import AUTOMATIC_TAG, image_for
 from launcher.launch import cpu_pods
+from launcher.launch.continuation import NoSpecError, latest_with_spec
 from launcher.launch.plan import PlannedRun
 from launcher.project.project import Project
 from launcher.providers.registry import ANY, CLOUDS
 from launcher.runs.fleet import Fleet
 
 
-def packed_variables(fleet: Fleet, pods: Sequence[PlannedRun]) -> str:
+def packed_variables(fleet: Fleet, pods: Sequence[PlannedRun], queued: Mapping[str, Launch]) -> str:
     """The value of PACKED_VARIABLES."""
     project = fleet.project
     variables = _of_store(project)
@@ -29,7 +32,12 @@ def packed_variables(fleet: Fleet, pods: Sequence[PlannedRun]) -> str:
     for run in (run for pod in pods for run in pod.runs):
         variables |= project.secret_values(run.settings.secrets)
         variables |= {n: run.env.get(n, "") for n in (pod_env.WEBHOOK, pod_env.WEBHOOK_FORMAT)}
-    for model in {run.model for pod in pods for run in pod.runs}:
+    for run_id, launch in queued.items():
+        with contextlib.suppress(NoSpecError):  # such a run is never started
+            spec = latest_with_spec(fleet, [*launch.follows, run_id])
+            variables |= project.secret_values(spec.secrets)
+    planned = (run.model for pod in pods for run in pod.runs)
+    for model in {*planned, *(launch.model for launch in queued.values())}:
         variables |= as_variable(model, signed_urls(project, model))
     variables |= _of_registry(project, pods[0])
     given = {name: value for name, value in variables.items() if value}

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from agent.core.records.budget import allowance
+from agent.core.records.run import Launch
 from launcher.base.errors import ConfigError
 from launcher.files.keeper_code import KEEP, SETUP
 from launcher.launch import cpu_pods
@@ -17,6 +18,7 @@ from launcher.launch.placement import Placement, highest_price
 from launcher.launch.plan import PlannedRun, new_run_id
 from launcher.launch.pod_variables import pod_variables
 from launcher.launch.terms import CAPACITY_PATIENCE_S
+from launcher.project.config_file import to_config
 from launcher.project.project import PACKED_VARIABLES
 from launcher.project.schema import (
     MAX_DURATION_S,
@@ -39,9 +41,16 @@ Requests = Mapping[str, Sequence[Request]]
 
 
 def plan_keeper(
-    fleet: Fleet, placement: Placement, pods: Sequence[PlannedRun], requests: Requests
+    fleet: Fleet,
+    placement: Placement,
+    pods: Sequence[PlannedRun],
+    requests: Requests,
+    queued: Mapping[str, Launch],
 ) -> PlannedRun:
-    """`pods` have the whole budget. The keeper's `budget` is what they must leave for it."""
+    """`pods` have the whole budget. The keeper's `budget` is what they must leave for it.
+
+    `queued` are the stages that an earlier launch has left waiting, by run id.
+    """
     project, first, cloud = fleet.project, pods[0].runs[0], cpu_pods.CLOUD
     if local := {pod.provider for pod in pods} & {*LOCAL_PROVIDERS}:
         raise ConfigError(
@@ -67,7 +76,7 @@ def plan_keeper(
             store_key="full",
         ),
         limits=LimitSettings(
-            max_runtime=Duration(min(_longest_s(pods, requests), MAX_DURATION_S)),
+            max_runtime=Duration(min(_longest_s(pods, requests, queued), MAX_DURATION_S)),
             stall=Duration(0),
             max_restarts=MAX_RESTARTS,
         ),
@@ -79,7 +88,7 @@ def plan_keeper(
         provider=cloud.name,
         command=[*KEEP, first.group],
         settings=replace(settings, secrets=[PACKED_VARIABLES]),
-        env=env | {PACKED_VARIABLES: packed_variables(fleet, pods)},
+        env=env | {PACKED_VARIABLES: packed_variables(fleet, pods, queued)},
         group=first.group,
         project=first.project,
         is_keeper=True,
@@ -94,26 +103,38 @@ def plan_keeper(
     return dataclasses.replace(keeper, budget=min(part, worst_case(keeper, own, False)) or None)
 
 
-def _longest_s(pods: Sequence[PlannedRun], requests: Requests) -> float:
+def _longest_s(
+    pods: Sequence[PlannedRun], requests: Requests, queued: Mapping[str, Launch]
+) -> float:
     """Along the slowest chain of stages, with every start that can fail and every wait."""
-    pod_of = {run.run_id: pod.name for pod in pods for run in pod.runs}
-    before = {pod.name: {pod_of[i] for i in pod.awaited if i in pod_of} for pod in pods}
-    own_s = {pod.name: _own_s(pod, requests[pod.name]) for pod in pods}
+    pod_of = {i: pod.name for pod in pods for run in pod.runs for i in (*run.follows, run.run_id)}
+    awaited = {pod.name: set(pod.awaited) for pod in pods}
+    own_s = {pod.name: _planned_s(pod, requests[pod.name]) for pod in pods}
+    for run_id, launch in queued.items():
+        assert launch.keeping
+        batch, limits = launch.keeping.batch, to_config(launch.settings, run_id).limits
+        pod_of |= dict.fromkeys((*launch.follows, run_id), batch)
+        awaited.setdefault(batch, set()).update(launch.after)
+        own_s[batch] = own_s.get(batch, 0) + _own_s(limits, launch.keeping.max_price, 0, True)
+    before = {pod: {pod_of[i] for i in ids if i in pod_of} - {pod} for pod, ids in awaited.items()}
     over_at_s: dict[str, float] = {}
     for name in graphlib.TopologicalSorter(before).static_order():
         over_at_s[name] = own_s[name] + max((over_at_s[other] for other in before[name]), default=0)
     return max(over_at_s.values())
 
 
-def _own_s(pod: PlannedRun, requests: Sequence[Request]) -> float:
-    limits, dearest = pod.limits, highest_price(pod, requests)
-    cheapest = min((request.price_per_hour for request in requests), default=dearest)
-    start_s = limits.start_timeout_s + max((r.loading_s for r in requests), default=0) + DISCARD_S
+def _planned_s(pod: PlannedRun, requests: Sequence[Request]) -> float:
+    cheapest = min((r.price_per_hour for r in requests), default=highest_price(pod, requests))
+    loading_s = max((request.loading_s for request in requests), default=0)
+    return _own_s(pod.limits, cheapest, loading_s, bool(pod.awaited))
+
+
+def _own_s(limits: LimitSettings, price: float, loading_s: float, is_queued: bool) -> float:
+    start_s = limits.start_timeout_s + loading_s + DISCARD_S
     ending_s = limits.stop_grace + limits.upload_timeout + limits.keep_on_failure
-    waits = limits.retries + bool(pod.awaited)
     return (
-        allowance(limits.for_agent(), cheapest).seconds
+        allowance(limits.for_agent(), price).seconds
         + (limits.max_replacements + limits.retries) * start_s
-        + waits * (limits.wait_for_capacity or CAPACITY_PATIENCE_S)
+        + (limits.retries + is_queued) * (limits.wait_for_capacity or CAPACITY_PATIENCE_S)
         + ending_s
     )

@@ -105,7 +105,8 @@ class LaunchPlan:
         group, self.keeper = self.runs[0].settings.group, None
         self._find_requests(self._deal_out(group.budget))
         if group.keeper:
-            self.keeper = plan_keeper(self.fleet, self.placement, self.pods, self.requests)
+            queued = self.fleet.launches([run.run_id for run in self.still_queued])
+            self.keeper = plan_keeper(self.fleet, self.placement, self.pods, self.requests, queued)
             left = group.budget and group.budget - (self.keeper.budget or 0)
             self._find_requests(self._deal_out(left))
 

@@ -34,7 +34,6 @@ class NamedKeys(NamedTuple):
 class FromSpec(msgspec.Struct, array_like=True, gc=False):
     manifests: tuple[str, ...] = ()  # the first is of the code
     run_inputs: tuple[str, ...] = ()
-    resumes: str = ""
 
 
 class Borrowed(msgspec.Struct, array_like=True, gc=False):
@@ -83,8 +82,7 @@ class References:
                 return FromSpec()
             own = spec.own_inputs.manifests if spec.own_inputs else ()
             inputs = tuple(each.run_id for each in spec.run_inputs)
-            resumes = spec.resumes.run_id if spec.resumes else ""
-            return FromSpec((*spec.manifests, *own), inputs, resumes)
+            return FromSpec((*spec.manifests, *own), inputs)
 
         cache = StampedCache(self._fleet.store.name, "specs", FromSpec)
         return cache.get(self._stamps(self._runs), lambda i: self._guard(i, lambda: read(i)))

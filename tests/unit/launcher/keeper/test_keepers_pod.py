@@ -1,3 +1,4 @@
+import base64
 import json
 from datetime import timedelta
 
@@ -77,3 +78,21 @@ def test_a_run_is_extended_although_its_keeper_cannot_be(world):
     world.reporter.warned.clear()
     world.client().extend(run, by_s=3600)
     assert (allowed_s(world, run), world.reporter.warned) == (3 * 3600, [])
+
+
+def test_the_keeper_of_a_resume_has_the_time_and_secrets_for_stages_still_queued(
+    world, monkeypatch
+):
+    monkeypatch.setenv("JUDGES_TOKEN", "only-for-the-judge")
+    world.configure(
+        'pod.provider = "runpod"\nlimits.max_runtime = "1h"\nmodels.prep.command = "prepare"\n'
+        '[models.train]\ncommand = "train"\nafter = ["prep"]\nlimits.max_runtime = "20h"\n'
+        '[models.judge]\ncommand = "judge"\nafter = ["train"]\nlimits.max_runtime = "10h"\n'
+        'secrets = ["JUDGES_TOKEN"]'
+    )
+    prep, *_ = world.client().spawn(["prep", "train", "judge"], group="g")
+    world.agent(prep).finish(FAILED)
+    keeper = world.client().plan_resume("g", keeper=True).keeper
+    assert 31 * 3600 < keeper.limits.max_runtime < 48 * 3600
+    given = json.loads(base64.b64decode(keeper.env[PACKED_VARIABLES]))
+    assert given["JUDGES_TOKEN"] == "only-for-the-judge"
