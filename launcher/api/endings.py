@@ -10,6 +10,7 @@ from agent.core.errors import MayflyError, RecordError, StoreError
 from launcher.api.client import Client
 from launcher.api.names import Names, flattened, word_for
 from launcher.base.errors import ConfigError
+from launcher.base.parallel import READERS, in_parallel
 from launcher.runs.down import bring_down_with_retry
 from launcher.runs.down_targets import end_without_store, runs_of_others, spelt_out, with_pods
 from launcher.runs.fleet import Fleet
@@ -17,7 +18,6 @@ from launcher.runs.owners import belonging
 from launcher.runs.reap import Reaped, reap_pods
 from launcher.runs.start import Started, await_saved, pods_to_start, start_pod
 from launcher.runs.status import RunStatus
-from launcher.runs.status_reader import READERS
 
 
 @dataclass
@@ -191,8 +191,7 @@ class EndingClient(Client):
                 return name, runs_of_others(self.fleet, name, force)
             return name, []
 
-        with ThreadPoolExecutor(READERS) as pool:
-            touched = dict(pool.map(look, names))
+        touched = dict(in_parallel(look, names))
         theirs = {run.run_id: run for runs in touched.values() for run in runs}
         if theirs and not confirm(list(theirs.values())):
             for name, runs in touched.items():

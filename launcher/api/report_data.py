@@ -1,6 +1,5 @@
 """Reads from the store what a report shows."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from agent.core import layout
@@ -9,9 +8,9 @@ from agent.core.metrics.stored import Metrics, read_metrics
 from agent.core.records.model import Status
 from launcher.api.names import Names
 from launcher.api.runs import RunClient
+from launcher.base.parallel import in_parallel
 from launcher.runs.provenance import with_provenance
 from launcher.runs.status import RunStatus
-from launcher.runs.status_reader import READERS
 
 
 @dataclass
@@ -47,8 +46,7 @@ class ReportClient(RunClient):
             tail = self.log_tail(run) if went_wrong(run) else []
             return ReportedRun(run, nodes, tail, pods.get(run.shared_pod or ""))
 
-        with ThreadPoolExecutor(READERS) as pool:
-            return list(pool.map(read, runs))
+        return in_parallel(read, runs)
 
     def _metrics(self, run_id: str) -> Metrics:
         try:

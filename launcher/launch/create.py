@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import itertools
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from functools import partial
 
@@ -21,6 +20,7 @@ from launcher.base.errors import (
     NotAllowedError,
     ProviderError,
 )
+from launcher.base.parallel import in_parallel
 from launcher.base.text import dollars, duration
 from launcher.launch.costs import has_backstop
 from launcher.launch.placement import Placement
@@ -34,7 +34,6 @@ from launcher.providers.http_api import ApiError
 from launcher.runs import catalogue
 from launcher.runs.down import remove_pod
 from launcher.runs.fleet import Fleet
-from launcher.runs.status_reader import READERS
 from launcher.runs.wishes import state_wish, write_launch
 
 CREATE_ATTEMPTS = 3
@@ -164,8 +163,8 @@ class Creation:
 
     def _enter_in_catalogue(self) -> None:
         ids = [run.run_id for run in (self.run, *self.run.members) if not run.follows]
-        with ThreadPoolExecutor(READERS) as pool:  # `take_over` has entered the others
-            list(pool.map(partial(catalogue.enter, self.fleet.store), ids))
+        # `take_over` has entered the others.
+        in_parallel(partial(catalogue.enter, self.fleet.store), ids)
 
     def _write_members(self) -> None:
         """Point each member's record at this pod, after the pod's own record exists."""
@@ -182,8 +181,7 @@ class Creation:
 
         if launches := {m.run_id: new_launch(self.fleet, m) for m in self.run.members}:
             self.records.write(self.launch)
-            with ThreadPoolExecutor(READERS) as pool:
-                list(pool.map(write, self.run.members))
+            in_parallel(write, self.run.members)
 
     def _fit_deadline(self, pod: Pod, wanted: datetime) -> None:
         """A pod that is cheaper than its catalogue said gets more hours for its money."""

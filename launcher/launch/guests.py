@@ -6,7 +6,6 @@ leaves either a whole run or one that the pod never hears of, and the pod ends a
 
 import contextlib
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from agent.core import layout
@@ -15,6 +14,7 @@ from agent.core.records.model import Phase, PodState, Reason
 from agent.core.records.run import Outcome, with_run_id
 from agent.core.records.wishes import Wish
 from launcher.base.errors import ConfigError
+from launcher.base.parallel import in_parallel
 from launcher.base.text import duration
 from launcher.files.holds import holding
 from launcher.keys.renewal import require_widenable, widen_store_key
@@ -29,7 +29,6 @@ from launcher.runs import catalogue
 from launcher.runs.derive import POD_ENDED_FIRST
 from launcher.runs.fleet import Fleet
 from launcher.runs.status import RunStatus
-from launcher.runs.status_reader import READERS
 from launcher.runs.wishes import state_wish
 
 POLL_S, ASK_PROVIDER_EVERY_S, ANSWER_S = 0.1, 2.0, 120.0
@@ -75,8 +74,7 @@ class GuestSpawn(Spawn):
             if self._has_own_key:
                 self._widen_key(files_of)
             try:
-                with ThreadPoolExecutor(READERS) as pool:
-                    list(pool.map(partial(self._record, files_of), self.runs))
+                in_parallel(partial(self._record, files_of), self.runs)
                 wishes = state_wish(self.host.terms.records, Wish(guests=self._ids))
             except MayflyError as error:
                 self._withdraw(Outcome.failed(Reason.CREATE_FAILED, str(error)))

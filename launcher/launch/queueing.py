@@ -1,19 +1,18 @@
 """Records runs that have no pod yet, and hands them to one keeper when their turn comes."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 from msgspec.structs import replace
 
 from agent.core import layout
 from agent.core.records.run import Launch
+from launcher.base.parallel import in_parallel
 from launcher.launch.plan import FilesOf, PlannedRun
 from launcher.launch.record import new_launch
 from launcher.launch.succession import sole_turn
 from launcher.runs import catalogue
 from launcher.runs.fleet import Fleet
-from launcher.runs.status_reader import READERS
 from launcher.runs.wishes import write_launch
 
 
@@ -26,8 +25,7 @@ def enqueue(fleet: Fleet, runs: Sequence[PlannedRun], files_of: FilesOf) -> None
         records.write(run.spec(fleet.clock.now(), files_of(run)))
         write_launch(records, as_queued(new_launch(fleet, run)))
 
-    with ThreadPoolExecutor(READERS) as pool:
-        list(pool.map(write, runs))
+    in_parallel(write, runs)
 
 
 def as_queued(launch: Launch, waiting_since: datetime | None = None) -> Launch:

@@ -4,7 +4,6 @@ import dataclasses
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from agent.core.records.model import PodState, Reason, Status
 from agent.core.records.run import Launch, Spec
 from agent.core.results.places import PATHS, PROJECT
 from launcher.base.errors import ConfigError
+from launcher.base.parallel import in_parallel
 from launcher.image.record import last_build
 from launcher.launch.command_checks import as_shell_text, warn_of_unused
 from launcher.launch.continuation import (
@@ -36,7 +36,6 @@ from launcher.project.schema import Config, Image, OutputSettings
 from launcher.runs.fleet import Fleet
 from launcher.runs.lineage import lineages
 from launcher.runs.status import RunStatus
-from launcher.runs.status_reader import READERS
 
 
 def plan_resume(
@@ -104,8 +103,7 @@ def _plan_launch(
     unproven: bool,
     manifest: Path | None,
 ) -> Spawn:
-    with ThreadPoolExecutor(READERS) as pool:
-        list(pool.map(partial(require_ended, fleet), (attempts[run.run_id] for run in named)))
+    in_parallel(partial(require_ended, fleet), (attempts[run.run_id] for run in named))
     earlier = [latest_with_spec(fleet, attempts[run.run_id]) for run in named]
     launches = {spec.run_id: fleet.launch(spec.run_id) for spec in earlier}
 

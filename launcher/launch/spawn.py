@@ -14,6 +14,7 @@ from agent.core.errors import MayflyError
 from agent.core.records.model import PodState
 from agent.core.records.run import Outcome
 from launcher.base.errors import ConfigError
+from launcher.base.parallel import in_parallel
 from launcher.base.signals import on_signals
 from launcher.files.holds import holding
 from launcher.files.keeper_code import upload_keeper_code
@@ -34,7 +35,6 @@ from launcher.runs.derive import Records, derive_status, for_user
 from launcher.runs.fleet import Fleet
 from launcher.runs.lineage import id_after
 from launcher.runs.status import RunStatus
-from launcher.runs.status_reader import READERS
 
 
 class Spawn(LaunchPlan):
@@ -156,8 +156,7 @@ class Spawn(LaunchPlan):
             except MayflyError as error:
                 return error
 
-        with ThreadPoolExecutor(READERS) as pool:
-            taken = list(pool.map(take, self.runs))
+        taken = in_parallel(take, self.runs)
         ours = [run for run in taken if isinstance(run, PlannedRun)]
         for run, error in zip(self.runs, taken, strict=True):
             if isinstance(error, MayflyError) and not ours:

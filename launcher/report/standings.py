@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from agent.core.metrics.names import canonical
 from agent.core.records.model import Phase, Reason, Status
 from launcher.api.report_data import ReportedRun, went_wrong
 from launcher.report.stretches import place, stretches
-from launcher.runs.scores import judged_by_in, ranked, winners
+from launcher.runs.scores import is_scored_by, judged_by_in, ranked, winners
 from launcher.runs.status import RunStatus
 
 DIVERGED = "diverged"
@@ -83,8 +82,7 @@ def ranking_of(entries: Sequence[ReportedRun]) -> Ranking:
     by_id = {entry.run.run_id: entry for entry in entries}
 
     def standing(run: RunStatus) -> Standing:
-        is_comparable = canonical(run.score_metric or "") == canonical(metric)
-        score = run.score if is_comparable else None
+        score = run.score if is_scored_by(run, metric) else None
         return Standing(by_id[run.run_id], ranks.get(run.run_id), score)
 
     return Ranking(metric, goal, list(map(standing, ranked(runs))))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +19,7 @@ from agent.core.transfer.progress import Progress
 from agent.core.transfer.scan import leaves_tree
 from launcher.base import local_state
 from launcher.base.git_ignored import ignore_folder_around
+from launcher.base.parallel import in_parallel
 from launcher.base.text import count, transfer_summary
 from launcher.files.ignores import patterns
 from launcher.files.own_files import OwnFiles
@@ -29,7 +29,6 @@ from launcher.runs.keepers import refuse_if_queued
 from launcher.runs.rm_marks import refuse_if_removed
 from launcher.runs.run_warnings import report_warnings, wrote_nothing
 from launcher.runs.status import RunStatus
-from launcher.runs.status_reader import READERS
 
 READS_OF_A_LIVE_RUN = 3
 
@@ -176,8 +175,7 @@ def _outputs(fleet: Fleet, run: RunStatus) -> _Listing:
 
 def _left_by_rm(fleet: Fleet, run: RunStatus, entries: list[Entry]) -> list[Entry]:
     keys = list({key for entry in entries for key in entry.keys})
-    with ThreadPoolExecutor(READERS) as pool:
-        present = {found.key for found in pool.map(fleet.store.stat, keys) if found}
+    present = {found.key for found in in_parallel(fleet.store.stat, keys) if found}
     if not present:
         raise MayflyError(f"The outputs of {run.run_id} were removed with `launcher rm`.")
     return [entry for entry in entries if present.issuperset(entry.keys)]

@@ -4,7 +4,6 @@ import posixpath
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
@@ -17,19 +16,18 @@ from agent.core.records.run import Download, RunInput, Spec
 from agent.core.results.as_input import entries_of
 from agent.core.transfer.hashing import hash_bytes
 from agent.core.transfer.manifest import Entry, read_entries
+from launcher.base.parallel import in_parallel
 from launcher.project.project import STATE_DIRECTORY
 from launcher.runs.fleet import Fleet
 from launcher.runs.made_of import Content, Provenance
 from launcher.runs.status import RunStatus
-from launcher.runs.status_reader import READERS
 
 T = TypeVar("T")
 
 
 def with_provenance(fleet: Fleet, runs: Sequence[RunStatus]) -> list[RunStatus]:
     """What cannot be read is left out, with a warning. It takes two requests a run, or more."""
-    with ThreadPoolExecutor(READERS) as pool:
-        return list(pool.map(_Reader(fleet).completed, runs))
+    return in_parallel(_Reader(fleet).completed, runs)
 
 
 class _Reader:

@@ -13,6 +13,7 @@ from agent.core.transfer.key_names import UNSERVED_ON_A_VOLUME
 from agent.core.transfer.manifest import Entry
 from agent.core.transfer.scan import is_within
 from launcher.base.errors import ConfigError
+from launcher.base.parallel import in_parallel
 from launcher.base.text import count
 from launcher.files import holds
 from launcher.files.rivals import INTENTS
@@ -20,7 +21,6 @@ from launcher.files.run_folders import run_of
 from launcher.files.stored_tree import clean_prefix, indexes_of, stored_tree
 from launcher.runs import catalogue
 from launcher.runs.fleet import Fleet
-from launcher.runs.rm_cache import in_parallel
 from launcher.runs.rm_choice import Kept
 from launcher.runs.rm_folders import folders_of, folders_to_list
 from launcher.runs.rm_leftovers import leftovers

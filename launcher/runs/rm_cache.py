@@ -1,10 +1,6 @@
 """What was learnt about runs that can no longer change, kept on this machine."""
 
-import contextlib
-import os
-import secrets
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Generic, TypeVar
 
@@ -13,21 +9,11 @@ import msgspec
 from agent import __version__
 from agent.core.records.model import PodState
 from launcher.base import local_state
+from launcher.base.parallel import in_parallel
 from launcher.runs.status import RunStatus
 from launcher.runs.status_cache import UNEXPLAINED_FOR
-from launcher.runs.status_reader import READERS
 
 T = TypeVar("T")
-U = TypeVar("U")
-
-
-def in_parallel(task: Callable[[T], U], items: Iterable[T]) -> list[U]:
-    """After an error or Ctrl-C, no further item is begun."""
-    with ThreadPoolExecutor(READERS) as pool:
-        try:
-            return list(pool.map(task, items))
-        finally:
-            pool.shutdown(cancel_futures=True)
 
 
 def final_stamp(run: RunStatus, moment: datetime) -> str:
@@ -45,10 +31,8 @@ class StampedCache(Generic[T]):
     def __init__(self, store_name: str, name: str, kind: type[T]) -> None:
         shape = getattr(kind, "__struct_fields__", ())
         self._file = local_state.cache_file(name, (store_name, __version__, shape))
-        self._kept: dict[str, tuple[str, T]] = {}
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            decoder = msgspec.json.Decoder(dict[str, tuple[str, kind]])  # type: ignore[valid-type]
-            self._kept = decoder.decode(self._file.read_bytes())
+        stamped = dict[str, tuple[str, kind]]  # type: ignore[valid-type]
+        self._kept: dict[str, tuple[str, T]] = local_state.read_cached(self._file, stamped) or {}
 
     def known(self, stamps: Mapping[str, str]) -> dict[str, T]:
         return {
@@ -61,14 +45,7 @@ class StampedCache(Generic[T]):
         if not (new := {name: (stamps[name], v) for name, v in values.items() if stamps[name]}):
             return
         self._kept |= new
-        draft = self._file.with_suffix(f".{secrets.token_hex(4)}")
-        with contextlib.suppress(OSError):
-            self._file.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                draft.write_bytes(msgspec.json.encode(self._kept))
-                os.replace(draft, self._file)
-            finally:
-                draft.unlink(missing_ok=True)
+        local_state.write_cached(self._file, msgspec.json.encode(self._kept))
 
     def get(self, stamps: Mapping[str, str], read: Callable[[str], T | None]) -> dict[str, T]:
         """Reads in parallel what is not known. A None is left out, and is read again next time."""

@@ -11,7 +11,7 @@ from launcher.runs.names import RUN_ID
 from launcher.runs.rm_needs import FORCE, Needs, lineage_of
 from launcher.runs.rm_request import Narrowing
 from launcher.runs.scores import comparable, ranked, winners
-from launcher.runs.status import RunStatus
+from launcher.runs.status import RunStatus, group_of
 
 K = TypeVar("K")
 
@@ -198,10 +198,6 @@ class Choice:
                 for earlier in self.going.values():
                     if lineage_of(earlier) == lineage_of(run) and not _follows(earlier, run):
                         yield earlier.run_id, Kept(f"{run.run_id} goes on from it")
-
-
-def group_of(run: RunStatus) -> tuple[str, str]:
-    return run.project, run.group or run.run_id
 
 
 def _follows(run: RunStatus, other: RunStatus) -> bool:

@@ -7,8 +7,8 @@ from agent.core import layout
 from agent.core.store.base import Store, Stored
 from agent.core.store.s3_listing import RepeatedPageError
 from agent.core.transfer import key_names
+from launcher.base.parallel import in_parallel
 from launcher.files.run_folders import run_of
-from launcher.runs.rm_cache import in_parallel
 from launcher.runs.status import RunStatus
 
 TOPS = (layout.RUNS, layout.LOGS, layout.CHECKPOINTS, layout.MODELS)

@@ -5,8 +5,9 @@ from functools import partial
 
 from agent.core import layout
 from agent.core.store.base import Stored
+from launcher.base.parallel import in_parallel
 from launcher.runs.fleet import Fleet
-from launcher.runs.rm_cache import StampedCache, final_stamp, in_parallel
+from launcher.runs.rm_cache import StampedCache, final_stamp
 from launcher.runs.rm_folders import contents_of
 from launcher.runs.rm_needs import Needs, lineage_of
 from launcher.runs.rm_references import named_keys

@@ -15,12 +15,12 @@ from agent.core.results.manifests import read_inventory
 from agent.core.transfer.manifest import read_entries
 from agent.core.transfer.push import MAX_LISTED
 from agent.core.transfer.scan import is_within
+from launcher.base.parallel import in_parallel
 from launcher.base.text import count
 from launcher.files.holds import uploads_under_way
 from launcher.files.run_folders import run_of
 from launcher.runs.fleet import Fleet
 from launcher.runs.lineage import successor_of
-from launcher.runs.rm_cache import in_parallel
 from launcher.runs.rm_folders import folders_of
 from launcher.runs.rm_marks import Marks
 from launcher.runs.rm_references import References

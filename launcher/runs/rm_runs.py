@@ -13,18 +13,18 @@ from agent.core.errors import MayflyError, StoreFullError
 from agent.core.results.places import parents
 from agent.core.store.base import Stored
 from agent.core.transfer.scan import is_within
+from launcher.base.parallel import in_parallel
 from launcher.base.text import count
 from launcher.files.run_folders import run_of
 from launcher.runs import keepers
 from launcher.runs.fleet import Fleet
-from launcher.runs.rm_cache import in_parallel
-from launcher.runs.rm_choice import Choice, Kept, group_of
+from launcher.runs.rm_choice import Choice, Kept
 from launcher.runs.rm_folders import contents_of, folders_of
 from launcher.runs.rm_marks import Mark, owe_mark, write_mark
 from launcher.runs.rm_needs import Needs, lineage_of
 from launcher.runs.rm_references import named_keys
 from launcher.runs.rm_request import Narrowing
-from launcher.runs.status import RunStatus
+from launcher.runs.status import RunStatus, group_of
 
 # A status is derived from these. Without its notices, a keeper would post them again.
 _STAYS = re.compile(

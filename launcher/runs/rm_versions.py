@@ -7,9 +7,9 @@ from agent.core import layout
 from agent.core.errors import StoreError
 from agent.core.store.base import Store, Version
 from agent.core.transfer.scan import is_within
+from launcher.base.parallel import in_parallel
 from launcher.base.text import size
 from launcher.files.run_folders import run_of
-from launcher.runs.rm_cache import in_parallel
 
 _ADVICE = "Remove them with the bucket's own tools, or with a lifecycle rule."
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from agent.core.metrics.names import canonical, judged_by
 from agent.core.records.model import Status
-from launcher.runs.status import RunStatus
+from launcher.runs.status import RunStatus, group_of
 
 
 def judged_by_in(runs: Sequence[RunStatus]) -> tuple[str, str] | None:
@@ -20,12 +20,12 @@ def comparable(runs: Sequence[RunStatus]) -> list[RunStatus]:
     """Takes the score from a run that never got as far as its group's metric."""
     groups: dict[tuple[str, str], list[RunStatus]] = {}
     for run in runs:
-        groups.setdefault((run.project, run.group or run.run_id), []).append(run)
+        groups.setdefault(group_of(run), []).append(run)
     metrics = {key: judged_by_in(each) for key, each in groups.items()}
 
     def in_terms_of_group(run: RunStatus) -> RunStatus:
-        common = metrics[run.project, run.group or run.run_id]
-        if common is None or _is_scored_by(run, common[0]):
+        common = metrics[group_of(run)]
+        if common is None or is_scored_by(run, common[0]):
             return run
         return replace(run, score=None, score_metric=common[0], goal=common[1])
 
@@ -43,7 +43,7 @@ def ranked(runs: Sequence[RunStatus]) -> list[RunStatus]:
     metric, goal = judged_by_in(runs) or ("", "")
 
     def place(run: RunStatus) -> tuple[bool, bool, float]:
-        if run.score is None or not _is_scored_by(run, metric):
+        if run.score is None or not is_scored_by(run, metric):
             return True, True, 0
         return not can_win(run), False, -run.score if goal == "max" else run.score
 
@@ -53,8 +53,8 @@ def ranked(runs: Sequence[RunStatus]) -> list[RunStatus]:
 def winners(runs: Sequence[RunStatus]) -> list[RunStatus]:
     """The first part of `ranked`."""
     metric, _ = judged_by_in(runs) or ("", "")
-    return [run for run in ranked(runs) if can_win(run) and _is_scored_by(run, metric)]
+    return [run for run in ranked(runs) if can_win(run) and is_scored_by(run, metric)]
 
 
-def _is_scored_by(run: RunStatus, metric: str) -> bool:
+def is_scored_by(run: RunStatus, metric: str) -> bool:
     return canonical(run.score_metric or "") == canonical(metric)

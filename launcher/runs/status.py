@@ -151,6 +151,11 @@ class RunStatus(msgspec.Struct, kw_only=True):
         return self.elapsed_s_at(SYSTEM_CLOCK.now())
 
 
+def group_of(run: RunStatus) -> tuple[str, str]:
+    """Two projects can have groups of one name. A run without a group stands alone."""
+    return run.project, run.group or run.run_id
+
+
 def total_cost(runs: Collection[RunStatus]) -> float:
     """What their pods cost, and their earlier attempts. Each pod and attempt counts once."""
     listed = {run.run_id for run in runs}

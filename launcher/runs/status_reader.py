@@ -16,6 +16,7 @@ from agent.core.metrics.stored import Metrics, read_metrics
 from agent.core.records.model import LaunchRole, PodState
 from agent.core.records.run import Launch, Result, RunRecords, State
 from agent.core.store.base import Store
+from launcher.base.parallel import in_parallel
 from launcher.base.reporter import Reporter
 from launcher.providers.base import Pod
 from launcher.providers.pod_finder import PodFinder
@@ -35,7 +36,6 @@ from launcher.runs.status_cache import Recorded, StatusCache
 
 T = TypeVar("T")
 
-READERS = 32
 WORTH_SETTLING, LIKELY_OVER_AFTER = 200, timedelta(hours=1)
 SUSPECT_CLOCK_FROM_S = 30  # a few heartbeats
 
@@ -244,5 +244,4 @@ def _read_each(
             if_damaged(error)
             return {}
 
-    with ThreadPoolExecutor(READERS) as pool:
-        return {run_id: x for found in pool.map(one, run_ids) for run_id, x in found.items()}
+    return {run_id: x for found in in_parallel(one, run_ids) for run_id, x in found.items()}
