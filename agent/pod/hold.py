@@ -20,6 +20,7 @@ from agent.core.records.wishes import Wish
 from agent.pod.guest_agent import GuestAgent, guest_workspace
 from agent.pod.services import PodServices
 from agent.pod.sshd import SshServer
+from agent.pod.traffic import Traffic
 from agent.pod.wish_reader import LOOK_FOR_GUESTS_S, WishReader
 from agent.runtime.background import Tolerant
 from agent.runtime.backlog import Backlog
@@ -45,6 +46,7 @@ class Hold:
         self._reader, self._wishes = WishReader(records), Wish()
         self._reading, self._read_at = pod.scheduler.submit(self._reader.read), -math.inf
         self._price = float(pod.env.get(pod_env.PRICE) or 0)
+        self._traffic = Traffic(pod.env, result.traffic_cost)
         self._served: list[str] = []
         self._published_at, self._writing = -math.inf, threading.Lock()
         self._used_at = 0.0  # when an SSH session last put the end off
@@ -142,9 +144,17 @@ class Hold:
 
     def _check_limits(self, guest: str) -> Outcome | None:
         backlog = guest_workspace(self._pod, guest).noted_backlog() or Backlog()
-        usage = Usage(self._age_s, backlog.guessed_s, traffic_cost=self._result.traffic_cost)
+        traffic_cost = self._count_traffic(backlog.sent_bytes)
+        traffic_cost += self._traffic.cost_of_uploading(backlog.size_bytes)
+        usage = Usage(self._age_s, backlog.guessed_s, traffic_cost=traffic_cost)
         outcome = over_budget(self._limits, self._price, usage)
         return outcome and replace(outcome, detail=f"Its pod's limit came first. {outcome.detail}")
+
+    def _count_traffic(self, uploaded_bytes: int = 0) -> float:
+        """Returns what all the pod's traffic has cost. The next result that is written has it."""
+        self._traffic.measure(0, uploaded_bytes)
+        self._result.traffic_cost = self._traffic.cost
+        return self._traffic.cost
 
     @property
     def _limits(self) -> Limits:
@@ -156,7 +166,8 @@ class Hold:
         return (self._clock.now() - min(starts)).total_seconds()
 
     def _idle_until(self) -> datetime:
-        seconds = idle_hold_s(self._spec, self._limits, self._price, self._age_s)
+        traffic_cost = self._count_traffic()
+        seconds = idle_hold_s(self._spec, self._limits, self._price, self._age_s, traffic_cost)
         return self._clock.now() + timedelta(seconds=seconds)
 
     def _learn_price(self) -> None:

@@ -10,8 +10,8 @@ from agent.core.records.model import Reason
 from agent.core.records.run import Limits, Outcome, Spec
 from agent.core.transfer.progress import Progress
 from agent.pod.services import PodServices
+from agent.pod.traffic import Traffic
 from agent.run.heartbeat import Heartbeat
-from agent.run.traffic import Traffic
 from agent.runtime.backlog import Backlog, Pace
 from agent.runtime.workspace import Workspace
 
@@ -69,7 +69,9 @@ class Spending:
 
     def idle_hold_s(self) -> float:
         meter = self._meter
-        return idle_hold_s(self._spec, self._limits, meter.price_per_hour, meter.age_s())
+        return idle_hold_s(
+            self._spec, self._limits, meter.price_per_hour, meter.age_s(), meter.traffic_cost
+        )
 
     @property
     def _limits(self) -> Limits:

@@ -159,4 +159,4 @@ def model_job(agent, uploads, grace_s, patch):
     patch.setattr(Syncer, "start", lambda *_: None)
     backlog = property(lambda _: uploads.backlog(), lambda *_: None)
     patch.setattr(Syncer, "backlog", backlog, raising=False)
-    patch.setattr("agent.run.traffic.interface_bytes", lambda: 0)
+    patch.setattr("agent.pod.traffic.interface_bytes", lambda: 0)

@@ -61,12 +61,16 @@ def hold_s(
     return max(0, min(limits.keep_on_failure_s, left_s))
 
 
-def idle_hold_s(spec: Spec, limits: Limits, price_per_hour: float | None, age_s: float) -> float:
+def idle_hold_s(
+    spec: Spec, limits: Limits, price_per_hour: float | None, age_s: float, traffic_cost: float
+) -> float:
     """How long a pod waits for its next guest. It stays within the worst case that was stated."""
     left_s = allowance(limits, price_per_hour).seconds - age_s
     if spec.interactive:
+        left_s = min(left_s, _paid_for_s(limits, price_per_hour, traffic_cost) - age_s)
         return max(0, min(limits.stall_s or math.inf, left_s - DELETING_S))
-    return max(0, min(hold_s(limits, price_per_hour, age_s), left_s + limits.keep_on_failure_s))
+    usual_s = hold_s(limits, price_per_hour, age_s, traffic_cost)
+    return max(0, min(usual_s, left_s + limits.keep_on_failure_s))
 
 
 def latest_start_s(limits: Limits, price_per_hour: float | None) -> float:

@@ -331,7 +331,8 @@ class Result(Record, kw_only=True):
     warnings: list[str] | None = None  # None from an agent of format 1
     phases: list[PhaseStart] = []
     metrics: Summary | None = None
-    # A pod with guests writes its result again, to change these two and `held_until`.
+    # A pod with guests writes its result again, to change these two, `held_until` and
+    # `traffic_cost`.
     unsaved_guest: str = ""  # the guest that works there, until its results are stored
     lent_s: float = 0  # how long guests have had the pod
 

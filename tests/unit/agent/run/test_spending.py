@@ -1,6 +1,7 @@
 """The job stops while its files can still be saved, and an overrun is told."""
 
 import errno
+import math
 
 import msgspec
 import pytest
@@ -8,8 +9,10 @@ import pytest
 from agent.core.records import pod_env
 from agent.core.records.model import Status
 from agent.core.records.run import Member, Outcome
+from agent.core.records.wishes import Wish
 from agent.runtime.backlog import Backlog, Pace
 from agent.runtime.workspace import Workspace
+from launcher.runs.wishes import state_wish
 from tests.support import in_process_agent
 from tests.support.simulated_bill import Uploads, model_job
 
@@ -44,7 +47,7 @@ def test_the_jobs_own_traffic_counts_against_the_money_across_a_restart(rented, 
     rented.spawn(max_cost=1, max_restarts=1)
     rented.env[pod_env.TRAFFIC_PRICE] = "0.1"
     # 10 MB a second cost as much as the GPU.
-    monkeypatch.setattr("agent.run.traffic.interface_bytes", lambda: 1e7 * rented.clock.monotonic())
+    monkeypatch.setattr("agent.pod.traffic.interface_bytes", lambda: 1e7 * rented.clock.monotonic())
     rented.kill(200)
     rented.run()
     result = rented.run()
@@ -55,7 +58,7 @@ def test_the_jobs_own_traffic_counts_against_the_money_across_a_restart(rented, 
 def test_traffic_past_the_worst_case_is_a_warning_where_no_money_limits_it(rented, monkeypatch):
     rented.env |= {pod_env.TRAFFIC_PRICE: "0.1", pod_env.TRAFFIC_GB: "2"}
     rented.job_s, rented.pull = 5, lambda progress: progress.advance(3 * 10**9)
-    monkeypatch.setattr("agent.run.traffic.interface_bytes", lambda: 0)
+    monkeypatch.setattr("agent.pod.traffic.interface_bytes", lambda: 0)
     result = rented.run()
     assert result.status == "succeeded"
     assert "Its traffic has cost $0.30, which is more than" in result.warnings[0]
@@ -108,3 +111,23 @@ def test_an_error_of_the_system_is_not_a_failed_pull(agent, monkeypatch, step):
     monkeypatch.setattr(in_process_agent._Job, step, refuse)
     result = agent.run()
     assert (result.reason, "Too many open files" in result.detail) == ("system_error", True)
+
+
+@pytest.mark.parametrize("guest_s", [300, math.inf], ids=["and the wait after it", "alone"])
+def test_a_guests_traffic_counts_against_the_pods_money(rented, monkeypatch, guest_s):
+    clock, trained_s = rented.clock, [0]
+
+    def run_all(guest, price):
+        while not (outcome := guest._why_stop()) and trained_s[0] < guest_s:
+            clock.sleep(1)
+            trained_s[0] += 1
+        return outcome or Outcome(Status.SUCCEEDED)
+
+    rented.spawn(max_cost=1, keep_on_failure_s=3600)
+    rented.env[pod_env.TRAFFIC_PRICE], rented.job_s, rented.exit_code = "0.1", 1, 3
+    monkeypatch.setattr("agent.pod.traffic.interface_bytes", lambda: 1e7 * trained_s[0])
+    monkeypatch.setattr("agent.pod.hold.GuestAgent.run_all", run_all)
+    clock.after(5, lambda: state_wish(rented.records, Wish(guests=["guest"])))
+    result = rented.run()
+    assert result.traffic_cost == pytest.approx(trained_s[0] / 1000)
+    assert 0.9 < rented.ended_at / 1000 + result.traffic_cost < 1.002
