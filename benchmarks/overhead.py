@@ -10,6 +10,7 @@ from benchmarks.account import account, start
 from tests.support.processes import until
 from tests.support.s3_server import s3_server
 
+FIRST_S = 60
 SMALL_JOB = (
     "date +%s.%N > $SCRATCH/began; head -c 1M /dev/urandom > {output}/model; sleep 1;"
     "date +%s.%N > $SCRATCH/ended"
@@ -39,19 +40,20 @@ def edges(user, runpod):
 def while_training(user, runpod, job, seconds):
     pod, _ = start(user, runpod, job)
     user.wait_for("began")
-    agent = pod.agent()
-    before = sum(agent.cpu_times()[:2])
-    time.sleep(seconds)
+    agent, shares = pod.agent(), []
+    for span_s in (FIRST_S, seconds):
+        before = sum(agent.cpu_times()[:2])
+        time.sleep(span_s)
+        shares.append((sum(agent.cpu_times()[:2]) - before) / span_s)
     peak_kb = Path(f"/proc/{agent.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-    used_s = sum(agent.cpu_times()[:2]) - before
     pod.end("TERMINATED", "the host")
-    return used_s / seconds, int(peak_kb) * 1024
+    return *shares, int(peak_kb) * 1024
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--seconds", type=int, default=100)
+    parser.add_argument("--seconds", type=int, default=120, help="after the first minute")
     args = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as name,
@@ -64,8 +66,9 @@ def main():
         used = {kind: while_training(user, runpod, jobs[kind], args.seconds) for kind in jobs}
     print(f"entrypoint to command: {statistics.median(before):.2f} s (worst {max(before):.2f})")
     print(f"exit to terminate call: {statistics.median(after):.2f} s (worst {max(after):.2f})")
-    for kind, (core_share, peak_bytes) in used.items():
-        print(f"training {kind}: {core_share:.2%} of a core, {peak_bytes / 1e6:.0f} MB at most")
+    for kind, (first, later, peak_bytes) in used.items():
+        cpu = f"{first:.2%} of a core in the first minute, then {later:.2%}"
+        print(f"training {kind}: {cpu}, {peak_bytes / 1e6:.0f} MB at most")
 
 
 if __name__ == "__main__":

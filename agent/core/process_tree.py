@@ -25,6 +25,9 @@ def adopt_orphans() -> None:
 
 
 def reap_adopted(except_pid: int) -> None:
+    with contextlib.suppress(ChildProcessError, AttributeError):  # macOS has no waitid
+        if not os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            return  # none has ended, and listing them reads every process on the machine
     for child in psutil.Process().children():
         if child.pid != except_pid:
             with contextlib.suppress(ChildProcessError):

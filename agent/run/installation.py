@@ -13,8 +13,8 @@ from concurrent.futures import Future
 import structlog
 
 from agent.core.own_programs import agent_command
+from agent.logs.pump import copy_to_log
 from agent.pod.services import PodServices
-from agent.run.job import copy_to_log
 
 log = structlog.get_logger()
 

@@ -10,7 +10,7 @@ import subprocess
 import threading
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import psutil
@@ -26,14 +26,13 @@ from agent.guards.diagnosis import FULL_BELOW_BYTES, Evidence
 from agent.guards.gpu import GpuMeter, visible_gpus
 from agent.guards.stacks import dump_stacks
 from agent.guards.stall import StallWatch, total_usage
-from agent.logs.run_log import RunLog
+from agent.logs.pump import copy_to_log
 from agent.pod.services import PodServices
 from agent.provenance.survey import Survey
 from agent.run import torchrun
 from agent.run.command import command_to_run
 from agent.run.gpu_use import watching_gpu_use
 from agent.run.shell_watch import ShellWatch, watch, without_watch
-from agent.runtime.background import Tolerant
 from agent.runtime.cgroup import read_memory
 from agent.runtime.stop import Guard, RunStoppedError
 from agent.runtime.workspace import Workspace
@@ -85,7 +84,9 @@ class Job:
         self._services: set[psutil.Process] = set()
         process_tree.adopt_orphans()
         output_read, self._output_write = os.pipe()
-        self._pump = threading.Thread(target=copy_to_log, args=(output_read, pod.log), daemon=True)
+        self._hurry_output = threading.Event()
+        pump = partial(copy_to_log, output_read, pod.log, self._hurry_output)
+        self._pump = threading.Thread(target=pump, daemon=True)
         self._pump.start()
         self._was_stopped = False
         self._oom_kills_before = read_memory().oom_kills
@@ -98,6 +99,7 @@ class Job:
         if not self._was_stopped:
             grace_s = min(self._limits.stop_grace_s, LEFTOVER_GRACE_S)
             end_job_processes(self._pod, grace_s)
+        self._hurry_output.set()
         os.close(self._output_write)
         self._pump.join(DRAIN_S)  # a process that would not die still holds the pipe
         with contextlib.suppress(OSError):
@@ -195,6 +197,7 @@ class Job:
     def _await_exit(self, exited: Future[int], pid: int) -> Outcome | None:
         """Return None when the process exits, or the outcome as soon as the run must stop."""
         over = threading.Event()
+        self._hurry_output.clear()
         self._scheduler.repeat("reaper", lambda: process_tree.reap_adopted(pid), REAP_EVERY_S, over)
         try:
             with self._stop.guarded(self._stall_guard(over)):
@@ -204,6 +207,7 @@ class Job:
                     self._scheduler.pause()
         finally:
             over.set()
+            self._hurry_output.set()
         return None
 
     def _stall_guard(self, until: threading.Event) -> Guard:
@@ -236,14 +240,6 @@ class Job:
             look = self._scheduler.submit(lambda: when_frozen(process_tree.files_being_written()))
             self._scheduler.wait(look, LOOK_S)
         end_job_processes(self._pod, self._limits.stop_grace_s)
-
-
-def copy_to_log(pipe: int, run_log: RunLog) -> None:
-    data = b""
-    # Whatever becomes of the log, the pipe is drained, or its writer would block.
-    write = Tolerant("log", lambda: run_log.write(data))
-    while data := os.read(pipe, 64 * 1024):
-        write()
 
 
 def _leftovers_warning(processes: Collection[psutil.Process], masker: Masker) -> str:

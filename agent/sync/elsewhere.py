@@ -45,7 +45,7 @@ class UnsavedModelSearch:
     ) -> None:
         self._project, self._env, self._warn, self._clock = project, env, warn, clock
         self._home = os.path.realpath(env.get("HOME") or os.path.expanduser("~"))
-        self._covered = (*covered, *_SYSTEM)
+        self._covered = tuple(f"{folder.rstrip('/')}/" for folder in (*covered, *_SYSTEM))
         self._began_ns = int(clock.time() * 1e9) - CLOCK_TICK_NS
         self._hints: dict[str, None] = {}
         # A job may print or open any number of paths, so only the latest of those are kept.
@@ -139,7 +139,7 @@ class UnsavedModelSearch:
             yield from (path for path in paths if not self._is_covered(path))
 
     def _is_covered(self, path: str) -> bool:
-        return bool(_CACHE.search(path)) or any(is_within(path, root) for root in self._covered)
+        return f"{path}/".startswith(self._covered) or bool(_CACHE.search(path))
 
 
 def _is_model(path: str) -> bool:
