@@ -43,6 +43,7 @@ class Needs:
         self._moment = fleet.clock.now()
         self.runs = self._read_runs()
         self.by_id = {run.run_id: run for run in self.runs}
+        self._at_rest = {run.run_id for run in self.runs if run.liveness(self._moment).is_at_rest}
         self.references = References(fleet, self.runs, self.readable)
         writing = [i for i, run in self.by_id.items() if self._may_still_read(run)]
         needed = in_parallel(lambda i: self._needed(i, partial(self._keys_needed, i)), writing)
@@ -101,7 +102,7 @@ class Needs:
 
     def may_have_pod(self, run: RunStatus) -> bool:
         is_unknown = run.pod_state == PodState.UNKNOWN and not self._force
-        return is_unknown or not run.liveness(self._moment).is_at_rest
+        return is_unknown or run.run_id not in self._at_rest
 
     def may_go_on(self, run: RunStatus) -> bool:
         """Whether it, or a retry of it, may yet read its inputs and its earlier attempts."""
@@ -161,13 +162,13 @@ class Needs:
 
     def _read_runs(self) -> list[RunStatus]:
         fleet = self._fleet
-        ids = fleet.run_ids()
+        ids, runs, _ = fleet.survey()
         # An older launcher's fresh run may show only in a listing without folders. It comes last,
         # so in a large store no glance gets that far.
         if len(ids) < MAX_LISTED / 2:
             glanced = (run_of(item.key) for item in fleet.store.glance(layout.RUNS, MAX_LISTED))
-            ids = sorted({*ids, *glanced} - {""})
-        runs = fleet.statuses(ids)
+            unlisted = sorted(set(glanced) - {"", *ids})
+            ids, runs = ids + unlisted, runs + fleet.statuses(unlisted)
 
         def read_again(run_id: str) -> set[str]:
             records = fleet.records(run_id)

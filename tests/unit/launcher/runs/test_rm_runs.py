@@ -24,7 +24,6 @@ from launcher.files.holds import HOLDS, Hold
 from launcher.runs import keepers
 from launcher.runs.fleet import Fleet
 from launcher.runs.rm_marks import REMOVED
-from launcher.runs.status_reader import StatusReader
 from launcher.views.files import removal_question
 from tests.support.interleaving import at_once
 from tests.support.simulated_agent import FAILED, SUCCEEDED
@@ -477,11 +476,9 @@ def test_force_keeps_what_an_unreadable_later_attempt_points_at(world, mayfly):
 
 def test_the_question_names_other_owners_only_on_a_terminal(world, mayfly, monkeypatch):
     monkeypatch.setenv("MAYFLY_OWNER", "ann")
-    sweep(world, ann=1, bob=2)
-    read = StatusReader.statuses
-    monkeypatch.setattr(
-        StatusReader, "statuses", lambda *args: [replace(r, owner=r.model) for r in read(*args)]
-    )
+    for run in sweep(world, ann=1, bob=2):
+        records = world.fleet.records(run.run_id)
+        records.write(replace(records.launch(), owner=run.model))
     for name in ("g", "models/bob"):
         removal = mayfly().plan_rm(name)
         assert removal_question(removal, "it", True).startswith("This touches runs of bob. Delete")
