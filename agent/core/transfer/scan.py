@@ -15,6 +15,7 @@ from agent.core.transfer.manifest import Entry
 # Size, mtime, ctime and inode. No program can set ctime back, so an edit always shows.
 Signature = tuple[int, int, int, int]
 Skip = Callable[[str, "os.DirEntry[str]"], bool]
+_MODES = tuple(range(0o1000))  # files then share one object for a mode, which saves 32 bytes each
 
 
 class Source(NamedTuple):
@@ -33,7 +34,7 @@ def signature_of(info: os.stat_result) -> Signature:
 
 def describe(local: str, path: str, info: os.stat_result) -> Source:
     """A file or a folder that will be called `path` in the manifest."""
-    mode = info.st_mode & 0o777
+    mode = _MODES[info.st_mode & 0o777]
     if stat.S_ISDIR(info.st_mode):
         entry = Entry(path, "dir", 0, mode, info.st_mtime_ns)
     else:
