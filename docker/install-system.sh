@@ -29,10 +29,14 @@ command -v bash >/dev/null || install bash
 command -v curl >/dev/null || install curl
 [ -s /etc/ssl/certs/ca-certificates.crt ] || install ca-certificates
 
+has_own_python=$(command -v python || command -v python3 || true)
 make_virtualenv ||
   { install python3-venv && make_virtualenv; } ||
   { install python3.9-venv && make_virtualenv; } ||
   fail "no Python 3.9 or later can be had on this base. Use Debian 11, Ubuntu 20.04 or newer."
+
+# Most commands say `python`, which Debian's packages do not provide.
+[ -n "$has_own_python" ] || ln -s /usr/bin/python3 /usr/local/bin/python
 
 [ -z "${updated:-}" ] || rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
 mkdir -p /mayfly

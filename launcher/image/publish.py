@@ -54,5 +54,7 @@ def publish_image(
         cuda = cuda_in_environment(client.api.inspect_image(image_id)["Config"].get("Env"))
     remember(project, image_id, reference, cuda, settings.base.strip())
     done = "Pushed" if push else "Built"
-    reporter.say(f"{done} {repository}:{tag}. `launcher spawn` will use it.")
+    reporter.say(
+        f"{done} {repository}:{tag}. `launcher spawn` will use it for docker and cloud pods."
+    )
     return PublishedImage(reference or image_id, f"{repository}:{tag}")

@@ -36,7 +36,7 @@ def test_build_push_then_spawn_to_the_containers_self_removal(user, docker, push
     assert reference == pushed_image, "the project's files are no part of the image"
     docker.client.images.remove(docker.client.images.get(reference).tags[0], noprune=True)
 
-    user.write("train.sh", "python3 agent.py; python3 -c 'import msgspec' || echo no msgspec here")
+    user.write("train.sh", "python agent.py; python3 -c 'import msgspec' || echo no msgspec here")
     runs = user.json(
         *("spawn", "--provider", "docker", "--models", "A", "B", "C"),
         *("--", "sh train.sh > {output}/{model}.txt"),
