@@ -14,7 +14,7 @@ from launcher.cli.app import cli
 from tests.support.processes import BIN, kill_marked, until
 
 MARK = "TEST_USER_HOME"
-_READ_AT_START = ("PYTHON", "LD_", "LANG", "LC_", "TZ")
+_READ_AT_START = ("HF_ENDPOINT", "PYTHON", "LD_", "LANG", "LC_", "TZ")
 _NEED_A_PROCESS = {"ssh", "up"}  # they hand their process, or its terminal, to ssh
 
 
