@@ -106,7 +106,7 @@ def test_extend_and_down_reach_it_and_its_run_resumes_on_it(user, old_pods, s3, 
     user.run("down", "A")
 
     assert (user.status()["status"], user.status()["outputs_complete"]) == ("cancelled", True)
-    assert old_pods.pod.ended_by == "delete by pod"
+    assert not old_pods.pod.is_billing  # the pod and `down` both delete it, and either may be first
     user.run("resume", run["run_id"], "--max-runtime", "1h", "--wait")
     assert user.outputs() == {"start": b"1 7\n"}
 
