@@ -21,7 +21,7 @@ def copy_to_log(pipe: int, run_log: RunLog, hurry: threading.Event | None = None
     Waking up costs more than a line does, so while `hurry` is clear, lines are left to gather for a
     moment. Once a flood has come there is no more pause, since a full pipe holds the job up.
     """
-    data, has_flooded = b"", False
+    data = b""
     try:
         fcntl.fcntl(pipe, _F_SETPIPE_SZ, PIPE_BYTES)
     except OSError:  # as on macOS, whose pipes are too small for a pause
@@ -30,6 +30,7 @@ def copy_to_log(pipe: int, run_log: RunLog, hurry: threading.Event | None = None
     write = Tolerant("log", lambda: run_log.write(data))
     while data := os.read(pipe, BLOCK_BYTES):
         write()
-        has_flooded = has_flooded or len(data) == BLOCK_BYTES
-        if hurry and not has_flooded:
+        if len(data) == BLOCK_BYTES:
+            hurry = None
+        if hurry:
             hurry.wait(GATHER_S)

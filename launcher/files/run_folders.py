@@ -45,7 +45,8 @@ def _why_it_may_write(project: Project, run_id: str, launch: Launch) -> str:
 
     try:
         records = RunRecords(project.store, launch.shared_pod or run_id)
-        launch = records.launch() or launch
+        if launch.shared_pod:
+            launch = records.launch() or launch
         launch.pod_id = launch.pod_id_given(records.state())
         is_gone = launch.ended or (launch.pod_id and not PodFinder(project).find(launch))
     except MayflyError as error:
